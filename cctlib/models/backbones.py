@@ -1,0 +1,132 @@
+"""Backbones: an image becomes one summary token and patch tokens on their true grid."""
+
+import math
+import re
+from typing import Any, Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cctlib.errors import InputError
+
+# How timm's ViT, Swin, ConvNeXt and ResNet, and the compact transformer, name their blocks.
+BLOCK_NAME = re.compile(r"(^|\.)(blocks|layer\d)\.\d+$")
+
+
+class Tokens(NamedTuple):
+    summary: Tensor  # (batch, dim)
+    patches: Tensor  # (batch, rows, columns, dim)
+
+    def pooled(self, side: int | None) -> "Tokens":
+        """Average the patches down to a grid of `side` x `side`."""
+        if side is None:
+            return self
+        patches = F.adaptive_avg_pool2d(self.patches.permute(0, 3, 1, 2), side)
+        return Tokens(self.summary, patches.permute(0, 2, 3, 1))
+
+
+class Backbone(nn.Module):
+    """Maps images (batch, channels, height, width) to `Tokens` of width `dim`."""
+
+    dim: int
+    _frozen: tuple[nn.Module, ...] = ()
+
+    def finetune(self, blocks: Literal["none", "all"] | int) -> None:
+        """Train nothing, everything, or the last `blocks` blocks and what follows them."""
+        names, modules = zip(*self.named_modules(), strict=True)
+        starts = [i for i, name in enumerate(names) if BLOCK_NAME.search(name)]
+        if isinstance(blocks, str):
+            first = 1 if blocks == "all" else len(modules)
+        elif 1 <= blocks <= len(starts):
+            first = starts[-blocks]
+        else:
+            raise InputError(
+                f"Cannot train the last {blocks} blocks of a backbone with {len(starts)}. "
+                f"Choose 1 to {len(starts)}, 'none' or 'all'."
+            )
+        self.requires_grad_(blocks == "all")
+        for module in modules[first:]:
+            module.requires_grad_(True)
+        self._frozen = modules[1:first]
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> "Backbone":
+        super().train(mode)
+        for module in self._frozen:  # frozen batch norms must not drift, nor dropout fire
+            module.training = False
+        return self
+
+
+class TimmBackbone(Backbone):
+    """Any timm ViT, Swin, ConvNeXt or ResNet."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+        self.dim = network.num_features
+
+    def forward(self, images: Tensor) -> Tokens:
+        network = self.network
+        features = network.forward_features(images)
+        if features.ndim == 3:  # a ViT: CLS and register tokens, then the patches
+            grid = network.patch_embed.dynamic_feat_size(images.shape[-2:])
+            patches = features[:, network.num_prefix_tokens :].unflatten(1, grid)
+            if network.cls_token is not None:
+                return Tokens(features[:, 0], patches)
+        elif getattr(network, "output_fmt", "NCHW") == "NHWC":
+            patches = features
+        else:
+            patches = features.permute(0, 2, 3, 1)
+        return Tokens(patches.mean((1, 2)), patches)
+
+
+class CompactTransformer(Backbone):
+    """The compact convolutional transformer of Hassani et al. (2021).
+
+    The defaults are the paper's: one convolution, so 196 tokens for 28 px. Each width in `stem`
+    puts another convolution and pooling in front, and so halves the side of the grid.
+    """
+
+    def __init__(
+        self,
+        channels: int = 1,
+        dim: int = 128,
+        depth: int = 2,
+        heads: int = 2,
+        stem: tuple[int, ...] = (),
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self.dim = dim
+        self.stem = nn.Sequential()
+        for before, after in zip((channels, *stem), (*stem, dim), strict=True):
+            convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
+            nn.init.kaiming_normal_(convolution.weight)
+            # Pooling before the ReLU gives the same result from a quarter of the values.
+            self.stem.extend([convolution, nn.MaxPool2d(3, stride=2, padding=1), nn.ReLU()])
+        self.stem.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.blocks = nn.Sequential(
+            *(
+                nn.TransformerEncoderLayer(
+                    dim, heads, dim, dropout, "gelu", batch_first=True, norm_first=True
+                )
+                for _ in range(depth)
+            )
+        )
+        self.norm = nn.LayerNorm(dim)
+        self.pool = nn.Linear(dim, 1)
+
+    def forward(self, images: Tensor) -> Tokens:
+        grid = self.stem(images).permute(0, 2, 3, 1)  # (batch, rows, columns, dim)
+        tokens = grid.flatten(1, 2)
+        tokens = self.norm(self.blocks(tokens + _sine_positions(tokens)))
+        summary = (self.pool(tokens).softmax(1) * tokens).sum(1)
+        return Tokens(summary, tokens.unflatten(1, grid.shape[1:3]))
+
+
+def _sine_positions(tokens: Tensor) -> Tensor:
+    _, length, dim = tokens.shape
+    rates = torch.exp(torch.arange(0, dim, 2, device=tokens.device) * -math.log(1e4) / dim)
+    angles = torch.arange(length, device=tokens.device)[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :dim].to(tokens.dtype)

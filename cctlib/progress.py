@@ -1,0 +1,47 @@
+"""Progress for a terminal, a notebook, or a log."""
+
+import os
+import sys
+from typing import Any
+
+from tqdm import auto, std
+
+# `cctlib reproduce` names a file here, and relays the lines that its notebooks append to it.
+LOG_VARIABLE = "CCT_PROGRESS_LOG"
+
+
+def say(message: str) -> None:
+    """Report on the work. Under `cctlib reproduce` this stays out of the notebook's outputs."""
+    if log := os.environ.get(LOG_VARIABLE):
+        with open(log, "a", encoding="utf-8") as file:
+            print(message, file=file)
+    else:
+        std.tqdm.write(message, file=sys.stdout)
+
+
+class _Lines:
+    """Takes a bar's redraws and says each as a line of its own."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            say(text.strip())
+
+    def flush(self) -> None:
+        pass
+
+
+def bar(description: str, total: int, unit: str, initial: int = 0) -> Any:
+    """A widget in a notebook, a bar in a terminal, and a line every half minute in a log."""
+    options: dict[str, Any] = {"desc": description, "total": total, "unit": unit, "leave": False}
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    if watched and LOG_VARIABLE not in os.environ:
+        return auto.tqdm(initial=initial, **options)
+    slow = {"mininterval": 30, "maxinterval": 600, "delay": 30, "ncols": 0, "position": 0}
+    return std.tqdm(initial=initial, file=_Lines(), **slow, **options)
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"

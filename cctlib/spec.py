@@ -1,0 +1,124 @@
+"""A spec describes one run completely.
+
+A record's key is its spec less the fields at their defaults, so a default here must never change
+its value or its meaning. New options get a default that keeps today's behaviour.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from cctlib.errors import InputError
+from cctlib.files import digest, file_digest
+
+Profile = Literal["smoke", "laptop", "paper"]
+ModelName = Literal["linear", "ct", "cct-sa", "cct-isa", "cct-boqsa"]
+Augmentation = Literal["none", "resized-crop", "flip-rotate", "crop-flip"]
+
+
+class Strict(pydantic.BaseModel):
+    """A frozen model that refuses unknown names."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Any, what: str) -> Self:
+        """Validate `values`, and report every fault in them at once."""
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            faults = [
+                f"{'.'.join(map(str, fault['loc']))}: "
+                + ("no such name" if fault["type"] == "extra_forbidden" else fault["msg"])
+                + ("" if fault["type"] == "missing" else f" (got {fault['input']!r:.60})")
+                for fault in error.errors()
+            ]
+            raise InputError(f"Cannot use {what}:\n  " + "\n  ".join(faults)) from None
+
+
+class DataSpec(Strict):
+    name: str
+    validation: PositiveInt | None = None  # images held out of the training set
+    validation_per_class: PositiveInt | None = None  # the same by class, at most a fifth of each
+    train_size: PositiveInt | None = None  # a seeded draw from the rest; None takes it all
+    classes: PositiveInt | None = None  # the first so many; None takes them all
+    crop_to_box: bool = False
+    augment: Augmentation = "none"
+
+    @pydantic.model_validator(mode="after")
+    def _one_validation_rule(self) -> Self:
+        if (self.validation is None) == (self.validation_per_class is None):
+            raise ValueError("give exactly one of validation and validation_per_class")
+        return self
+
+
+class BackboneSpec(Strict):
+    name: str  # "compact", a timm name, or one of pretrained.HUB_MODELS
+    weights: str = "pretrained"  # or "untrained", or the path of a file
+    options: dict[str, int | float | tuple[int, ...]] = {}  # passed to the constructor
+    size: PositiveInt | None = None  # pixels a side; None is the backbone's own
+    stretch: bool = False  # resize the whole image, in place of the backbone's centre crop
+    finetune: Literal["none", "all"] | PositiveInt = "none"  # a number: the last so many blocks
+    pool: PositiveInt | None = None  # average the patches down to this many a side
+
+    @property
+    def weights_file(self) -> Path | None:
+        named = self.weights in ("pretrained", "untrained")
+        return None if named else Path(self.weights).expanduser()
+
+
+class HeadSpec(Strict):
+    width: PositiveInt | None = None  # d; None is the backbone's width
+    heads: PositiveInt = 2
+    steps: PositiveInt | None = None  # None is the variant's own
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    slots_read: Literal["summary", "patches"] = "summary"
+    global_tokens: Literal["summary", "patches"] = "summary"
+    spatial_slots: bool = True  # False keeps constant concepts in a CCT's spatial stream
+    latent_concepts: NonNegativeInt = 0  # unlabelled spatial concepts, in place of the data's
+
+
+class TrainSpec(Strict):
+    epochs: PositiveInt
+    lr: PositiveFloat
+    warmup: NonNegativeFloat = 1  # epochs
+    epoch_steps: PositiveInt | None = None  # a fixed step budget; None is one pass over the data
+    batch: PositiveInt = 64  # images per optimiser step
+    accumulate: PositiveInt = 1  # parts that a batch is split into, to save memory
+    weight_decay: NonNegativeFloat = 1e-3
+    explanation: NonNegativeFloat = 1  # the paper's lambda
+    sparsity: NonNegativeFloat = 0
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"  # auto: mixed on CUDA alone
+
+
+class Spec(Strict):
+    profile: Profile
+    model: ModelName
+    data: DataSpec
+    backbone: BackboneSpec
+    head: HeadSpec = HeadSpec()
+    train: TrainSpec
+    seed: NonNegativeInt = 0
+    evaluate: Literal["test", "validation"] = "test"  # tuning runs never see the test set
+
+    @property
+    def key(self) -> str:
+        """The name of this run's record."""
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        if (file := self.backbone.weights_file) and file.is_file():
+            fields["backbone"]["weights"] = file_digest(file)  # the content counts, not the path
+        return f"{self.data.name}-{self.model}-{self.profile}-s{self.seed}-{digest(fields)[:10]}"
+
+    def update(self, changes: dict[str, Any]) -> "Spec":
+        """A copy with nested changes, as in `spec.update({"train": {"lr": 1e-3}})`."""
+        return Spec.parse(merge(self.model_dump(), changes), "this spec")
+
+
+def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for name, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(base.get(name), dict)
+        merged[name] = merge(base[name], value) if nested else value
+    return merged

@@ -1,0 +1,187 @@
+"""Builds a backbone from its spec, with its weights and its own preprocessing."""
+
+import inspect
+import pickle
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors.torch
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from torch import Tensor, nn
+
+from cctlib.data.transforms import Preprocessing
+from cctlib.errors import InputError, MissingWeightsError
+from cctlib.models.backbones import Backbone, CompactTransformer, TimmBackbone
+from cctlib.spec import BackboneSpec
+
+
+class HubModel(NamedTuple):
+    architecture: str
+    norm_eps: float
+    preprocessing: Preprocessing
+
+
+HUB_MODELS = {
+    "facebook/dinov2-small": HubModel(
+        "vit_small_patch14_dinov2",
+        1e-6,
+        Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), "bicubic", 0.875),
+    ),
+    "google/vit-base-patch16-224": HubModel(
+        "vit_base_patch16_224", 1e-12, Preprocessing(224, (0.5,) * 3, (0.5,) * 3, "bilinear")
+    ),
+}
+COMPACT = Preprocessing(28, (0.1307,), (0.3081,), "bilinear")
+
+# Names in Hugging Face's ViT and DINOv2 checkpoints, and timm's for the same tensors.
+RENAMES = {
+    r"^vit\.": "",
+    r"^embeddings\.cls_token": "cls_token",
+    r"^embeddings\.position_embeddings": "pos_embed",
+    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"^encoder\.layer\.": "blocks.",
+    r"^layernorm\.": "norm.",
+    r"\.attention\.attention\.": ".attn.",
+    r"\.attention\.output\.dense": ".attn.proj",
+    r"\.intermediate\.dense": ".mlp.fc1",
+    r"\.output\.dense": ".mlp.fc2",
+    r"\.layernorm_before": ".norm1",
+    r"\.layernorm_after": ".norm2",
+    r"\.layer_scale(\d)\.lambda1": r".ls\1.gamma",
+}
+
+
+def preprocessing_for(spec: BackboneSpec) -> Preprocessing:
+    if spec.name == "compact":
+        own = COMPACT
+    elif spec.name in HUB_MODELS:
+        own = HUB_MODELS[spec.name].preprocessing
+    else:
+        config = _timm_config(spec.name)
+        own = Preprocessing(
+            config.input_size[-1], config.mean, config.std, config.interpolation, config.crop_pct
+        )
+    return replace(own, size=spec.size or own.size, crop=None if spec.stretch else own.crop)
+
+
+def build_backbone(spec: BackboneSpec) -> Backbone:
+    """The backbone that `spec` names. It is random only if the spec says `untrained`."""
+    backbone: Backbone
+    if spec.name == "compact":
+        if spec.weights == "pretrained":
+            raise MissingWeightsError(
+                "The compact transformer has no pretrained weights. "
+                "Set weights to 'untrained' or to a file."
+            )
+        options: dict[str, Any] = spec.options
+        backbone = network = CompactTransformer(**options)
+    else:
+        network = _timm_network(spec)
+        backbone = TimmBackbone(network)
+    if file := spec.weights_file:
+        _load(network, file)
+    elif spec.weights == "pretrained" and spec.name in HUB_MODELS:
+        try:
+            file = Path(hf_hub_download(spec.name, "model.safetensors"))
+        except Exception as error:  # the hub's client raises many unrelated kinds
+            raise _unavailable(spec.name, error) from error
+        _load(network, file)
+    backbone.finetune(spec.finetune)
+    return backbone
+
+
+def _timm_config(name: str) -> Any:
+    name = name.removeprefix("timm/")
+    try:
+        if timm.is_model(name):
+            return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    except RuntimeError:  # a known architecture with an unknown tag
+        pass
+    raise InputError(
+        f"Unknown backbone {name!r}. Use 'compact', {', '.join(map(repr, HUB_MODELS))}, or a ViT, "
+        "Swin, ConvNeXt or ResNet from timm.list_pretrained()."
+    )
+
+
+def _timm_network(spec: BackboneSpec) -> Any:
+    hub = HUB_MODELS.get(spec.name)
+    name = hub.architecture if hub else spec.name.removeprefix("timm/")
+    options: dict[str, Any] = {"num_classes": 0, **spec.options}
+    if _timm_config(name).fixed_input_size:
+        options["img_size"] = preprocessing_for(spec).size
+    if spec.weights == "pretrained" and not hub:
+        try:
+            return timm.create_model(name, pretrained=True, **options)
+        except Exception as error:
+            raise _unavailable(name, error) from error
+    network = timm.create_model(name, **options)
+    for module in network.modules():
+        if hub and isinstance(module, nn.LayerNorm):
+            module.eps = hub.norm_eps
+    return network
+
+
+def _unavailable(name: str, error: Exception) -> MissingWeightsError:
+    reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+    return MissingWeightsError(
+        f"Cannot get the weights of {name!r} ({reason}). Check the connection to huggingface.co, "
+        "or download them elsewhere and set the backbone's weights to that file."
+    )
+
+
+def _load(network: nn.Module, file: Path) -> None:
+    state = _read(file)
+    if any(".attention.attention." in name for name in state):
+        state = _from_transformers(state)
+    # timm's per-family filter renames other publishers' keys and resizes position embeddings.
+    adapt = getattr(inspect.getmodule(type(network)), "checkpoint_filter_fn", None)
+    try:
+        missing, _ = network.load_state_dict(adapt(state, network) if adapt else state, False)
+        fault = f"{len(missing)} tensors are missing, such as {missing[0]}" if missing else ""
+    except (RuntimeError, KeyError, ValueError) as error:
+        fault = " ".join(str(error).split())[:200]
+    if fault:
+        raise MissingWeightsError(
+            f"{file} does not fit this backbone: {fault}. Name the architecture it was saved from."
+        )
+
+
+def _read(file: Path) -> dict[str, Tensor]:
+    try:
+        if file.suffix == ".safetensors":
+            return safetensors.torch.load_file(file)
+        state = torch.load(file, map_location="cpu", weights_only=True)
+        return dict(state.get("state_dict", state.get("model", state)))
+    except FileNotFoundError:
+        raise MissingWeightsError(
+            f"No weights file at {file}. Give a file's path, 'pretrained' or 'untrained'."
+        ) from None
+    except (
+        OSError,
+        EOFError,
+        KeyError,
+        RuntimeError,
+        AttributeError,
+        pickle.UnpicklingError,
+        safetensors.SafetensorError,
+    ) as error:
+        raise MissingWeightsError(
+            f"{file} is damaged, or holds more than tensors. Fetch it again, or save the "
+            "network's state_dict() with safetensors."
+        ) from error
+
+
+def _from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    renamed = {}
+    for name, tensor in state.items():
+        for pattern, replacement in RENAMES.items():
+            name = re.sub(pattern, replacement, name)
+        renamed[name] = tensor
+    for name in [name for name in renamed if ".attn.query." in name]:
+        parts = [renamed.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        renamed[name.replace("query", "qkv")] = torch.cat(parts)
+    return renamed
