@@ -8,7 +8,7 @@ dependencies:
   - pip
   - pytorch>=2.9
   - torchvision>=0.24
-  - timm>=1.0.15
+  - timm>=1.0.22
   - huggingface_hub>=0.30
   - safetensors>=0.5
   - numpy>=2.0

@@ -1,0 +1,49 @@
+"""A companion to the paper Concept-Centric Transformers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cctlib.errors import CCTError
+    from cctlib.models.head import ConceptHead, HeadOutput
+    from cctlib.models.losses import concept_loss
+    from cctlib.runs.recipe import recipe
+    from cctlib.runs.record import Record
+    from cctlib.runs.runner import Runner
+    from cctlib.runs.saved import load
+    from cctlib.spec import Spec
+
+__all__ = [
+    "CCTError",
+    "ConceptHead",
+    "HeadOutput",
+    "Record",
+    "Runner",
+    "Spec",
+    "concept_loss",
+    "load",
+    "recipe",
+]
+
+# Imported on first use, so that `import cctlib` and `cctlib --help` do not wait for torch.
+_HOMES = {
+    "CCTError": "errors",
+    "ConceptHead": "models.head",
+    "HeadOutput": "models.head",
+    "Record": "runs.record",
+    "Runner": "runs.runner",
+    "Spec": "spec",
+    "concept_loss": "models.losses",
+    "load": "runs.saved",
+    "recipe": "runs.recipe",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cctlib' has no attribute {name!r}")
+    return getattr(import_module(f"cctlib.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

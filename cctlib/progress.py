@@ -1,22 +1,37 @@
-"""Progress for a terminal, a notebook, or a log."""
+"""Progress and notices, for a terminal, a notebook, or a log."""
 
+import json
 import os
 import sys
-from typing import Any
+import warnings
+from typing import Any, Literal
 
-from tqdm import auto, std
+from tqdm import std
 
-# `cctlib reproduce` names a file here, and relays the lines that its notebooks append to it.
+from cctlib.errors import CCTWarning
+
+# `cctlib reproduce` names a file here, and relays the events that its notebooks append to it.
 LOG_VARIABLE = "CCT_PROGRESS_LOG"
+Event = Literal["progress", "warning", "trained", "redrew", "kept"]
 
 
-def say(message: str) -> None:
+def log(event: Event, text: str) -> None:
+    if file := os.environ.get(LOG_VARIABLE):
+        with open(file, "a", encoding="utf-8") as stream:
+            stream.write(json.dumps([event, text]) + "\n")
+
+
+def say(text: str, event: Event = "progress") -> None:
     """Report on the work. Under `cctlib reproduce` this stays out of the notebook's outputs."""
-    if log := os.environ.get(LOG_VARIABLE):
-        with open(log, "a", encoding="utf-8") as file:
-            print(message, file=file)
+    if LOG_VARIABLE in os.environ:
+        log(event, text)
     else:
-        std.tqdm.write(message, file=sys.stdout)
+        print(text, flush=True)
+
+
+def warn(text: str) -> None:
+    log("warning", text)
+    warnings.warn(text, CCTWarning, stacklevel=2)
 
 
 class _Lines:
@@ -35,6 +50,8 @@ def bar(description: str, total: int, unit: str, initial: int = 0) -> Any:
     options: dict[str, Any] = {"desc": description, "total": total, "unit": unit, "leave": False}
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     if watched and LOG_VARIABLE not in os.environ:
+        from tqdm import auto
+
         return auto.tqdm(initial=initial, **options)
     slow = {"mininterval": 30, "maxinterval": 600, "delay": 30, "ncols": 0, "position": 0}
     return std.tqdm(initial=initial, file=_Lines(), **slow, **options)
@@ -44,4 +61,4 @@ def duration(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
-    return f"{seconds:.0f} s"
+    return f"{max(seconds, 1):.0f} s"

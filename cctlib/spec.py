@@ -30,7 +30,7 @@ class Strict(pydantic.BaseModel):
             return cls.model_validate(values)
         except pydantic.ValidationError as error:
             faults = [
-                f"{'.'.join(map(str, fault['loc']))}: "
+                f"{'.'.join(map(str, fault['loc'])) or 'together'}: "
                 + ("no such name" if fault["type"] == "extra_forbidden" else fault["msg"])
                 + ("" if fault["type"] == "missing" else f" (got {fault['input']!r:.60})")
                 for fault in error.errors()
@@ -74,6 +74,7 @@ class HeadSpec(Strict):
     heads: PositiveInt = 2
     steps: PositiveInt | None = None  # None is the variant's own
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    streams: Literal["both", "global", "spatial"] = "both"  # of those that the data has
     slots_read: Literal["summary", "patches"] = "summary"
     global_tokens: Literal["summary", "patches"] = "summary"
     spatial_slots: bool = True  # False keeps constant concepts in a CCT's spatial stream

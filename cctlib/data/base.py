@@ -49,6 +49,7 @@ class ImageSet:
     concept_names: tuple[str, ...]  # the global concepts
     concepts: Tensor  # (images, concepts), 0 or 1; a row of NaN is not annotated
     parts: Parts | None = None
+    caveat: str = ""  # how this copy differs from the published data
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -63,6 +64,28 @@ class ImageSet:
         for tensor in tensors:
             sha.update(tensor.contiguous().numpy().data)
         return sha.hexdigest()[:16]
+
+    def image_digest(self, index: int) -> str:
+        """Names an image by its pixels, which holds in a copy whose rows are in another order."""
+        return hashlib.sha256(self.images[index].numpy().tobytes()).hexdigest()[:16]
+
+    @cached_property
+    def class_of_concept(self) -> Tensor | None:
+        """Each global concept's class, if every one occurs in a single class of training images."""
+        marks = self.concepts[: self.train_count].nan_to_num()
+        counts = marks.T @ torch.eye(len(self.class_names))[self.labels[: self.train_count]]
+        nested = len(counts) and ((counts > 0).sum(1) == 1).all()
+        return counts.argmax(1) if nested else None
+
+    def describe(self) -> str:
+        channels, height, width = self.images.shape[1:]
+        spatial = len(self.parts.names) if self.parts else 0
+        return (
+            f"{self.name}: {self.train_count:,} training and {len(self) - self.train_count:,} test "
+            f"images of {width} x {height} px, {'grey' if channels == 1 else 'colour'}\n"
+            f"{len(self.class_names)} classes, {len(self.concept_names)} global and {spatial} "
+            f"spatial concepts\nfingerprint {self.fingerprint}\n{self.caveat}"
+        ).strip()
 
 
 class Splits(NamedTuple):

@@ -18,6 +18,10 @@ LAYOUTS = (
     tuple(f"cifar-100-python/{name}" for name in ("train", "test", "meta")),
 )
 ROW = 2 + 3 * 32 * 32  # the two labels, then the red, green and blue planes
+FIRST_LABELS = [19, 29, 0, 11, 1]  # the fine classes that open the published training set
+REORDERED = (
+    "This copy of CIFAR-100 is not in the published row order, which moves the validation split."
+)
 
 
 def read(files: list[Path]) -> ImageSet:
@@ -43,6 +47,7 @@ def read(files: list[Path]) -> ImageSet:
         class_names=tuple(name.replace("_", " ") for name in coarse),
         concept_names=tuple(name.replace("_", " ") for name in fine),
         concepts=one_hot(rows[:, 1], len(fine)),
+        caveat="" if rows[:5, 1].tolist() == FIRST_LABELS else REORDERED,
     )
 
 

@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import zlib
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -38,7 +39,7 @@ class FeatureCache:
         self.transform = Transform(preprocessing)
         key = {
             "architecture": [spec.name, spec.options],
-            "weights": weights_digest(backbone),
+            "weights": weights_digest(backbone.state_dict()),
             "preprocessing": asdict(preprocessing),
             "pool": spec.pool,
             "data": data.fingerprint,
@@ -118,9 +119,9 @@ class FeatureCache:
             write_text(self._checksum_file(start), str(zlib.crc32(content)))
 
 
-def weights_digest(module: torch.nn.Module) -> str:
+def weights_digest(state: Mapping[str, Tensor]) -> str:
     sha = hashlib.sha256()
-    for name, tensor in module.state_dict().items():
+    for name, tensor in sorted(state.items()):
         sha.update(name.encode())
         sha.update(tensor.cpu().contiguous().numpy().tobytes())
     return sha.hexdigest()[:16]

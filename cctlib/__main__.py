@@ -1,0 +1,5 @@
+import sys
+
+from cctlib.cli import main
+
+sys.exit(main())

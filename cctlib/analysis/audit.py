@@ -1,0 +1,163 @@
+"""Does the attention carry the decision? Measured when a run ends, and kept in its record.
+
+A logit is the bias plus the sum of gamma (attention) times beta (a concept's vote), so each test
+swaps one of the two and counts what is still right. Results are in percent unless named otherwise.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cctlib.models.head import HeadOutput
+
+COUNTS = (1, 2, 3, 5, 10, 20, 30, 50, 75)  # of concepts, along each curve
+
+
+class Audit(NamedTuple):
+    metrics: dict[str, float]
+    curves: dict[str, dict[int, float]]  # accuracy by number of concepts
+
+
+class _Votes:
+    """One batch, with the streams' concepts side by side and the global ones first."""
+
+    def __init__(self, output: HeadOutput) -> None:
+        streams = output.streams.values()
+        self.gamma = torch.cat([stream.gamma for stream in streams], 2).cpu()  # B H C
+        self.beta = torch.cat([stream.beta for stream in streams], 2).cpu()  # B H C K
+        self.bias = output.bias.cpu()
+        self.sizes = [stream.attention.shape[-1] for stream in streams]
+
+    def predict(self, gamma: Tensor, beta: Tensor | None = None) -> Tensor:
+        beta = self.beta if beta is None else beta
+        return ((gamma.flatten(1)[:, None] @ beta.flatten(-3, -2))[:, 0] + self.bias).argmax(1)
+
+    def normalised(self, gamma: Tensor) -> Tensor:
+        """Each head's attention in each stream, scaled to sum to 1."""
+        return torch.cat([_to_one(part) for part in gamma.split(self.sizes, -1)], -1)
+
+    def with_global(self, attention: Tensor) -> Tensor:
+        gamma = self.gamma.clone()
+        gamma[..., : self.sizes[0]] = attention
+        return gamma
+
+
+def _to_one(weights: Tensor) -> Tensor:
+    return weights / weights.sum(-1, keepdim=True).clamp(min=1e-30)
+
+
+def _ranks(scores: Tensor) -> Tensor:
+    """0 for the highest score: (batch, concepts) -> (batch, 1, concepts)."""
+    return scores.argsort(dim=-1, descending=True, stable=True).argsort(-1)[:, None]
+
+
+@torch.no_grad()
+def audit(
+    outputs: Callable[[], Iterable[HeadOutput]],
+    labels: Tensor,
+    targets: Tensor | None = None,
+    class_of_concept: Tensor | None = None,
+) -> Audit:
+    """Audit a head on a set of images.
+
+    Args:
+        outputs: gives the head's outputs, batch by batch in the order of `labels`; called twice.
+        targets: the true global concepts (images, concepts), if the head has that stream.
+        class_of_concept: each global concept's class, if concepts nest in classes.
+    """
+    gammas, beta_sum = [], torch.zeros(())
+    for votes in map(_Votes, outputs()):
+        gammas.append(votes.gamma)
+        beta_sum = beta_sum + votes.beta.sum(0)
+    gamma, random = torch.cat(gammas), torch.Generator().manual_seed(0)
+    cycle = torch.randperm(len(labels), generator=random)
+    other = cycle.roll(1)[cycle.argsort()]  # no image is paired with itself
+
+    hits: dict[tuple[str, int], list[Tensor]] = defaultdict(list)
+    start = 0
+    for votes in map(_Votes, outputs()):
+        rows = slice(start, start := start + len(votes.gamma))
+        truth = labels[rows]
+        trials = [
+            ("uniform_attention_accuracy", 0, votes.normalised(torch.ones_like(votes.gamma))),
+            ("swapped_attention_accuracy", 0, gamma[other[rows]]),
+            *_kept_and_deleted(votes, random),
+            *(() if targets is None else _given(votes, targets[rows], random)),
+        ]
+        for name, count, attention in trials:
+            hits[name, count].append(votes.predict(attention) == truth)
+        with_mean_votes = votes.predict(votes.gamma, beta_sum / len(labels))
+        hits["mean_value_accuracy", 0].append(with_mean_votes == truth)
+        if class_of_concept is not None:
+            wrong = (class_of_concept != truth[:, None]).float()
+            forced = torch.multinomial(wrong, 1, generator=random)
+            attention = votes.with_global(F.one_hot(forced, votes.sizes[0]))
+            followed = votes.predict(attention) == class_of_concept[forced[:, 0]]
+            hits["follows_forced_concept", 0].append(followed)
+
+    result = Audit(_spread(gamma.mean(1), len(votes.sizes), labels, targets), {})
+    for (name, count), parts in hits.items():
+        percent = 100 * torch.cat(parts).double().mean().item()
+        if count:
+            result.curves.setdefault(name, {})[count] = percent
+        else:
+            result.metrics[name] = percent
+    return result
+
+
+def _counts(concepts: int) -> list[int]:
+    return [*(count for count in COUNTS if count < concepts), concepts]
+
+
+def _kept_and_deleted(votes: _Votes, random: torch.Generator) -> Iterator[tuple[str, int, Tensor]]:
+    """Keep the most attended concepts alone, rescaled; or zero them, with no rescaling."""
+    shown = votes.gamma.mean(1)
+    by_attention, at_random = _ranks(shown), _ranks(torch.rand(shown.shape, generator=random))
+    for count in _counts(shown.shape[1]):
+        # The floor lets a head whose own attention underflowed still vote for the kept concepts.
+        yield "top_k", count, votes.normalised((votes.gamma + 1e-20) * (by_attention < count))
+        yield "delete_top", count, votes.gamma * (by_attention >= count)
+        yield "delete_random", count, votes.gamma * (at_random >= count)
+
+
+def _given(
+    votes: _Votes, targets: Tensor, random: torch.Generator
+) -> Iterator[tuple[str, int, Tensor]]:
+    """Set some global concepts to their true share, and let the others divide what is left."""
+    gamma = votes.gamma[..., : votes.sizes[0]]
+    truth = _to_one(targets.nan_to_num())[:, None]
+    known = (truth.sum(-1, keepdim=True) > 0) & ~targets.isnan()[:, None]
+    shown = gamma.mean(1)
+    orders = {
+        "given_random": _ranks(torch.rand(shown.shape, generator=random)),
+        "given_uncertain": _ranks(shown * (1 - shown)),
+    }
+    for name, ranks in orders.items():
+        for count in _counts(shown.shape[1]):
+            given = (ranks < count) & known
+            left = 1 - (truth * given).sum(-1, keepdim=True)
+            attention = truth * given + left * _to_one((gamma + 1e-20) * ~given)
+            yield name, count, votes.with_global(attention)
+
+
+def _spread(
+    attention: Tensor, streams: int, labels: Tensor, targets: Tensor | None
+) -> dict[str, float]:
+    """Entropy in nats a stream; and the mean cosine between an image's attention and the mean
+    attention of its class, or of its true concept."""
+
+    def consistency(groups: Tensor, rows: Tensor) -> float:
+        sums = rows.new_zeros(int(groups.max()) + 1, rows.shape[1]).index_add(0, groups, rows)
+        return F.cosine_similarity(rows, sums[groups]).mean().item()
+
+    metrics = {
+        "attention_entropy": torch.special.entr(attention).sum(1).mean().item() / streams,
+        "class_consistency": consistency(labels, attention),
+    }
+    if targets is not None and (single := targets.sum(1) == 1).any():
+        metrics["concept_consistency"] = consistency(targets[single].argmax(1), attention[single])
+    return metrics

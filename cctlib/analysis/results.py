@@ -1,0 +1,126 @@
+"""Statistics over records: means, intervals, comparisons, and `summary.csv`."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple, TypeVar, get_args
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from cctlib.runs.recipe import setting_of
+from cctlib.runs.record import Record
+from cctlib.spec import BackboneSpec, ModelName
+
+Key = TypeVar("Key", bound=Hashable)
+SUMMARY_KEYS = ["dataset", "model", "backbone", "profile", "setting"]
+
+
+class Estimate(NamedTuple):
+    mean: float
+    ci95: float  # half the width of Student's interval; NaN from one value
+
+    def text(self, digits: int = 2) -> str:
+        spread = "" if math.isnan(self.ci95) else f" ± {self.ci95:.{digits}f}"
+        return f"{self.mean:.{digits}f}{spread}"
+
+
+def estimate(values: Sequence[float]) -> Estimate:
+    if len(values) < 2:
+        return Estimate(values[0], math.nan)
+    error = np.std(values, ddof=1) / math.sqrt(len(values))
+    return Estimate(float(np.mean(values)), float(stats.t.ppf(0.975, len(values) - 1) * error))
+
+
+def difference(first: Sequence[float], second: Sequence[float]) -> Estimate:
+    """The first mean less the second, with Welch's interval."""
+    gap = float(np.mean(first) - np.mean(second))
+    if min(len(first), len(second)) < 2:
+        return Estimate(gap, math.nan)
+    a, b = (float(np.var(values, ddof=1)) / len(values) for values in (first, second))
+    if not a + b:
+        return Estimate(gap, 0.0)
+    freedom = (a + b) ** 2 / (a**2 / (len(first) - 1) + b**2 / (len(second) - 1))
+    return Estimate(gap, float(stats.t.ppf(0.975, freedom) * math.sqrt(a + b)))
+
+
+def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[key(record)].append(record)
+    return dict(groups)
+
+
+def by_model(records: Iterable[Record]) -> dict[ModelName, list[Record]]:
+    groups = grouped(records, lambda record: record.spec.model)
+    return {model: groups[model] for model in get_args(ModelName) if model in groups}
+
+
+def first_seed(records: Iterable[Record], *models: ModelName) -> list[Record]:
+    """Each model's run with the lowest seed; only the named models', if any are named."""
+    groups = by_model(records)
+    return [min(groups[model], key=lambda run: run.spec.seed) for model in models or groups]
+
+
+def values(records: Iterable[Record], metric: str) -> list[float]:
+    """The metric of each record that has it. A `validation_` name reads the best epoch's row."""
+    rows = (
+        run.metrics | (run.history[run.best_epoch - 1] if run.best_epoch else {}) for run in records
+    )
+    return [row[metric] for row in rows if metric in row]
+
+
+def trial_score(record: Record) -> float:
+    """What tuning maximises: the mean of class and concept accuracy on the validation split."""
+    names = ("validation_accuracy", "validation_concept_accuracy")
+    return float(np.mean([x for name in names for x in values([record], name)] or [0]))
+
+
+def describe_backbone(spec: BackboneSpec) -> str:
+    random = spec.weights == "untrained"
+    training = {
+        "none": "untrained and frozen" if random else "frozen",
+        "all": "trained from scratch" if random else "fine-tuned",
+    }.get(str(spec.finetune), f"last {spec.finetune} blocks trained")
+    size = f", {spec.size} px" if spec.size else ""
+    return f"{'compact transformer' if spec.name == 'compact' else spec.name} ({training}{size})"
+
+
+def provenance(records: Sequence[Record]) -> str:
+    """What a reader must know of the runs behind a table or figure."""
+
+    def distinct(words: Iterable[object], joint: str = ", ") -> str:
+        return joint.join(dict.fromkeys(map(str, words)))
+
+    specs = [record.spec for record in records]
+    seeds = sorted({spec.seed for spec in specs})
+    sources = (f"{spec.data.name} with {describe_backbone(spec.backbone)}" for spec in specs)
+    notes = [
+        f"Profile {distinct(spec.profile for spec in specs)}; {distinct(sources, '; ')}; "
+        f"seed{'s' * (len(seeds) > 1)} {distinct(seeds)}.",
+        *(record.data.caveat for record in records),
+    ]
+    copies = {(record.spec.data.name, record.data.fingerprint) for record in records}
+    if len(copies) > len(dict(copies)):
+        notes.append("These runs used differing copies of the data.")
+    if diverged := sum(record.diverged for record in records):
+        notes.append(f"{diverged} of {len(records)} runs diverged, and count at their best epoch.")
+    return distinct(filter(None, notes), " ")
+
+
+def summary(records: Iterable[Record]) -> pd.DataFrame:
+    """A row for each metric of each tested configuration. Tuning runs are left out."""
+
+    def key(run: Record) -> tuple[str, ...]:
+        spec = run.spec
+        return spec.data.name, spec.model, spec.backbone.name, spec.profile, setting_of(spec)
+
+    rows = []
+    tested = (record for record in records if record.spec.evaluate == "test")
+    for names, group in sorted(grouped(tested, key).items()):
+        for metric in sorted({name for record in group for name in record.metrics}):
+            found = values(group, metric)
+            rows.append((*names, metric, *estimate(found), len(found)))
+    columns = [*SUMMARY_KEYS, "metric", "mean", "ci95", "seeds"]
+    return pd.DataFrame(rows, columns=columns).round(4)

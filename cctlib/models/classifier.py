@@ -1,0 +1,73 @@
+"""A backbone with a head on it, and the plain head that CT and CCT are compared with."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from cctlib.models.backbones import Backbone, Tokens
+from cctlib.models.head import ConceptHead, HeadOutput
+
+
+@dataclass(frozen=True)
+class LinearOutput:
+    logits: Tensor  # (batch, classes)
+    concept_logits: Tensor | None  # (batch, concepts)
+
+    @property
+    def concept_scores(self) -> Tensor | None:
+        return None if self.concept_logits is None else self.concept_logits.softmax(-1)
+
+
+Output = HeadOutput | LinearOutput
+
+
+class LinearHead(nn.Module):
+    """A linear classifier, and beside it a linear probe for the global concepts.
+
+    The probe reads detached features, so the concept labels never reach the classifier.
+    """
+
+    needs_patches = False
+
+    def __init__(self, dim: int, classes: int, concepts: int = 0) -> None:
+        super().__init__()
+        self.classes = nn.Linear(dim, classes)
+        self.probe = nn.Linear(dim, concepts) if concepts else None
+
+    def forward(self, summary: Tensor, patches: Tensor | None = None) -> LinearOutput:
+        concepts = self.probe(summary.detach()) if self.probe else None
+        return LinearOutput(self.classes(summary), concepts)
+
+
+class Classifier(nn.Module):
+    """Images, or the backbone's tokens for them, to logits and an explanation."""
+
+    centre: Tensor  # (2, dim): a row for the summary, a row for the patches
+    scale: Tensor
+
+    def __init__(
+        self, backbone: Backbone, head: ConceptHead | LinearHead, pool: int | None = None
+    ) -> None:
+        super().__init__()
+        self.backbone, self.head, self.pool = backbone, head, pool
+        self.register_buffer("centre", torch.zeros(2, backbone.dim))
+        self.register_buffer("scale", torch.ones(2, backbone.dim))
+
+    def tokens(self, inputs: Tensor | Tokens) -> Tokens:
+        return inputs if isinstance(inputs, Tokens) else self.backbone(inputs).pooled(self.pool)
+
+    def forward(self, inputs: Tensor | Tokens) -> Output:
+        summary, patches = self.tokens(inputs)
+        summary = (summary - self.centre[0]) / self.scale[0]
+        if not self.head.needs_patches:
+            return self.head(summary)
+        return self.head(summary, (patches - self.centre[1]) / self.scale[1])
+
+    def learned_state(self, with_backbone: bool) -> dict[str, Tensor]:
+        """A copy of the weights, on the CPU."""
+        return {
+            name: tensor.to("cpu", copy=True).contiguous()
+            for name, tensor in self.state_dict().items()
+            if with_backbone or not name.startswith("backbone.")
+        }

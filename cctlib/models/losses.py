@@ -1,0 +1,94 @@
+"""The loss: cross-entropy + lambda * explanation + sparsity * entropy."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cctlib.errors import InputError
+from cctlib.models.classifier import LinearOutput, Output
+
+
+class Loss(NamedTuple):
+    total: Tensor
+    cross_entropy: Tensor
+    explanation: Tensor
+    entropy: Tensor
+
+
+def annotated_rows(targets: Tensor) -> Tensor:
+    """How many rows (images or patches) mark at least one concept."""
+    return (targets > 0).any(-1).sum()
+
+
+def _shares(targets: Tensor) -> Tensor:
+    """Each row divided by its sum; zeros where there is no annotation."""
+    marks = targets.nan_to_num()
+    return marks / marks.sum(-1, keepdim=True).clamp(min=1e-12)
+
+
+def _mean_over_annotated(total: Tensor, targets: Tensor, rows: Tensor | None) -> Tensor:
+    rows = annotated_rows(targets) if rows is None else rows
+    return total / torch.where(rows > 0, rows, 1)
+
+
+def explanation_loss(attention: Tensor, targets: Tensor, rows: Tensor | None = None) -> Tensor:
+    """Squared distance from the attention to the targets, averaged over annotated rows.
+
+    Both are (..., concepts). A row that marks no concept does not count, nor does a NaN entry.
+    """
+    if attention.shape != targets.shape:
+        raise InputError(
+            f"Concept targets must have the shape {tuple(attention.shape)}, not "
+            f"{tuple(targets.shape)}. Give a 0/1 row for each image (global) or patch (spatial), "
+            "with NaN where it is not annotated."
+        )
+    counts = (targets > 0).any(-1, keepdim=True) & ~targets.isnan()
+    distance = ((attention - _shares(targets.to(attention.dtype))).square() * counts).sum()
+    return _mean_over_annotated(distance, targets, rows)
+
+
+def entropy_loss(attention: Tensor) -> Tensor:
+    return -(attention * (attention + 1e-8).log()).mean()
+
+
+def concept_loss(
+    output: Output,
+    labels: Tensor,
+    targets: Mapping[str, Tensor] | None = None,
+    *,
+    explanation: float = 1.0,
+    sparsity: float = 0.0,
+    rows: Mapping[str, Tensor] | None = None,
+) -> Loss:
+    """The training loss and its three terms.
+
+    `targets` holds "global" (batch, concepts) and/or "spatial" (batch, patches, concepts).
+    `rows` replaces each stream's count of annotated rows, when this batch is part of a larger one.
+    """
+    targets, rows = targets or {}, rows or {}
+    dtype = torch.promote_types(output.logits.dtype, torch.float32)  # 1e-8 vanishes in float16
+    cross_entropy = F.cross_entropy(output.logits.to(dtype), labels)
+    distance = entropy = cross_entropy.new_zeros(())
+    if isinstance(output, LinearOutput):
+        total = cross_entropy
+        if output.concept_logits is not None and "global" in targets:
+            logits, marks = output.concept_logits.to(dtype), targets["global"]
+            probe = F.cross_entropy(logits, _shares(marks), reduction="sum")
+            total = total + _mean_over_annotated(probe, marks, rows.get("global"))
+        return Loss(total, cross_entropy, distance, entropy)
+
+    if unknown := targets.keys() - output.streams.keys():
+        raise InputError(
+            f"There are targets for {sorted(unknown)}, but the head's streams are "
+            f"{list(output.streams)}. Name the targets after those."
+        )
+    for name, per_head in output.attention.items():
+        attention = per_head.to(dtype).mean((1, 2) if name == "global" else 1)
+        entropy = entropy + entropy_loss(attention)
+        if name in targets:
+            distance = distance + explanation_loss(attention, targets[name], rows.get(name))
+    total = cross_entropy + explanation * distance + sparsity * entropy
+    return Loss(total, cross_entropy, distance, entropy)

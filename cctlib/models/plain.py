@@ -1,0 +1,61 @@
+"""The method as its equations are printed: the form to read, and the tests' oracle.
+
+These functions use a stream's own weights and leave out dropout. Shapes: B images, L tokens,
+C concepts, H heads, K classes, d the concept width.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from cctlib.models.slots import ConceptSlots
+from cctlib.models.stream import Stream
+
+
+def slot_step(csa: ConceptSlots, slots: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """One round of competition. `inputs` are the tokens after LayerNorm."""
+    width = slots.shape[-1]
+    scores = csa.query(csa.norm_slots(slots)) @ csa.key(inputs).mT / math.sqrt(width)  # B C L
+    attention = csa.share_out(scores.softmax(dim=1))  # compete over slots, then sum to 1 over L
+    updates = attention @ csa.value(inputs)  # B C d
+    return csa.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view_as(updates), attention
+
+
+def concept_slots(
+    csa: ConceptSlots, tokens: Tensor, noise: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Concept-Slot-Attention: concept vectors (B C d) and the last step's attention (B C L)."""
+    inputs = csa.norm_inputs(tokens)
+    slots = start = csa.starting_slots(len(tokens), noise).expand(len(tokens), -1, -1)
+    for step in range(csa.steps):
+        if csa.variant == "boqsa" and step == csa.steps - 1:
+            slots = slots.detach() + start - start.detach()
+        slots, attention = slot_step(csa, slots, inputs)
+    if csa.variant == "isa":
+        slots, attention = slot_step(csa, slots.detach(), inputs)
+    return slots + csa.position, attention
+
+
+def cross_attention(stream: Stream, tokens: Tensor, concepts: Tensor) -> tuple[Tensor, Tensor]:
+    """Logits (B K) and the tokens' attention to the concepts (B H L C)."""
+
+    def split(vectors: Tensor) -> Tensor:
+        return vectors.unflatten(-1, (stream.heads, -1)).transpose(1, 2)
+
+    queries = split(stream.query(tokens))  # B H L d/H
+    keys, values = split(stream.key(concepts)), split(stream.value(concepts))  # B H C d/H
+    attention = torch.softmax(queries @ keys.mT / math.sqrt(keys.shape[-1]), dim=-1)
+    joined = (attention @ values).transpose(1, 2).flatten(2)  # B L d
+    return stream.out(joined).mean(dim=1), attention
+
+
+def forward(
+    stream: Stream, tokens: Tensor, context: Tensor | None = None, noise: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A whole stream: logits, attention, and the concept vectors."""
+    if isinstance(stream.source, ConceptSlots):
+        concepts, _ = concept_slots(stream.source, tokens if context is None else context, noise)
+    else:
+        concepts = stream.source.concepts.expand(len(tokens), -1, -1)
+    return *cross_attention(stream, tokens, concepts), concepts

@@ -1,0 +1,134 @@
+"""Where a stream's concept vectors come from: constants (CT) or Concept-Slot-Attention (CCT).
+
+This is the folded algebra that training uses. `plain.py` has the same equations as printed.
+"""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Variant = Literal["sa", "isa", "boqsa"]
+STEPS: dict[Variant, int] = {"sa": 1, "isa": 3, "boqsa": 3}
+EPS = 1e-8
+
+
+class ConstantConcepts(nn.Module):
+    """CT's concepts: one learned matrix for every image."""
+
+    def __init__(self, concepts: int, width: int) -> None:
+        super().__init__()
+        self.concepts = nn.Parameter(torch.empty(concepts, width))
+        nn.init.trunc_normal_(self.concepts, std=width**-0.5)
+
+    def forward(self, tokens: Tensor, noise: Tensor | None = None) -> tuple[Tensor, None]:
+        return self.concepts[None], None
+
+
+class ConceptSlots(nn.Module):
+    """CCT's concepts: slots that compete for an image's tokens."""
+
+    start: Tensor  # (concepts, width); I-SA and BO-QSA
+    fixed_noise: Tensor  # (concepts, width); SA
+
+    def __init__(
+        self, dim: int, concepts: int, width: int, variant: Variant, steps: int | None = None
+    ) -> None:
+        super().__init__()
+        self.variant = variant
+        self.steps = steps or STEPS[variant]
+        self.norm_inputs = nn.LayerNorm(dim)
+        self.norm_slots = nn.Identity() if variant == "isa" else nn.LayerNorm(width)
+        self.query = nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(dim, width, bias=False)
+        self.value = nn.Linear(dim, width, bias=False)
+        self.gru = nn.GRUCell(width, width)
+        self.position = nn.Parameter(torch.zeros(concepts, width))
+
+        xavier = nn.init.xavier_uniform_
+        if variant == "sa":
+            self.mu = nn.Parameter(xavier(torch.empty(1, width))[0])
+            self.log_sigma = nn.Parameter(xavier(torch.empty(1, width))[0])
+            # Evaluation reuses one draw, so that an image has one answer.
+            self.register_buffer("fixed_noise", torch.randn(concepts, width))
+            return
+        start = xavier(torch.empty(concepts, width))
+        if variant == "isa":  # no gradient reaches I-SA's start
+            self.register_buffer("start", start)
+        else:
+            self.start = nn.Parameter(start)
+        for projection in (self.query, self.key, self.value):
+            xavier(projection.weight)
+        nn.init.orthogonal_(self.gru.weight_hh)
+
+    def starting_slots(self, batch: int, noise: Tensor | None = None) -> Tensor:
+        """(batch, concepts, width), or (1, concepts, width) when all images start alike."""
+        if self.variant != "sa":
+            return self.start[None]
+        if noise is None:
+            noise = self.fixed_noise[None]
+            if self.training:
+                noise = torch.randn_like(noise.expand(batch, -1, -1))
+        return torch.addcmul(self.mu, self.log_sigma.exp(), noise)
+
+    def forward(self, tokens: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Tokens (batch, length, dim) -> concept vectors (batch, concepts, width), and the
+        last step's attention (batch, concepts, length), which sums to 1 over the tokens."""
+        batch, length, dim = tokens.shape
+        concepts, width = self.position.shape
+        gru, inputs = self.gru, self.norm_inputs(tokens)
+        untracked = {"sa": 0, "isa": self.steps, "boqsa": self.steps - 1}[self.variant]
+        tracked = self.steps if self.variant == "sa" else 1
+
+        if length == 1:
+            # Nothing to compete for: every weight is 1, and all slots get one input at every step.
+            ones = inputs.new_ones(batch, concepts, 1)
+            shared = F.linear(self.value(inputs), gru.weight_ih, gru.bias_ih)
+
+            def read(slots: Tensor) -> tuple[Tensor, Tensor]:
+                return shared, ones
+
+        else:
+            # Project the tokens once, or fold those projections into the slots' side: the cheaper.
+            per_step = concepts * (dim - width) * (length + 2 * width)
+            if (untracked + tracked) * per_step < length * dim * width:
+                keys = values = inputs
+                to_query = self.key.weight.T @ self.query.weight
+                to_gates = gru.weight_ih @ self.value.weight
+            else:
+                keys, values = self.key(inputs), self.value(inputs)
+                to_query, to_gates = self.query.weight, gru.weight_ih
+
+            def read(slots: Tensor) -> tuple[Tensor, Tensor]:
+                queries = F.linear(self.norm_slots(slots), to_query) * width**-0.5
+                attention = self.share_out((queries @ keys.mT).softmax(1))
+                return F.linear(attention @ values, to_gates, gru.bias_ih), attention
+
+        slots = start = self.starting_slots(batch, noise)
+        with torch.no_grad():
+            for _ in range(untracked):
+                slots = self._update(read(slots)[0], slots)
+        if self.variant == "boqsa" and untracked:
+            slots = slots + (start - start.detach())  # straight through to the start
+        for _ in range(tracked):
+            gates, attention = read(slots)
+            slots = self._update(gates, slots)
+        return slots + self.position, attention
+
+    def share_out(self, attention: Tensor) -> Tensor:
+        """Make each slot's weights sum to 1 over the tokens."""
+        if self.variant == "sa":
+            attention = attention + EPS
+            return attention / attention.sum(-1, keepdim=True)
+        return attention / (attention.sum(-1, keepdim=True) + EPS)
+
+    def _update(self, from_input: Tensor, slots: Tensor) -> Tensor:
+        """The GRU, given its input half. Either half may be shared, and then broadcasts."""
+        gates = zip(self.gru.weight_hh.chunk(3), self.gru.bias_hh.chunk(3), strict=True)
+        state_r, state_z, state_n = (F.linear(slots, weight, bias) for weight, bias in gates)
+        input_r, input_z, input_n = from_input.chunk(3, -1)
+        reset, keep = (input_r + state_r).sigmoid_(), (input_z + state_z).sigmoid_()
+        # tanh(x) = 2 sigmoid(2x) - 1, and the sigmoid is the quicker kernel on a CPU.
+        new = torch.addcmul(input_n, reset, state_n).mul_(2).sigmoid_() * 2 - 1
+        return torch.addcmul(new, keep, slots - new)

@@ -1,0 +1,128 @@
+"""What a notebook holds: it asks for runs, and saves what is drawn from them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from IPython.display import Image, display
+from matplotlib.figure import Figure
+
+from cctlib.analysis import results
+from cctlib.analysis.examples import Case
+from cctlib.errors import MissingDataError, MissingWeightsError
+from cctlib.files import cache_dir, project_dir, write_bytes
+from cctlib.notebook import pictures
+from cctlib.notebook.parameters import from_notebook
+from cctlib.progress import log, say, warn
+from cctlib.runs.recipe import recipe
+from cctlib.runs.record import Record
+from cctlib.runs.runner import Runner
+from cctlib.spec import Spec
+from cctlib.viz import attention, reports, style
+from cctlib.viz.text import Table, Text, csv_text
+
+# Set while nbval checks the notebooks: nothing is written, and a missing record fails at once.
+CHECK_VARIABLE = "CCT_CHECK"
+
+
+class Lab:
+    """Opens a recipe (if any) under a notebook's parameters, which are validated here."""
+
+    def __init__(self, name: str | None = None, /, **parameters: Any) -> None:
+        self.parameters = from_notebook(parameters)
+        self.profile, self.root = self.parameters.profile, self.parameters.root
+        self.name = name or ""
+        self.checking = CHECK_VARIABLE in os.environ
+        self.runner = Runner(self.root, fresh=self.parameters.fresh, train=not self.checking)
+        if self.root != project_dir():
+            say(f"Figures and results go to {self.root}.")
+
+    def specs(self, setting: str = "") -> list[Spec]:
+        train = self.parameters.model_dump(include={"epochs", "lr"}, exclude_none=True)
+        specs = recipe(self.name).specs(self.profile, setting, self.parameters.seeds)
+        return [spec.update({"train": train}) for spec in specs]
+
+    def runs(self, setting: str = "") -> list[Record]:
+        """Every model at every seed."""
+        return self.runner.run_all(self.specs(setting))
+
+    def runs_by_train_size(self, setting: str) -> list[Record]:
+        sizes = self.parameters.train_sizes or recipe(self.name).plan(self.profile).train_sizes
+        changes = [{"data": {"train_size": size}} for size in sorted(sizes)]
+        return self.runner.run_all(s.update(c) for c in changes for s in self.specs(setting))
+
+    def trials(self) -> list[Record]:
+        """The recipe's tuning runs, which no parameter but the profile changes."""
+        return self.runner.run_all(recipe(self.name).trials(self.profile))
+
+    def train_now(self) -> list[Record]:
+        """Train from scratch, whatever has run before. The records stay out of `results/`."""
+        self.runner = Runner(cache_dir() / "scratch", fresh=True)
+        return self.runs()
+
+    def table(self, name: str, table: Table) -> Table:
+        """Save a table as CSV, Markdown and LaTeX, and show it."""
+        texts = {".csv": table.csv(), ".md": table.markdown(), ".tex": table.latex()}
+        self._save(self._path("results/tables", name), {k: v.encode() for k, v in texts.items()})
+        return table
+
+    def figure(self, name: str | None, figure: Figure, records: Sequence[Record] = ()) -> None:
+        """Show a figure with its source under it; given a name, save it as PNG and PDF too."""
+        if records:
+            style.footnote(figure, results.provenance(records))
+        if name:
+            files = {f".{kind}": style.render(figure, kind) for kind in ("png", "pdf")}
+            self._save(self._path("figures", name), files)
+        display(Image(style.render(figure, "png", dpi=110)))
+
+    def picture(self, name: str | None, pair: Sequence[Record], cases: Sequence[Case]) -> None:
+        """Draw two models' attention on chosen images, or else show the committed figure."""
+        manifest = self._path("results/pictures", f"{name}.json")
+        try:
+            images = pictures.find(pair[0], cases, [manifest, self._committed(manifest)])
+            models = [self.runner.model(record) for record in pair]
+        except (MissingDataError, MissingWeightsError) as error:
+            file = self._committed(self._path("figures", f"{name}.png"))
+            state = "left as it was" if file.exists() else "not drawn"
+            log("kept", f"{_shown(file)}, {state}: {error}")
+            display(Text(f"This picture is {state}: {error}"))
+            if file.exists():
+                display(Image(file.read_bytes(), width=900))
+            return
+        if name and not self.checking and images.manifest:
+            write_bytes(manifest, images.manifest.encode())
+        self.figure(name, attention.examples(cases, images.data, images.ids, models), pair)
+
+    def finish(self, records: Sequence[Record]) -> None:
+        """Ship each concept model's first seed, and rewrite the summaries of all records."""
+        if self.checking:
+            return
+        for record in results.first_seed(records):
+            # Whole networks of the paper's size stay in the cache.
+            if self.profile == "laptop" and record.spec.model != "linear":
+                try:
+                    self.runner.ship(record, f"{self.name}-{record.spec.model}")
+                except MissingWeightsError as error:
+                    warn(str(error))
+        smoke = self.profile == "smoke"
+        known = [r for r in self.runner.records() if (r.spec.profile == "smoke") == smoke]
+        summary = csv_text(results.summary(known))
+        self._save(self.root / "results" / "summary", {".csv": summary.encode()})
+        self.table("headline", reports.headline(known, self.profile))
+
+    def _path(self, folder: str, name: str) -> Path:
+        return self.root / folder / ("paper" if self.profile == "paper" else "") / name
+
+    def _committed(self, file: Path) -> Path:
+        return project_dir() / file.relative_to(self.root)
+
+    def _save(self, stem: Path, files: dict[str, bytes]) -> None:
+        if not self.checking:
+            for suffix, content in files.items():
+                write_bytes(stem.with_name(stem.name + suffix), content)
+            log("redrew", _shown(stem) + ", ".join(files))
+
+
+def _shown(file: Path) -> str:
+    return str(file.relative_to(project_dir()) if file.is_relative_to(project_dir()) else file)

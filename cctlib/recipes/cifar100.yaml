@@ -1,0 +1,38 @@
+# CIFAR-100's 20 super-classes, with the 100 fine classes as concepts.
+#   cctlib reproduce cifar100 --fresh
+title: CIFAR-100
+task: {classes: 20, global_concepts: 100}
+profiles:
+  paper:
+    spec:
+      data: {name: cifar100, validation: 5000, augment: resized-crop}
+      backbone: {name: vit_tiny_patch16_224, stretch: true, finetune: all}
+      train: {epochs: 20, warmup: 10, batch: 64, lr: 5.0e-5, explanation: 1, sparsity: 0.5}
+    models: &all {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+
+  laptop:
+    spec:
+      data: {name: cifar100, validation: 5000}
+      backbone: {name: facebook/dinov2-small, size: 196, stretch: true, pool: 4}
+      head: {width: 64}
+      train: {epochs: 8, warmup: 0.5, batch: 128, lr: 3.0e-3, explanation: 10, sparsity: 0.5}
+    models: {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+
+  smoke:
+    seeds: [0, 1]
+    spec:
+      data: {name: scenes, validation: 60}
+      backbone:
+        name: vit_tiny_patch16_224
+        weights: untrained
+        options: {depth: 1, embed_dim: 48}
+        size: 64
+        stretch: true
+        pool: 2
+      head: {width: 16, streams: global}
+      train: {epochs: 3, batch: 64, lr: 2.0e-2, explanation: 2, sparsity: 0.5}
+    models: *all
+    tuning:
+      trials:
+        ct: &two [train: {lr: 2.0e-3}, train: {lr: 2.0e-2}]
+        cct-sa: *two

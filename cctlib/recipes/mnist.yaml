@@ -1,0 +1,58 @@
+# MNIST, odd or even, with the digit as the concept.
+#   cctlib reproduce mnist --fresh
+title: MNIST
+task: {classes: 2, global_concepts: 10}
+profiles:
+  paper:
+    spec:
+      data: {name: mnist, validation: 5000}
+      backbone: {name: compact, weights: untrained, finetune: all}
+      train: {epochs: 10, warmup: 1, batch: 32, lr: 1.0e-3, explanation: 2}
+    models: &models
+      linear: {}
+      ct: {train: {lr: 4.0e-4}}
+      cct-sa: {}
+      cct-isa: {}
+      cct-boqsa: {}
+    train_sizes: &sizes [100, 200, 500, 1000, 3000]
+    settings:
+      few-images:
+        spec: {train: {epochs: 150, warmup: 20}}
+        models: {ct: {}, cct-sa: {}}
+
+  laptop:
+    spec:
+      data: {name: mnist, validation: 5000}
+      backbone:  # 16 tokens of width 64, where the paper has 196 of width 128
+        {name: compact, weights: untrained, finetune: all, options: {stem: [16, 32], dim: 64, dropout: 0}}
+      train: {epochs: 10, warmup: 1, batch: 64, lr: 1.0e-3, explanation: 2}
+    models: *models
+    train_sizes: *sizes
+    settings:
+      few-images:  # 1,000 steps at every size
+        spec: {train: {epochs: 5, warmup: 0.67, epoch_steps: 200, batch: 32}}
+        models:
+          ct: {train: {lr: 3.0e-3}}
+          cct-sa: {train: {lr: 3.0e-3}}
+    tuning:
+      setting: few-images
+      spec: {data: {train_size: 500}}
+      trials:
+        ct: &rates [train: {lr: 4.0e-4}, train: {lr: 1.0e-3}, train: {lr: 3.0e-3}, train: {lr: 1.0e-2}]
+        cct-sa: *rates
+
+  smoke:
+    seeds: [0, 1]
+    spec:
+      data: {name: digits, validation: 200}
+      backbone: {name: compact, weights: untrained, finetune: all, size: 8, options: {dim: 16, depth: 1}}
+      train: {epochs: 2, epoch_steps: 5, batch: 32, lr: 1.0e-2, explanation: 2}
+    models: {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+    train_sizes: [50, 200]
+    settings:
+      few-images: {spec: {train: {batch: 16}}, models: {ct: {}, cct-sa: {}}}
+    tuning:
+      setting: few-images
+      trials:
+        ct: &two [train: {lr: 1.0e-3}, train: {lr: 1.0e-2}]
+        cct-sa: *two

@@ -1,0 +1,139 @@
+"""Recipes: YAML files that say which specs make up an experiment under each profile."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cctlib.errors import InputError
+from cctlib.spec import ModelName, Profile, Spec, Strict, merge
+
+FOLDER = Path(__file__).parents[1] / "recipes"
+Changes = dict[str, Any]
+
+
+class Layer(Strict):
+    """Part of a spec for all models, then a part for each."""
+
+    spec: Changes = {}
+    models: dict[ModelName, Changes] = {}
+
+
+class Tuning(Strict):
+    """A search on validation data: each model tries the changes listed for it."""
+
+    setting: str = ""  # the runs that it chooses for; empty for the headline runs
+    spec: Changes = {}  # for all trials, such as a shorter budget
+    trials: dict[ModelName, list[Changes]] = {}
+
+
+class Plan(Layer):
+    """One profile's runs. Its `models` are the headline runs."""
+
+    seeds: tuple[int, ...] = (0, 1, 2)
+    settings: dict[str, Layer] = {}  # named departures from the headline runs
+    train_sizes: tuple[int, ...] = ()
+    tuning: Tuning = Tuning()
+
+
+class Task(Strict):
+    classes: int
+    global_concepts: int = 0
+    spatial_concepts: int = 0
+
+
+class Recipe(Strict):
+    title: str
+    task: Task  # of the real data set, so that models can be counted without it
+    profiles: dict[Profile, Plan]
+
+    def plan(self, profile: Profile) -> Plan:
+        if profile not in self.profiles:
+            raise InputError(
+                f"{self.title} has no {profile!r} profile. Choose from: {', '.join(self.profiles)}."
+            )
+        return self.profiles[profile]
+
+    def spec(
+        self, model: ModelName, profile: Profile = "laptop", seed: int = 0, setting: str = ""
+    ) -> Spec:
+        plan = self.plan(profile)
+        if model not in plan.models or (setting and setting not in plan.settings):
+            raise InputError(
+                f"{self.title} ({profile}) has the models {list(plan.models)} and the settings "
+                f"{list(plan.settings)}; {model!r} with {setting!r} is not among them."
+            )
+        layers = [plan, plan.settings[setting]] if setting else [plan]
+        parts = [part for layer in layers for part in (layer.spec, layer.models.get(model, {}))]
+        own: Changes = {"profile": profile, "model": model, "seed": seed}
+        return Spec.parse(reduce(merge, parts, own), f"the recipe of {self.title}")
+
+    def specs(
+        self, profile: Profile = "laptop", setting: str = "", seeds: Sequence[int] | None = None
+    ) -> list[Spec]:
+        """Every model at every seed. A setting that names models runs those alone."""
+        plan = self.plan(profile)
+        named = plan.settings.get(setting, plan).models or plan.models
+        return [
+            self.spec(model, profile, seed, setting)
+            for model in named
+            for seed in seeds or plan.seeds
+        ]
+
+    def trials(self, profile: Profile = "laptop") -> list[Spec]:
+        """The tuning runs. They never see the test set."""
+        tuning = self.plan(profile).tuning
+        return [
+            self.spec(model, profile, setting=tuning.setting).update(
+                merge(tuning.spec, trial) | {"evaluate": "validation"}
+            )
+            for model, trials in tuning.trials.items()
+            for trial in trials
+        ]
+
+
+@cache
+def recipe(name: str) -> Recipe:
+    if name not in names():
+        raise InputError(f"There is no recipe named {name!r}. Choose from: {', '.join(names())}.")
+    file = FOLDER / f"{name}.yaml"
+    try:
+        return Recipe.parse(yaml.safe_load(file.read_bytes()), f"the recipe {file}")
+    except yaml.YAMLError as error:
+        raise InputError(f"The recipe {file} is not valid YAML: {error}") from error
+
+
+def names() -> list[str]:
+    return sorted(file.stem for file in FOLDER.glob("[!.]*.yaml"))
+
+
+def differences(spec: Spec, base: Spec) -> dict[str, Any]:
+    """The fields in which `spec` departs from `base`, the seed aside."""
+
+    def walk(ours: Changes, theirs: Changes, prefix: str) -> Iterator[tuple[str, Any]]:
+        for name in dict.fromkeys([*ours, *theirs]):
+            value = ours.get(name)
+            if isinstance(value, dict):
+                yield from walk(value, theirs[name], f"{prefix}{name}.")
+            elif value != theirs.get(name):
+                yield prefix + name, value
+
+    return dict(walk(spec.model_dump(exclude={"seed"}), base.model_dump(exclude={"seed"}), ""))
+
+
+def setting_of(spec: Spec) -> str:
+    """Empty for a headline run of today's recipes; else the nearest setting, and what differs.
+
+    So a record made under an earlier recipe can never pass for a headline result.
+    """
+    options = []
+    for each in map(recipe, names()):
+        plan = each.profiles.get(spec.profile)
+        if plan and spec.model in plan.models and plan.spec["data"]["name"] == spec.data.name:
+            for setting in ("", *plan.settings):
+                changed = differences(spec, each.spec(spec.model, spec.profile, setting=setting))
+                words = [setting, *(f"{name}={value}" for name, value in changed.items())]
+                options.append((len(changed), " ".join(words).strip()))
+    return min(options)[1] if options else f"custom {spec.update({'seed': 0}).key[-10:]}"

@@ -1,0 +1,82 @@
+"""The record that a run leaves: one JSON file."""
+
+import base64
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cctlib.errors import InputError
+from cctlib.files import write_text
+from cctlib.spec import Spec, Strict
+
+FORMAT = 1
+
+
+class DataFacts(Strict):
+    fingerprint: str
+    caveat: str
+    train: int
+    validation: int
+    test: int
+    classes: int
+    global_concepts: int
+    spatial_concepts: int
+
+
+class Record(Strict):
+    format: int = FORMAT
+    spec: Spec
+    metrics: dict[str, float]  # of the best epoch's weights, on the split `spec.evaluate`
+    curves: dict[str, dict[int, float]]
+    history: list[dict[str, float]]
+    best_epoch: int
+    diverged: bool
+    data: DataFacts
+    parameters: dict[str, int]
+    weights: str  # digest of the trained weights, which ties a saved model to this record
+    versions: dict[str, str]
+    commit: str | None
+    device: str
+    threads: int
+    precision: str
+    seconds: float
+    per_image: dict[str, str]  # see `pack`
+
+    def answers(self, name: str) -> np.ndarray:
+        """A number for each evaluated image, in order: its `prediction`, `top_concept`, or
+        whether each is right (`class_right`, `concept_right`)."""
+        packed = zlib.decompress(base64.b64decode(self.per_image[name]))
+        values = np.frombuffer(packed, "<u2")
+        return values.astype(bool if name.endswith("_right") else int)
+
+    def save(self, file: Path) -> None:
+        write_text(file, self.model_dump_json(indent=1) + "\n")
+
+    @classmethod
+    def open(cls, file: Path) -> "Record":
+        try:
+            return cls.parse(read_versioned(file.read_bytes(), FORMAT, file), f"the record {file}")
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise InputError(
+                f"The record {file} is damaged ({error}). Restore it from git, or delete it to "
+                "train that run again."
+            ) from error
+
+
+def pack(values: np.ndarray) -> str:
+    """Little-endian 16-bit numbers, deflated, in base 64."""
+    return base64.b64encode(zlib.compress(values.astype("<u2").tobytes(), 9)).decode()
+
+
+def read_versioned(text: str | bytes, newest: int, file: Path) -> Any:
+    """Parse a record's or a saved model's JSON, unless a later release wrote it."""
+    content = json.loads(text)
+    version = content.get("format") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > newest:
+        raise InputError(
+            f"{file} has format {version}, and this cctlib reads up to {newest}. Upgrade cctlib."
+        )
+    return content

@@ -1,0 +1,132 @@
+"""Asks for runs: a run with a record costs nothing, and any other is trained."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from filelock import FileLock
+
+from cctlib.data import catalog
+from cctlib.errors import CCTError, MissingRecordError, MissingWeightsError
+from cctlib.files import cache_dir, digest, project_dir, write_bytes
+from cctlib.progress import duration, say, warn
+from cctlib.runs.measure import measure
+from cctlib.runs.recipe import setting_of
+from cctlib.runs.record import Record
+from cctlib.runs.saved import TrainedModel, load, read_card
+from cctlib.spec import Spec
+from cctlib.training.features import weights_digest
+from cctlib.training.job import Job
+from cctlib.training.loop import fit
+
+
+class Runner:
+    """Serves records from `out`, then from the project's; new ones are written to `out`.
+
+    Args:
+        out: the folder that holds `results/`.
+        fresh: train each run again, once, even if it has a record.
+        train: if False, a missing record is an error.
+    """
+
+    def __init__(self, out: str | Path, *, fresh: bool = False, train: bool = True) -> None:
+        self.results = Path(out).expanduser().absolute() / "results"
+        self.fresh, self.train = fresh, train
+        self._folders = list(dict.fromkeys([self.results, project_dir() / "results"]))
+        self._trained: set[str] = set()
+        self._checked: set[tuple[str, str]] = set()
+
+    def find(self, spec: Spec) -> Record | None:
+        """The run's record, if there is one. This never trains."""
+        for folder in self._folders:
+            if (file := folder / "runs" / f"{spec.key}.json").exists():
+                return Record.open(file)
+        return None
+
+    def records(self) -> list[Record]:
+        """Every record at hand."""
+        files = {f.name: f for folder in self._folders[::-1] for f in folder.glob("runs/*.json")}
+        return [Record.open(files[name]) for name in sorted(files) if not name.startswith(".")]
+
+    def run(self, spec: Spec) -> Record:
+        """The run's record, after training if need be."""
+        stale = self.fresh and spec.key not in self._trained
+        if not stale and (record := self.find(spec)):
+            self._check_data(record)
+            return record
+        if not self.train:
+            raise MissingRecordError(
+                f"The run {spec.key} has no record, and nothing trains while notebooks are being "
+                "checked. Run `make reproduce` to make it."
+            )
+        lock = cache_dir() / "locks" / f"{spec.key}.lock"
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(lock):  # whoever held it may have made the record meanwhile
+            return (None if stale else self.find(spec)) or self._train(spec)
+
+    def run_all(self, specs: Iterable[Spec]) -> list[Record]:
+        return [self.run(spec) for spec in specs]
+
+    def model(self, record: Record) -> TrainedModel:
+        """The very weights that made `record`."""
+        return load(self._model_file(record))
+
+    def ship(self, record: Record, name: str) -> None:
+        """Copy a run's weights from the cache into `results/heads`."""
+        source, target = self._model_file(record), self.results / "heads" / f"{name}.safetensors"
+        if source != target:
+            write_bytes(target, source.read_bytes())
+
+    def _model_file(self, record: Record) -> Path:
+        shipped = [file for folder in self._folders for file in folder.glob("heads/*.safetensors")]
+        for file in [*shipped, _cached_model(record.spec, record.weights)]:
+            if file.exists() and read_card(file).weights == record.weights:
+                return file
+        raise MissingWeightsError(
+            f"The weights of {record.spec.key} are neither shipped nor in the cache. "
+            "Train it again with FRESH=1."
+        )
+
+    def _train(self, spec: Spec) -> Record:
+        job = Job(spec)
+        details = filter(None, [spec.profile, f"seed {spec.seed}", setting_of(spec)])
+        name = f"{spec.model} on {spec.data.name} ({', '.join(details)})"
+        estimate = duration(job.estimate())
+        if spec.profile == "paper" and job.device.type == "cpu":
+            warn(
+                f"The paper profile is meant for a GPU. On this CPU, {name} will take about "
+                f"{estimate}. The laptop profile is made for two cores."
+            )
+        say(f"Training {name} on {job.device.type}: about {estimate}.")
+        inputs = digest([job.data.fingerprint, job.cache.folder.name, str(job.dtype)])
+        checkpoint = cache_dir() / "checkpoints" / f"{spec.key}-{inputs}.pt"
+        fitted = fit(job, checkpoint)
+
+        trained = TrainedModel(job.model, spec, job.names, job.preprocessing)
+        record = measure(job, fitted, weights_digest(trained.state()))
+        trained.save(_cached_model(spec, record.weights))
+        record.save(self.results / "runs" / f"{spec.key}.json")
+        checkpoint.unlink(missing_ok=True)
+        self._trained.add(spec.key)
+        outcome = f"{record.metrics['accuracy']:.1f}% {spec.evaluate} accuracy"
+        say(f"{name}: {outcome}{', diverged' if record.diverged else ''}", "trained")
+        return record
+
+    def _check_data(self, record: Record) -> None:
+        name, fingerprint = record.spec.data.name, record.data.fingerprint
+        if (name, fingerprint) in self._checked:
+            return
+        self._checked.add((name, fingerprint))
+        try:
+            mine = catalog.load(name).fingerprint
+        except CCTError:  # redrawing needs no data
+            return
+        if mine != fingerprint:
+            warn(
+                f"Your {name} (fingerprint {mine}) differs from the copy behind the records "
+                f"({fingerprint}); another row order is enough for that. The records are served "
+                "as they are. FRESH=1, or --fresh, retrains on yours."
+            )
+
+
+def _cached_model(spec: Spec, weights: str) -> Path:
+    return cache_dir() / "models" / f"{spec.key}-{weights}.safetensors"

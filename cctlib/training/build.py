@@ -1,0 +1,57 @@
+"""Builds the model that a spec describes."""
+
+from typing import cast
+
+import torch
+
+from cctlib.data.base import ImageSet
+from cctlib.models.classifier import Classifier, LinearHead
+from cctlib.models.head import ConceptHead
+from cctlib.models.slots import Variant
+from cctlib.spec import Spec, Strict
+from cctlib.training.pretrained import build_backbone
+
+
+class Names(Strict):
+    """What a model's outputs mean."""
+
+    classes: tuple[str, ...]
+    global_concepts: tuple[str, ...]
+    spatial_concepts: tuple[str, ...]
+
+
+def names_for(spec: Spec, data: ImageSet) -> Names:
+    head, classes = spec.head, data.class_names[: spec.data.classes]
+    if head.latent_concepts:
+        latent = tuple(f"latent {number + 1}" for number in range(head.latent_concepts))
+        return Names(classes=classes, global_concepts=(), spatial_concepts=latent)
+    spatial = data.parts.names if data.parts and head.streams != "global" else ()
+    whole = data.concept_names if head.streams != "spatial" else ()
+    return Names(classes=classes, global_concepts=whole, spatial_concepts=spatial)
+
+
+def build_head(
+    spec: Spec, dim: int, classes: int, global_concepts: int, spatial_concepts: int
+) -> ConceptHead | LinearHead:
+    if spec.model == "linear":
+        return LinearHead(dim, classes, global_concepts)
+    return ConceptHead(
+        dim,
+        classes,
+        global_concepts,
+        spatial_concepts,
+        slots=None if spec.model == "ct" else cast(Variant, spec.model.removeprefix("cct-")),
+        spatial_slots="same" if spec.head.spatial_slots else None,
+        **spec.head.model_dump(exclude={"spatial_slots", "streams", "latent_concepts"}),
+    )
+
+
+def build_model(spec: Spec, names: Names) -> Classifier:
+    """A new model, the same for the same spec. The caller's random state is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        # A frozen, untrained backbone is one network for all seeds, and so has one feature cache.
+        torch.default_generator.manual_seed(0 if spec.backbone.finetune == "none" else spec.seed)
+        backbone = build_backbone(spec.backbone)
+        torch.default_generator.manual_seed(spec.seed + 1_000_003)
+        counts = map(len, (names.classes, names.global_concepts, names.spatial_concepts))
+        return Classifier(backbone, build_head(spec, backbone.dim, *counts), spec.backbone.pool)

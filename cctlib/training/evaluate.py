@@ -1,0 +1,63 @@
+"""Scores a model's outputs: losses and accuracies, summed over batches."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from cctlib.models.classifier import Classifier, LinearOutput, Output
+from cctlib.models.losses import Loss, annotated_rows, concept_loss, explanation_loss
+from cctlib.training.batches import Batch
+
+
+def concept_right(scores: Tensor, targets: Tensor) -> Tensor:
+    """Whether each image's top concept is one that it has."""
+    return targets.gather(1, scores.argmax(1, keepdim=True))[:, 0] > 0
+
+
+class Meter:
+    """Means over many batches, each weighted by the images or annotated rows behind it."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, Tensor | float] = defaultdict(float)
+        self._counts: dict[str, Tensor | float] = defaultdict(float)
+
+    @torch.no_grad()
+    def add(self, output: Output, batch: Batch, loss: Loss) -> None:
+        images = len(batch.labels)
+        self._add("cross_entropy", loss.cross_entropy * images, images)
+        self._add("accuracy", 100 * (output.logits.argmax(1) == batch.labels).sum(), images)
+        scores = output.concept_scores
+        if scores is not None and (targets := batch.targets.get("global")) is not None:
+            right = concept_right(scores, targets)
+            self._add("concept_accuracy", 100 * right.sum(), annotated_rows(targets))
+        if not isinstance(output, LinearOutput):
+            for name, targets in batch.targets.items():
+                rows = annotated_rows(targets)
+                attention = scores if name == "global" else output.attention[name].mean(1)
+                assert attention is not None
+                self._add(f"stream:{name}", explanation_loss(attention, targets) * rows, rows)
+
+    def _add(self, name: str, total: Tensor, count: Tensor | int) -> None:
+        self._sums[name] += total
+        self._counts[name] += count
+
+    def means(self) -> dict[str, float]:
+        means: dict[str, float] = defaultdict(float)
+        for name, total in self._sums.items():
+            if count := float(self._counts[name]):
+                shown = "explanation_loss" if name.startswith("stream:") else name
+                means[shown] += float(total) / count
+        return dict(means)
+
+
+@torch.no_grad()
+def evaluate(model: Classifier, batches: Iterable[Batch]) -> dict[str, float]:
+    """Scores in full precision, whatever training used."""
+    model.eval()
+    meter = Meter()
+    for batch in batches:
+        output = model(batch.inputs)
+        meter.add(output, batch, concept_loss(output, batch.labels))
+    return meter.means()

@@ -1,0 +1,147 @@
+"""The one training loop, for frozen, partly trained and wholly trained networks."""
+
+import math
+import pickle
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from cctlib.files import atomic
+from cctlib.models.losses import annotated_rows, concept_loss
+from cctlib.progress import bar, say, warn
+from cctlib.training.batches import Batch, shuffled, steps_per_epoch
+from cctlib.training.evaluate import Meter, evaluate
+from cctlib.training.job import Job
+
+
+class Fit(NamedTuple):
+    history: list[dict[str, float]]
+    best_epoch: int  # 0 if no epoch ended with a finite loss
+    diverged: bool
+    seconds: float
+
+
+def rate_factor(step: int, warmup: float, total: int) -> float:
+    """Linear warm-up, then cosine decay. Steps count from 0."""
+    if step < warmup:
+        return min((step + 1) / warmup, 1)
+    return (1 + math.cos(math.pi * (step - warmup) / (total - warmup))) / 2
+
+
+def fit(job: Job, checkpoint: Path | None = None) -> Fit:
+    """Train `job.model`, and leave in it the weights with the best validation cross-entropy.
+
+    With a `checkpoint` file, a killed run goes on from its last whole epoch to the same result.
+    """
+    job.prepare()
+    model, train = job.model, job.spec.train
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimiser = torch.optim.AdamW(weights, train.lr, weight_decay=train.weight_decay, fused=True)
+    scaler = torch.GradScaler(job.device.type, enabled=job.dtype == torch.float16)
+    steps = steps_per_epoch(len(job.splits.train), train)
+    total = steps * train.epochs
+
+    if state := _resume(checkpoint):
+        model.load_state_dict(state["model"], strict=False)
+        optimiser.load_state_dict(state["optimiser"])
+        scaler.load_state_dict(state["scaler"])
+    else:
+        state = {"history": [], "best": model.learned_state(not job.frozen), "seconds": 0.0}
+    history, diverged = state["history"], False
+
+    with bar(f"{job.data.name} {job.spec.model}", total, "step", len(history) * steps) as shown:
+        for epoch in range(len(history), train.epochs):
+            started, meter = time.perf_counter(), Meter()
+            model.train()
+            with _seeded(job, epoch) as random:
+                orders = shuffled(job.splits.train, train, random)
+                batches = job.training_batches.serve(orders, job.device)
+                for step, batch in enumerate(batches, epoch * steps):
+                    rate = train.lr * rate_factor(step, train.warmup * steps, total)
+                    optimiser.param_groups[0]["lr"] = rate
+                    optimiser.zero_grad()
+                    backward(job, batch, scaler, meter)
+                    scaler.step(optimiser)
+                    scaler.update()
+                    shown.update()
+            scores = evaluate(model, job.in_order(job.splits.validation))
+            state["seconds"] += time.perf_counter() - started
+            if diverged := not all(map(math.isfinite, scores.values())):
+                break
+            history.append(
+                {"epoch": epoch + 1, "step": (epoch + 1) * steps}
+                | {f"train_{name}": x for name, x in meter.means().items() if math.isfinite(x)}
+                | {f"validation_{name}": x for name, x in scores.items()}
+            )
+            shown.set_postfix_str(f"validation {scores['accuracy']:.1f}%", refresh=False)
+            state["model"] = model.learned_state(not job.frozen)
+            if _best_epoch(history) == epoch + 1:
+                state["best"] = state["model"]
+            if checkpoint:
+                state |= {"optimiser": optimiser.state_dict(), "scaler": scaler.state_dict()}
+                with atomic(checkpoint) as scratch, scratch.open("wb") as file:
+                    torch.save(state, file)
+
+    model.load_state_dict(state["best"], strict=False)
+    model.eval()
+    return Fit(history, _best_epoch(history), diverged, state["seconds"])
+
+
+def backward(job: Job, batch: Batch, scaler: torch.GradScaler, meter: Meter) -> None:
+    """Add up one batch's gradient over its parts, weighted so that the split does not matter."""
+    train, size = job.spec.train, len(batch.labels)
+    length = math.ceil(train.batch / train.accumulate)
+    annotated = {name: annotated_rows(targets) for name, targets in batch.targets.items()}
+    for start in range(0, size, length):
+        part = batch.part(slice(start, start + length), job.device)
+        share = len(part.labels) / size
+        with torch.autocast(job.device.type, job.dtype, enabled=job.dtype != torch.float32):
+            output = job.model(part.inputs)
+        loss = concept_loss(
+            output,
+            part.labels,
+            part.targets,
+            explanation=train.explanation,
+            sparsity=train.sparsity,
+            rows={name: rows * share for name, rows in annotated.items()},
+        )
+        scaler.scale(loss.total * share).backward()
+        meter.add(output, part, loss)
+
+
+@contextmanager
+def _seeded(job: Job, epoch: int) -> Iterator[np.random.Generator]:
+    """An epoch's randomness follows from the seed and its number, so none need be saved."""
+    random = np.random.default_rng([job.spec.seed, epoch])
+    with (
+        torch.random.fork_rng(devices=[job.device] if job.device.type == "cuda" else []),
+        torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True),
+    ):
+        torch.manual_seed(int(random.integers(2**62)))
+        yield random
+
+
+def _best_epoch(history: list[dict[str, float]]) -> int:
+    best = min(history, key=lambda row: row["validation_cross_entropy"], default={"epoch": 0})
+    return int(best["epoch"])
+
+
+def _resume(checkpoint: Path | None) -> dict[str, Any]:
+    if not checkpoint or not checkpoint.exists():
+        return {}
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:  # torch.load skips the checksums
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+    except (RuntimeError, zipfile.BadZipFile, pickle.UnpicklingError):
+        warn(f"The checkpoint {checkpoint} is damaged, so this run starts again.")
+        return {}
+    say(f"Resuming after epoch {len(state['history'])}.")
+    return state

@@ -1,0 +1,144 @@
+"""The set-up tables, computed from the recipes, the models that they build, and the records."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import torch
+
+from cctlib.analysis import published
+from cctlib.analysis.results import describe_backbone
+from cctlib.data import catalog
+from cctlib.data.base import split
+from cctlib.runs.recipe import recipe
+from cctlib.runs.runner import Runner
+from cctlib.spec import BackboneSpec, Profile, Spec
+from cctlib.training.build import build_head
+from cctlib.training.pretrained import build_backbone, preprocessing_for
+from cctlib.viz.style import MODELS
+from cctlib.viz.text import Table
+
+RECIPES = ("mnist", "cifar100", "cub", "imagenet")
+
+
+class Shape(NamedTuple):
+    parameters: int
+    size: int
+    rows: int
+    columns: int
+    dim: int
+
+
+def _specs(*profiles: Profile) -> Iterator[tuple[str, str, Spec]]:
+    """The recipe, setting and first seed's spec of every run of these profiles."""
+    for profile in profiles:
+        for name in RECIPES:
+            if plan := recipe(name).profiles.get(profile):
+                for setting in ("", *plan.settings):
+                    for spec in recipe(name).specs(profile, setting, plan.seeds[:1]):
+                        yield name, setting, spec
+
+
+def _count(module: torch.nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())
+
+
+@cache
+def _shape(backbone_json: str) -> Shape:
+    """Built on the meta device: shapes without memory, and no weights to fetch."""
+    spec = BackboneSpec.model_validate_json(backbone_json)
+    preprocessing = preprocessing_for(spec)
+    with torch.device("meta"), torch.no_grad():
+        backbone = build_backbone(spec.model_copy(update={"weights": "untrained"})).eval()
+        image = torch.empty(1, len(preprocessing.mean), preprocessing.size, preprocessing.size)
+        return Shape(_count(backbone), preprocessing.size, *backbone(image).patches.shape[1:])
+
+
+def data_sizes(runner: Runner) -> Table:
+    columns = ("Classes", "Global concepts", "Spatial concepts", "Train", "Validation", "Test")
+    rows = []
+
+    def add(title: str, counts: list[int], source: str) -> None:
+        cells = dict(zip(columns, (f"{count:,}" for count in counts), strict=False))
+        rows.append({"Data": title} | dict.fromkeys(columns, "") | cells | {"Counted from": source})
+
+    for name in RECIPES:
+        specs = (
+            spec for of, setting, spec in _specs("laptop", "paper") if (of, setting) == (name, "")
+        )
+        if record := next(filter(None, map(runner.find, specs)), None):
+            facts = record.data
+            task = [facts.classes, facts.global_concepts, facts.spatial_concepts]
+            add(recipe(name).title, [*task, facts.train, facts.validation, facts.test], "a record")
+        else:
+            add(recipe(name).title, [n for _, n in recipe(name).task], "the recipe; no run yet")
+    for name in ("mnist", "cifar100"):
+        spec = recipe(name).specs("smoke")[0].data
+        data = catalog.load(spec.name)
+        names = (data.class_names, data.concept_names, data.parts.names if data.parts else ())
+        add(f"{data.name} (built in)", [*map(len, (*names, *split(data, spec)))], "the data")
+    return Table(rows, "Data sets and their splits. Validation images come from the training set.")
+
+
+def backbones() -> Table:
+    rows = {}
+    for name, _, spec in _specs("paper", "laptop"):
+        shape = _shape(spec.backbone.model_dump_json())
+        rows[spec.profile, name, spec.backbone.name] = {
+            "Profile": spec.profile,
+            "Data": recipe(name).title,
+            "Backbone": describe_backbone(spec.backbone.model_copy(update={"size": None})),
+            "Input (px)": str(shape.size),
+            "Patch grid": f"{shape.rows} × {shape.columns}",
+            "Width": str(shape.dim),
+            "Parameters": f"{shape.parameters:,}",
+        }
+    return Table(list(rows.values()), "Backbones as each recipe builds them, with no classifier.")
+
+
+def parameter_counts() -> Table:
+    rows = {}
+    for name, _, spec in _specs("paper", "laptop"):
+        shape = _shape(spec.backbone.model_dump_json())
+        with torch.device("meta"):
+            head = _count(build_head(spec, shape.dim, **dict(recipe(name).task)))
+        stated = published.PARAMETERS.get((name, spec.model), "")
+        rows[spec.profile, name, spec.backbone.name, spec.model] = {
+            "Profile": spec.profile,
+            "Data": recipe(name).title,
+            "Backbone": spec.backbone.name,
+            "Model": MODELS[spec.model].label,
+            "Head": f"{head:,}",
+            "Total, ours": f"{(head + shape.parameters) / 1e6:.2f}M",
+            "Total, published": stated if spec.profile == "paper" else "",
+        }
+    return Table(list(rows.values()), "Parameters. Linear's head includes its concept probe.")
+
+
+def hyperparameters() -> Table:
+    rows = []
+    for name, setting, spec in _specs("paper", "laptop"):
+        train, concepts = spec.train, spec.model != "linear"
+        rows.append(
+            {
+                "Profile": spec.profile,
+                "Data": recipe(name).title + (f", {setting}" if setting else ""),
+                "Models": MODELS[spec.model].label,
+                "Batch": str(train.batch),
+                "Epochs (warm-up)": f"{train.epochs} ({train.warmup:g})"
+                + (f" of {train.epoch_steps} steps" if train.epoch_steps else ""),
+                "Rate": f"{train.lr:g}",
+                "Weight decay": f"{train.weight_decay:g}",
+                "Lambda, sparsity": f"{train.explanation:g}, {train.sparsity:g}" * concepts,
+                "Width d": str(spec.head.width or "backbone's") * concepts,
+                "Heads, dropout": f"{spec.head.heads}, {spec.head.dropout:g}" * concepts,
+                "Augmentation": spec.data.augment,
+            }
+        )
+    alike: dict[tuple[str, ...], list[dict[str, str]]] = {}
+    for row in rows:
+        alike.setdefault(tuple((row | {"Models": ""}).values()), []).append(row)
+    merged = [
+        same[0] | {"Models": ", ".join(row["Models"] for row in same)} for same in alike.values()
+    ]
+    return Table(merged, "Training settings: AdamW, linear warm-up, then cosine decay.")

@@ -1,0 +1,60 @@
+"""One look for every figure."""
+
+import io
+import textwrap
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+
+class Look(NamedTuple):
+    label: str
+    colour: str
+    marker: str
+    line: Any
+
+
+# Okabe and Ito's colours. Markers and dashes say the same again, for print.
+MODELS = {
+    "linear": Look("Linear", "#555555", "x", ":"),
+    "ct": Look("CT", "#e69f00", "s", "--"),
+    "cct-sa": Look("CCT (SA)", "#0072b2", "o", "-"),
+    "cct-isa": Look("CCT (I-SA)", "#009e73", "^", "-."),
+    "cct-boqsa": Look("CCT (BO-QSA)", "#cc79a7", "D", (0, (5, 1))),
+}
+SETTINGS: Any = {
+    "font.family": "DejaVu Sans",
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+    "figure.facecolor": "white",
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # a class named $a_b$ is text
+}
+
+
+def styled() -> Any:
+    """A decorator or context under which figures are made."""
+    return mpl.rc_context(SETTINGS)
+
+
+@styled()
+def footnote(figure: Figure, text: str) -> None:
+    lines = textwrap.fill(text, int(figure.get_figwidth() * 17))
+    figure.text(0.01, -0.01, lines, va="top", fontsize=7.5, color="#555555")
+
+
+@styled()
+def render(figure: Figure, kind: str, dpi: int = 180) -> bytes:
+    """PNG or PDF bytes with no date in them, so that a redraw changes no file."""
+    stream = io.BytesIO()
+    metadata = {"CreationDate": None} if kind == "pdf" else {}
+    figure.savefig(stream, format=kind, dpi=dpi, bbox_inches="tight", metadata=metadata)
+    return stream.getvalue()

@@ -1,0 +1,102 @@
+"""Tables and sentences, in every format that they are saved or shown in. Text stays text."""
+
+import re
+from dataclasses import dataclass
+
+import pandas as pd
+
+LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "–": "--",
+}
+MARKDOWN = {character: f"\\{character}" for character in "\\`*[]|~"} | {
+    "&": "&amp;",
+    "<": "&lt;",
+    ">": "&gt;",
+    "$": "&#36;",
+}
+
+
+def _escaped(text: object, table: dict[str, str]) -> str:
+    return "".join(table.get(character, character) for character in " ".join(str(text).split()))
+
+
+def _markdown(text: object) -> str:
+    # An underscore inside a word is no emphasis, and reads better left alone.
+    return re.sub(r"(?<![^\W_])_|_(?![^\W_])", r"\\_", _escaped(text, MARKDOWN))
+
+
+def csv_text(frame: pd.DataFrame) -> str:
+    """CSV in which no cell starts a spreadsheet formula."""
+
+    def guarded(cell: object) -> object:
+        risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell)
+        return f"'{cell}" if risky and not re.fullmatch(r"[+-][\d. ±]+", str(cell)) else cell
+
+    return frame.map(guarded).rename(columns=guarded).to_csv(index=False, lineterminator="\n")
+
+
+@dataclass(frozen=True, repr=False)
+class Text:
+    """Generated prose: a paragraph a line."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_markdown_(self) -> str:
+        return "\n\n".join(map(_markdown, self.text.splitlines()))
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    rows: list[dict[str, str]]
+    caption: str
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.rows).fillna("")
+
+    def _lines(self) -> list[list[str]]:
+        return [list(self.frame.columns), *self.frame.to_numpy().tolist()]
+
+    def csv(self) -> str:
+        """The caption is the first cell of a last column, `note`."""
+        return csv_text(self.frame.assign(note=pd.Series([self.caption])).fillna(""))
+
+    def markdown(self) -> str:
+        head, *body = ([_markdown(cell) for cell in line] for line in self._lines())
+        lines = (f"| {' | '.join(line)} |\n" for line in [head, ["---"] * len(head), *body])
+        return f"{''.join(lines)}\n{_markdown(self.caption)}\n"
+
+    def latex(self) -> str:
+        """A float that needs the packages booktabs and adjustbox."""
+        head, *body = (
+            " & ".join(_escaped(cell, LATEX) for cell in line) + r" \\" for line in self._lines()
+        )
+        lines = [
+            r"% Needs \usepackage{booktabs,adjustbox}",
+            r"\begin{table}\centering",
+            rf"\caption{{{_escaped(self.caption, LATEX)}}}",
+            r"\begin{adjustbox}{max width=\linewidth}",
+            rf"\begin{{tabular}}{{{'l' * len(self.frame.columns)}}}",
+            *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+            r"\end{tabular}\end{adjustbox}\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
+
+    def __repr__(self) -> str:
+        return self.markdown()
+
+    def _repr_markdown_(self) -> str:
+        return self.markdown()

@@ -1,0 +1,79 @@
+"""Both forms of the method against values from the authors' released code."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from cctlib.models import plain
+from cctlib.models.head import HeadOutput
+from cctlib.models.losses import concept_loss
+from cctlib.models.stream import Stream, StreamOutput
+
+FOLDER = Path(__file__).parents[1] / "vectors"
+OUR_NAMES = {
+    "cross_q": "query.weight",
+    "cross_k": "key.weight",
+    "cross_v": "value.weight",
+    "out.weight": "out.weight",
+    "out.bias": "out.bias",
+    "slot_q": "source.query.weight",
+    "slot_k": "source.key.weight",
+    "slot_v": "source.value.weight",
+    "init": "source.start",
+}
+
+
+def ours(name):
+    name = name.split("/")[1]
+    return OUR_NAMES.get(name, f"source.{name}")
+
+
+def test_all_eight_files_are_here():
+    assert len(list(FOLDER.glob("*.npz"))) == 8
+
+
+@pytest.mark.parametrize("form", ["folded", "plain"])
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*.npz")), ids=lambda file: file.stem)
+def test_outputs_and_gradients_match(file, form):
+    given = {name: torch.from_numpy(value) for name, value in np.load(file).items()}
+    variant = file.stem.split("-")[0]
+    slots = None if variant == "ct" else variant
+    stream = Stream(8, 3, 5, slots, 8, int(given["in/heads"]), int(given["in/iterations"])).double()
+    weights = {ours(name): value for name, value in given.items() if name.startswith("weight/")}
+    missing, unexpected = stream.load_state_dict(weights, strict=False)
+    assert set(missing) <= {"source.fixed_noise"}
+    assert not unexpected
+
+    tokens, noise = given["in/tokens"].requires_grad_(), given.get("in/noise")
+    if form == "folded":
+        out = stream(tokens, noise=noise)
+    else:
+        logits, attention, concepts = plain.forward(stream, tokens, noise=noise)
+        out = StreamOutput(logits, attention, None, concepts, None, None)
+    loss = concept_loss(
+        HeadOutput(out.logits, {"spatial": out}),
+        given["in/labels"],
+        {"spatial": given["in/targets"]},
+        explanation=2,
+        sparsity=0.5,
+    )
+    loss.total.backward()
+
+    found = {
+        "out/logits": out.logits,
+        "out/attention": out.attention,
+        "out/slots": out.concepts - stream.source.position if slots else None,
+        "out/explanation_loss": loss.explanation,
+        "out/sparsity_loss": loss.entropy,
+        "out/loss": loss.total,
+    }
+    tensors = {"source.tokens": tokens, **stream.state_dict(keep_vars=True)}
+    for name, expected in given.items():
+        if name.startswith("grad/"):
+            gradient = tensors[ours(name)].grad
+            found[name] = torch.zeros_like(expected) if gradient is None else gradient
+        if name.startswith(("out/", "grad/")):
+            assert found[name].shape == expected.shape, name
+            assert (found[name] - expected).abs().max() < 1e-6, name
