@@ -48,7 +48,8 @@ class _Lines:
 def bar(description: str, total: int, unit: str, initial: int = 0) -> Any:
     """A widget in a notebook, a bar in a terminal, and a line every half minute in a log."""
     options: dict[str, Any] = {"desc": description, "total": total, "unit": unit, "leave": False}
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    ipython = sys.modules.get("IPython")
+    watched = sys.stderr.isatty() or (ipython and ipython.get_ipython())
     if watched and LOG_VARIABLE not in os.environ:
         from tqdm import auto
 

@@ -57,7 +57,7 @@ class DataSpec(Strict):
 class BackboneSpec(Strict):
     name: str  # "compact", a timm name, or one of pretrained.HUB_MODELS
     weights: str = "pretrained"  # or "untrained", or the path of a file
-    options: dict[str, int | float | tuple[int, ...]] = {}  # passed to the constructor
+    options: dict[str, bool | int | float | str | tuple[int, ...]] = {}  # passed to the constructor
     size: PositiveInt | None = None  # pixels a side; None is the backbone's own
     stretch: bool = False  # resize the whole image, in place of the backbone's centre crop
     finetune: Literal["none", "all"] | PositiveInt = "none"  # a number: the last so many blocks

@@ -10,7 +10,7 @@ from cctlib.runs.record import Record
 
 class Case(NamedTuple):
     title: str
-    count: int  # evaluated images of this kind
+    found: int  # evaluated images of this kind
     total: int
     shown: list[int]  # the first few, as positions in the evaluated split
 

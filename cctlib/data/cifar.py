@@ -37,6 +37,8 @@ def read(files: list[Path]) -> ImageSet:
         )
         coarse, fine = meta["coarse_label_names"], meta["fine_label_names"]
     rows = np.concatenate([train, test])
+    if not len(train) or not len(test):
+        raise ValueError("a file is empty")
     if rows[:, 0].max() >= len(coarse) or rows[:, 1].max() >= len(fine):
         raise ValueError("a label has no name")
     return ImageSet(
@@ -47,8 +49,16 @@ def read(files: list[Path]) -> ImageSet:
         class_names=tuple(name.replace("_", " ") for name in coarse),
         concept_names=tuple(name.replace("_", " ") for name in fine),
         concepts=one_hot(rows[:, 1], len(fine)),
-        caveat="" if rows[:5, 1].tolist() == FIRST_LABELS else REORDERED,
+        caveat=_caveat(train, test),
     )
+
+
+def _caveat(train: np.ndarray, test: np.ndarray) -> str:
+    if (len(train), len(test)) != (50_000, 10_000):
+        return f"This copy of CIFAR-100 has {len(train):,} + {len(test):,} images, not all 60,000."
+    if train[:5, 1].tolist() != FIRST_LABELS:
+        return REORDERED
+    return ""
 
 
 class _ArraysOnly(pickle.Unpickler):

@@ -22,7 +22,9 @@ class Tokens(NamedTuple):
         """Average the patches down to a grid of `side` x `side`."""
         if side is None:
             return self
-        patches = F.adaptive_avg_pool2d(self.patches.permute(0, 3, 1, 2), side)
+        grid = self.patches.permute(0, 3, 1, 2)
+        # MPS pools only grids that `side` divides.
+        patches = F.adaptive_avg_pool2d(grid.cpu() if grid.is_mps else grid, side).to(grid.device)
         return Tokens(self.summary, patches.permute(0, 2, 3, 1))
 
 

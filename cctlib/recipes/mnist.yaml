@@ -8,7 +8,7 @@ profiles:
       data: {name: mnist, validation: 5000}
       backbone: {name: compact, weights: untrained, finetune: all}
       train: {epochs: 10, warmup: 1, batch: 32, lr: 1.0e-3, explanation: 2}
-    models: &models
+    models:
       linear: {}
       ct: {train: {lr: 4.0e-4}}
       cct-sa: {}
@@ -25,8 +25,8 @@ profiles:
       data: {name: mnist, validation: 5000}
       backbone:  # 16 tokens of width 64, where the paper has 196 of width 128
         {name: compact, weights: untrained, finetune: all, options: {stem: [16, 32], dim: 64, dropout: 0}}
-      train: {epochs: 10, warmup: 1, batch: 64, lr: 1.0e-3, explanation: 2}
-    models: *models
+      train: {epochs: 6, warmup: 0.5, batch: 64, lr: 2.0e-3, explanation: 2}
+    models: &alike {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
     train_sizes: *sizes
     settings:
       few-images:  # 1,000 steps at every size
@@ -47,7 +47,7 @@ profiles:
       data: {name: digits, validation: 200}
       backbone: {name: compact, weights: untrained, finetune: all, size: 8, options: {dim: 16, depth: 1}}
       train: {epochs: 2, epoch_steps: 5, batch: 32, lr: 1.0e-2, explanation: 2}
-    models: {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+    models: *alike
     train_sizes: [50, 200]
     settings:
       few-images: {spec: {train: {batch: 16}}, models: {ct: {}, cct-sa: {}}}

@@ -54,8 +54,8 @@ class FeatureCache:
     @torch.no_grad()
     def compute(self, images: Tensor) -> Tokens:
         device = next(self.backbone.parameters()).device
-        summary, patches = self.backbone(self.transform(images).to(device))
-        return Tokens(summary.cpu(), patches.cpu()).pooled(self.pool)
+        summary, patches = self.backbone(self.transform(images).to(device)).pooled(self.pool)
+        return Tokens(summary.cpu(), patches.cpu())
 
     def missing(self) -> list[int]:
         """The first image of each chunk that is still to be computed."""

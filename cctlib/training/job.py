@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from cctlib.data import catalog
 from cctlib.data.base import ImageSet, split
 from cctlib.errors import InputError
+from cctlib.models.backbones import Tokens
 from cctlib.spec import Spec
 from cctlib.training.batches import Batch, Batches, steps_per_epoch
 from cctlib.training.build import build_model, names_for
@@ -84,26 +85,40 @@ class Job:
     def estimate(self) -> float:
         """Seconds for the whole run, roughly, from timing a few images."""
         train, model = self.spec.train, self.model.eval()
-        ids = self.splits.train[: train.batch]
-        count = 2
-        while True:  # grow the sample while that is cheap: tiny batches overstate the cost
-            batch = next(self.batches.in_order(ids[:count], count, self.device))
-            started = time.perf_counter()
-            tokens = model.tokens(batch.inputs)
-            tokens.summary.sum().item()  # waits for a GPU
-            encoded = time.perf_counter()
-            total = model(tokens).logits.sum()
-            total.backward()
-            total.item()
-            finished = time.perf_counter()
-            model.zero_grad()
-            if finished - started > 0.3 or count >= len(ids):
-                break
-            count *= 4
-        encode = (encoded - started) / len(batch.labels)
-        learn = (finished - encoded) / len(batch.labels)
+        part = math.ceil(train.batch / train.accumulate)
+        image = next(self.in_order(self.splits.train[:1])).inputs
+        assert isinstance(image, Tensor)
+        with torch.no_grad():
+            summary, patches = model.tokens(image)
+
+        def encode(count: int) -> Tensor:
+            return model.tokens(image.expand(count, -1, -1, -1)).summary
+
+        def classify(count: int) -> Tensor:
+            return model(
+                Tokens(summary.expand(count, -1), patches.expand(count, -1, -1, -1))
+            ).logits
+
+        backbone, head = (_seconds_an_image(work, part) for work in (encode, classify))
+        model.zero_grad()
         trained = train.epochs * steps_per_epoch(len(self.splits.train), train) * train.batch
         scored = train.epochs * len(self.splits.validation) + len(self.splits.test)
+        passes = trained + scored / 3  # scoring has no backward pass
         if self.cached:
-            return len(self.cache.missing()) * CHUNK * encode + (trained + scored / 2) * learn
-        return trained * (encode + learn) + scored * encode
+            return len(self.cache.missing()) * CHUNK * backbone + passes * head
+        return passes * (backbone + head)
+
+
+def _seconds_an_image(work: Callable[[int], Tensor], batch: int) -> float:
+    """Time forward and backward. Tiny batches overstate the cost, so grow while that is cheap."""
+    count = 1
+    while True:
+        started = time.perf_counter()
+        total = work(count).sum()
+        if total.requires_grad:
+            total.backward()
+        total.item()  # waits for a GPU
+        seconds = time.perf_counter() - started
+        if seconds > 0.3 or count == batch:
+            return seconds / count
+        count = min(4 * count, batch)

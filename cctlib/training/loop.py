@@ -5,7 +5,7 @@ import pickle
 import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -101,7 +101,8 @@ def backward(job: Job, batch: Batch, scaler: torch.GradScaler, meter: Meter) -> 
     for start in range(0, size, length):
         part = batch.part(slice(start, start + length), job.device)
         share = len(part.labels) / size
-        with torch.autocast(job.device.type, job.dtype, enabled=job.dtype != torch.float32):
+        mixed = job.dtype != torch.float32
+        with torch.autocast(job.device.type, job.dtype) if mixed else nullcontext():
             output = job.model(part.inputs)
         loss = concept_loss(
             output,

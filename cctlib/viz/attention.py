@@ -28,10 +28,11 @@ def examples(
     bars = len(data.concept_names) <= MOST_BARS
     rows, blocks_down = max(1, *(len(case.shown) for case in cases)), math.ceil(len(cases) / 2)
     figure = Figure((10.5, blocks_down * (0.4 + rows * (1.3 if bars else 1.85)) + 0.55))
-    body, key = figure.subfigures(2, 1, height_ratios=[figure.get_figheight() - 0.55, 0.55])
+    heights = [figure.get_figheight() - 0.55, 0.55]
+    body, key = figure.subfigures(2, 1, squeeze=False, height_ratios=heights).flat
     blocks = body.subfigures(blocks_down, 2, squeeze=False, wspace=0.05, hspace=0.04)
     for case, block in zip(cases, blocks.flat, strict=False):
-        block.suptitle(f"{case.title}: {case.count:,} of {case.total:,}", weight="bold", size=10)
+        block.suptitle(f"{case.title}: {case.found:,} of {case.total:,}", weight="bold", size=10)
         widths = [0.55 if bars else 0.8, *[1] * len(models)]
         grid = block.subplots(rows, len(widths), squeeze=False, width_ratios=widths)
         for row, position in zip(grid, case.shown, strict=False):
@@ -47,7 +48,7 @@ def _example(
 ) -> None:
     image, label = data.images[index], int(data.labels[index])
     truth = int(data.concepts[index].argmax())
-    row[0].imshow(image.permute(1, 2, 0), cmap="gray_r", interpolation="nearest")
+    row[0].imshow(image.permute(1, 2, 0).numpy(), cmap="gray_r", interpolation="nearest")
     row[0].set_title(f"{_short(data.class_names[label])}\n{data.concept_names[truth]}", size=8)
     _frame(row[0])
     for axes, model in zip(row[1:], models, strict=True):
@@ -76,7 +77,7 @@ def _grid(axes: Axes, attention: np.ndarray, truth: int, data: ImageSet) -> None
     order = np.arange(len(attention)) if classes is None else classes.numpy().argsort(kind="stable")
     side = math.ceil(math.sqrt(len(attention)))
     cells = np.pad(attention[order], (0, -len(attention) % side), constant_values=np.nan)
-    axes.imshow(cells.reshape(-1, side), cmap=SHADES.cmap, norm=SHADES.norm)
+    axes.imshow(cells.reshape(-1, side), cmap=SHADES.cmap, vmin=0, vmax=1)
     if classes is not None:
         for cell in np.flatnonzero(np.diff(classes.numpy()[order])) + 1:
             y, x = divmod(int(cell), side)

@@ -50,7 +50,7 @@ def _line(axes: Axes, model: str, series: Series) -> None:
         markevery=max(1, len(means) // 15),
     )
     points = np.array([(x, y) for x, ys in series.items() for y in ys]).reshape(-1, 2)
-    axes.scatter(*points.T, s=7, color=look.colour, marker=look.marker, alpha=0.35)
+    axes.scatter(points[:, 0], points[:, 1], s=7, color=look.colour, marker=look.marker, alpha=0.35)
 
 
 @styled()

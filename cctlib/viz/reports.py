@@ -129,10 +129,10 @@ def tuning(trials: Sequence[Record]) -> Table:
                     "Trial": ", ".join(settings).replace("explanation", "lambda"),
                     "Class": cell([run], "validation_accuracy"),
                     "Concept": cell([run], "validation_concept_accuracy"),
-                    "Chosen": "yes" if run is max(runs, key=trial_score) else "",
+                    "Best": "yes" if run is max(runs, key=trial_score) else "",
                 }
             )
-    caption = "Validation accuracy (%) of every tuning trial. The best mean of the two is chosen."
+    caption = "Validation accuracy (%) of every tuning trial. Best is by the mean of the two."
     return Table(rows, f"{caption} {provenance(trials)}")
 
 

@@ -1,0 +1,125 @@
+"""The notebooks, run as users run them."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from cctlib.cli import main
+from cctlib.notebook.parameters import MARKER
+from cctlib.runs.recipe import recipe
+
+PROJECT = Path(__file__).parents[2]
+NOTEBOOKS = sorted(PROJECT.glob("notebooks/*.ipynb"))
+each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda file: file.stem)
+
+
+def contents(root):
+    files = [file for name in ("figures", "results") for file in (root / name).rglob("*.*")]
+    return {str(file.relative_to(root)): file.read_bytes() for file in files}
+
+
+def python(*arguments, cwd):
+    done = subprocess.run(
+        [sys.executable, "-m", *arguments], cwd=cwd, capture_output=True, text=True
+    )
+    return done.returncode, done.stdout + done.stderr
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    """A copy of the project that a test may change."""
+    for name in ("notebooks", "figures", "results"):
+        shutil.copytree(PROJECT / name, tmp_path / "clone" / name)
+    monkeypatch.setenv("CCT_HOME", str(tmp_path / "clone"))
+    return tmp_path / "clone"
+
+
+@each_notebook
+def test_papermill_at_smoke_from_another_folder(notebook, clone, tmp_path):
+    before = contents(clone)
+    status, shown = python(
+        "papermill", notebook, "out.ipynb", "-p", "profile", "smoke", cwd=tmp_path
+    )
+    assert status == 0, shown
+    assert contents(clone) == before
+    made = contents(clone / "build" / "smoke")
+    assert any(name.endswith((".png", ".tex")) for name in made)
+    for name in made:
+        for suffix, twins in {".png": [".pdf"], ".tex": [".csv", ".md"]}.items():
+            assert all(name.replace(suffix, twin) in made for twin in twins)
+
+
+def test_papermill_stops_at_a_mistyped_name(tmp_path):
+    status, shown = python(
+        "papermill", NOTEBOOKS[1], "out.ipynb", "-p", "profil", "smoke", cwd=tmp_path
+    )
+    assert status != 0
+    assert "Did you mean 'profile'" in shown
+
+
+def test_parameters_reach_the_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    overrides = ["-p", "lr", "5e-5", "-p", "seeds", "[4]", "-p", "fresh", "false"]
+    assert main(["reproduce", "cifar100", "--profile", "smoke", "--out", "here", *overrides]) == 0
+    specs = [json.loads(f.read_text())["spec"] for f in tmp_path.glob("here/results/runs/*.json")]
+    assert {(s["seed"], s["train"]["lr"]) for s in specs if s["evaluate"] == "test"} == {(4, 5e-5)}
+    assert "ct on scenes (smoke, seed 4" in capsys.readouterr().out.split("Trained:")[1]
+
+
+def test_a_redraw_needs_no_data_and_one_failure_stops_nothing(clone, capsys):
+    broken = nbformat.read(NOTEBOOKS[1], 4)
+    broken.cells = [*broken.cells[:2], nbformat.v4.new_code_cell("raise ValueError('on purpose')")]
+    nbformat.write(broken, clone / "notebooks" / "00_broken.ipynb")
+    before = contents(clone)
+    shutil.rmtree(clone / "results" / "tables")
+    (clone / "figures" / "mnist_train_size.png").unlink()
+
+    assert main(["reproduce", "broken", "setup", "mnist", "cifar100"]) == 1
+    report = capsys.readouterr().out
+    assert "Trained:\n  nothing" in report
+    assert "figures/mnist_train_size.png" in report.split("Redrew:")[1]
+    assert "figures/mnist_attention.png, left as it was" in report
+    assert "`cctlib data cifar100`" in report
+    assert "00_broken.ipynb: on purpose" in report
+    after = contents(clone)
+    assert after.keys() == before.keys()
+    redrawn = ("curves.png", "size.png", ".pdf")  # these bytes follow matplotlib's version
+    assert [
+        name for name in before if before[name] != after[name] and not name.endswith(redrawn)
+    ] == []
+
+
+def test_nbval_fails_on_a_changed_number_and_on_a_missing_record(clone):
+    runs = clone / "results" / "runs"
+    changed = runs / f"{recipe('cifar100').spec('ct').key}.json"
+    record = json.loads(changed.read_text())
+    record["metrics"]["accuracy"] += 0.1
+    changed.write_text(json.dumps(record))
+    (runs / f"{recipe('mnist').spec('ct').key}.json").unlink()
+    before = contents(clone)
+
+    files = [f"notebooks/{file.name}" for file in NOTEBOOKS if file.stem.endswith(("mnist", "100"))]
+    status, shown = python("pytest", "--nbval-lax", *files, cwd=clone)
+    assert status == 1
+    assert "Cell outputs differ" in shown
+    assert "MissingRecordError" in shown
+    assert contents(clone) == before
+
+
+@each_notebook
+def test_committed_with_outputs_and_with_every_table_checked(notebook):
+    cells = [cell for cell in nbformat.read(notebook, 4).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert cells[0].metadata.tags == ["parameters"]
+    assert cells[0].source.startswith(MARKER)
+    for cell in cells:
+        for output in cell.outputs:
+            assert output.output_type != "error"
+            assert output.get("name") != "stderr"
+            if "text/markdown" in output.get("data", {}) and "quickstart" not in notebook.name:
+                assert "nbval-check-output" in cell.metadata.get("tags", []), cell.source

@@ -1,0 +1,55 @@
+import pytest
+
+from cctlib.errors import InputError
+from cctlib.runs.recipe import names, recipe, setting_of
+from cctlib.spec import HeadSpec, Spec
+
+
+@pytest.mark.parametrize("name", names())
+def test_every_run_of_a_recipe_is_valid_and_named_by_its_setting(name):
+    for profile, plan in recipe(name).profiles.items():
+        for setting in ("", *plan.settings):
+            specs = recipe(name).specs(profile, setting)
+            assert len({spec.key for spec in specs}) == len(specs)
+            assert {setting_of(spec) for spec in specs} == {setting}
+        assert all(trial.evaluate == "validation" for trial in recipe(name).trials(profile))
+        assert len({len(trials) for trials in plan.tuning.trials.values()}) <= 1
+
+
+def test_a_new_option_leaves_old_keys_alone(scratch_spec):
+    class LaterHead(HeadSpec):
+        novelty: bool = False
+
+    class LaterSpec(Spec):
+        head: LaterHead = LaterHead()
+
+    assert LaterSpec(**scratch_spec.model_dump()).key == scratch_spec.key
+    assert scratch_spec.update({"head": {"heads": 2}}).key == scratch_spec.key
+    assert scratch_spec.update({"head": {"heads": 4}}).key != scratch_spec.key
+
+
+def test_a_weights_file_is_keyed_by_its_content(scratch_spec, tmp_path):
+    spec, keys = scratch_spec.update({"backbone": {"weights": str(tmp_path / "w.pt")}}), set()
+    for content in ("first", "second"):
+        (tmp_path / "w.pt").write_text(content)
+        keys.add(spec.key)
+    assert len(keys) == 2
+
+
+def test_all_faults_in_a_spec_are_reported_at_once(scratch_spec):
+    with pytest.raises(InputError, match=r"(?s)head.hedas: no such name.*train.lr: .*greater"):
+        scratch_spec.update({"head": {"hedas": 2}, "train": {"lr": -1}})
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda: recipe("cifar"),
+        lambda: recipe("mnist").spec("cct"),
+        lambda: recipe("mnist").specs("gpu"),
+        lambda: recipe("mnist").specs(setting="many-images"),
+    ],
+)
+def test_unknown_names_list_the_choices(ask):
+    with pytest.raises(InputError, match=r"Choose from|has the models"):
+        ask()

@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from cctlib.data import catalog
+from cctlib.training.features import FeatureCache
+from cctlib.training.job import Job
+
+
+def test_the_cache_is_mapped_and_holds_the_backbones_tokens(frozen_spec):
+    job = Job(frozen_spec)
+    ids = torch.tensor([719, 0, 300])
+    live = job.model.tokens(next(job.in_order(ids)).inputs)
+    job.prepare()
+    assert isinstance(job.batches.features, np.memmap)
+    torch.testing.assert_close(next(job.in_order(ids)).inputs, live, atol=5e-3, rtol=1e-3)
+
+
+def test_features_are_centred_and_scaled_on_the_training_images(frozen_spec):
+    job = Job(frozen_spec)
+    job.prepare()
+    summaries = torch.tensor(job.batches.features[job.splits.train, 0]).double()
+    torch.testing.assert_close(job.model.centre[0], summaries.mean(0).float())
+    torch.testing.assert_close(job.model.scale[0], summaries.std(0, correction=0).float())
+
+
+def test_an_interrupted_or_damaged_extraction_redoes_only_what_is_lost(frozen_spec, monkeypatch):
+    cache = Job(frozen_spec).cache
+    compute, seen = FeatureCache.compute, []
+
+    def counted(self, images):
+        seen.append(len(images))
+        if sum(seen) == 300:
+            raise KeyboardInterrupt
+        return compute(self, images)
+
+    monkeypatch.setattr(FeatureCache, "compute", counted)
+    with pytest.raises(KeyboardInterrupt):
+        cache.open()
+    assert cache.missing() == [256, 512]
+    resumed = np.array(cache.open())
+    assert sum(seen) == 300 + 720 - 256
+
+    with cache.file.open("rb+") as file:
+        file.write(b"rot")
+        file.truncate(cache.file.stat().st_size - 2)
+    assert cache.missing() == [0, 512]
+    assert np.array_equal(cache.open(), resumed)
+
+
+def test_the_key_follows_weights_preprocessing_and_data(frozen_spec):
+    job = Job(frozen_spec)
+
+    def folder(preprocessing=job.preprocessing, data=job.data):
+        return FeatureCache(job.model.backbone, frozen_spec.backbone, preprocessing, data).folder
+
+    images = catalog.load("scenes").images.clone()
+    images[-1, 0, 0, 0] += 1
+    folders = [
+        folder(),
+        folder(preprocessing=replace(job.preprocessing, mean=(0.4, 0.5, 0.5))),
+        folder(data=replace(job.data, images=images)),
+        Job(frozen_spec.update({"backbone": {"pool": 1}})).cache.folder,
+    ]
+    job.model.backbone.network.norm.bias[0] += 1
+    assert len({*folders, folder()}) == 5
+    assert Job(frozen_spec.update({"seed": 5, "model": "ct"})).cache.folder == folders[0]
