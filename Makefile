@@ -6,7 +6,7 @@
 # Each builds .venv first if need be. CONDA= (empty) makes that use pip.
 
 PROFILE ?= laptop
-CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda || echo $$MAMBA_EXE $$CONDA_EXE | cut -d' ' -f1)
+CONDA = $(shell command -v micromamba || command -v mamba || command -v conda || echo $$MAMBA_EXE $$CONDA_EXE | cut -d' ' -f1)
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do $$p $(NEW_ENOUGH) 2>/dev/null && echo $$p && break; done)
 RUN := .venv/bin/python -m
@@ -47,7 +47,7 @@ $(READY): environment.yml pyproject.toml
 	  echo "Building .venv with pip"; \
 	  if [ ! -x .venv/bin/python ]; then \
 	    [ -n "$(PYTHON)" ] || { echo "Found neither a conda nor Python 3.11+. Install one of them." >&2; exit 1; }; \
-	    "$(PYTHON)" -m venv .venv; \
+	    "$(PYTHON)" -m venv .venv || { rm -f .venv/bin/python .venv/pyvenv.cfg; exit 1; }; \
 	  fi; \
 	  $(RUN) pip install -e ".[dev]"; \
 	fi

@@ -78,6 +78,7 @@ class HeadSpec(Strict):
     slots_read: Literal["summary", "patches"] = "summary"
     global_tokens: Literal["summary", "patches"] = "summary"
     spatial_slots: bool = True  # False keeps constant concepts in a CCT's spatial stream
+    spatial_position: bool = True
     latent_concepts: NonNegativeInt = 0  # unlabelled spatial concepts, in place of the data's
 
 

@@ -147,12 +147,14 @@ def _given(
 def _spread(
     attention: Tensor, streams: int, labels: Tensor, targets: Tensor | None
 ) -> dict[str, float]:
-    """Entropy in nats a stream; and the mean cosine between an image's attention and the mean
-    attention of its class, or of its true concept."""
+    """Entropy in nats a stream; and the share of the attention's variance over images that their
+    class, or their true concept, accounts for. Attention that never moves scores 0."""
 
     def consistency(groups: Tensor, rows: Tensor) -> float:
+        rows = rows.double() - rows.double().mean(0)
         sums = rows.new_zeros(int(groups.max()) + 1, rows.shape[1]).index_add(0, groups, rows)
-        return F.cosine_similarity(rows, sums[groups]).mean().item()
+        between = (sums.square().sum(1) / groups.bincount().clamp(min=1)).sum()
+        return (between / rows.square().sum().clamp(min=1e-12)).item()
 
     metrics = {
         "attention_entropy": torch.special.entr(attention).sum(1).mean().item() / streams,

@@ -1,9 +1,7 @@
 """Finds, downloads and opens data sets by name."""
 
 import pickle
-import shutil
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -17,7 +15,7 @@ from torchvision.datasets import MNIST
 from cctlib.data import cifar, mnist, scenes
 from cctlib.data.base import ImageSet
 from cctlib.errors import InputError, MissingDataError
-from cctlib.files import data_dir, file_digest
+from cctlib.files import data_dir, file_digest, write_bytes
 from cctlib.progress import bar, say
 
 
@@ -112,7 +110,7 @@ def fetch(name: str) -> ImageSet:
                 _download(name, download, folder)
             _verify(file, download)
             if file.name.endswith(".tar.gz"):
-                _unpack(file)
+                _unpack(file, {each for layout in SOURCES[name].layouts for each in layout})
     return load(name)
 
 
@@ -154,12 +152,9 @@ def _download(name: str, download: Download, folder: Path) -> None:
     )
 
 
-def _unpack(archive: Path) -> None:
-    with tempfile.TemporaryDirectory(".partial", ".", archive.parent) as scratch:
-        with tarfile.open(archive) as tar:
-            tar.extractall(scratch, filter="data")
-        # File by file, so that each appears whole and a half-filled folder is completed.
-        for file in [file for file in Path(scratch).rglob("*") if file.is_file()]:
-            target = archive.parent / file.relative_to(scratch)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(file, target)
+def _unpack(archive: Path, wanted: set[str]) -> None:
+    """Write out the files that a layout names, each whole or not at all, and nothing else."""
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            if member.name in wanted and (content := tar.extractfile(member)):
+                write_bytes(archive.parent / member.name, content.read())

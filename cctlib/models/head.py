@@ -54,6 +54,7 @@ class ConceptHead(nn.Module):
         spatial_concepts: concepts that describe each patch.
         slots: "sa", "isa" or "boqsa" for CCT; None for CT's constant concepts.
         spatial_slots: the same choice for the spatial stream alone; "same" follows `slots`.
+        spatial_position: False keeps the spatial slots' position matrix at zero.
         width: the concept width d; None is `dim`.
         heads: attention heads. If they do not divide `width`, each head's share is rounded up.
         steps: slot iterations; None is 1 for SA and 3 for the others.
@@ -71,6 +72,7 @@ class ConceptHead(nn.Module):
         *,
         slots: Variant | None = "sa",
         spatial_slots: Variant | Literal["same"] | None = "same",
+        spatial_position: bool = True,
         width: int | None = None,
         heads: int = 2,
         steps: int | None = None,
@@ -95,14 +97,15 @@ class ConceptHead(nn.Module):
         self.needs_patches = bool(
             spatial_concepts or self._global_patches or self._slots_read_patches
         )
+        spatial_slots = slots if spatial_slots == "same" else spatial_slots
         wanted = {
-            "global": (global_concepts, slots),
-            "spatial": (spatial_concepts, slots if spatial_slots == "same" else spatial_slots),
+            "global": (global_concepts, slots, True),
+            "spatial": (spatial_concepts, spatial_slots, spatial_position),
         }
         self.streams = nn.ModuleDict(
             {
-                name: Stream(dim, classes, count, source, width, heads, steps, dropout)
-                for name, (count, source) in wanted.items()
+                name: Stream(dim, classes, count, source, width, heads, steps, dropout, position)
+                for name, (count, source, position) in wanted.items()
                 if count
             }
         )

@@ -33,7 +33,13 @@ class ConceptSlots(nn.Module):
     fixed_noise: Tensor  # (concepts, width); SA
 
     def __init__(
-        self, dim: int, concepts: int, width: int, variant: Variant, steps: int | None = None
+        self,
+        dim: int,
+        concepts: int,
+        width: int,
+        variant: Variant,
+        steps: int | None = None,
+        position: bool = True,
     ) -> None:
         super().__init__()
         self.variant = variant
@@ -44,7 +50,7 @@ class ConceptSlots(nn.Module):
         self.key = nn.Linear(dim, width, bias=False)
         self.value = nn.Linear(dim, width, bias=False)
         self.gru = nn.GRUCell(width, width)
-        self.position = nn.Parameter(torch.zeros(concepts, width))
+        self.position = nn.Parameter(torch.zeros(concepts, width), requires_grad=position)
 
         xavier = nn.init.xavier_uniform_
         if variant == "sa":

@@ -47,11 +47,12 @@ class Stream(nn.Module):
         heads: int = 2,
         steps: int | None = None,
         dropout: float = 0.0,
+        position: bool = True,
     ) -> None:
         super().__init__()
         self.heads = heads
         self.source: ConceptSlots | ConstantConcepts = (
-            ConceptSlots(dim, concepts, width, slots, steps)
+            ConceptSlots(dim, concepts, width, slots, steps, position)
             if slots
             else ConstantConcepts(concepts, width)
         )

@@ -13,7 +13,7 @@ from cctlib.analysis.examples import Case
 from cctlib.errors import MissingDataError, MissingWeightsError
 from cctlib.files import cache_dir, project_dir, write_bytes
 from cctlib.notebook import pictures
-from cctlib.notebook.parameters import from_notebook
+from cctlib.notebook.parameters import REDONE_VARIABLE, from_notebook
 from cctlib.progress import log, say, warn
 from cctlib.runs.recipe import recipe
 from cctlib.runs.record import Record
@@ -34,14 +34,21 @@ class Lab:
         self.profile, self.root = self.parameters.profile, self.parameters.root
         self.name = name or ""
         self.checking = CHECK_VARIABLE in os.environ
-        self.runner = Runner(self.root, fresh=self.parameters.fresh, train=not self.checking)
+        redone = Path(os.environ[REDONE_VARIABLE]) if os.environ.get(REDONE_VARIABLE) else None
+        self.runner = Runner(
+            self.root, fresh=self.parameters.fresh, train=not self.checking, redone=redone
+        )
         if self.root != project_dir():
             say(f"Figures and results go to {self.root}.")
 
     def specs(self, setting: str = "") -> list[Spec]:
-        train = self.parameters.model_dump(include={"epochs", "lr"}, exclude_none=True)
-        specs = recipe(self.name).specs(self.profile, setting, self.parameters.seeds)
-        return [spec.update({"train": train}) for spec in specs]
+        epochs, rate, specs = self.parameters.epochs, self.parameters.lr, []
+        for spec in recipe(self.name).specs(self.profile, setting, self.parameters.seeds):
+            own, train = spec.train, {"lr": rate or spec.train.lr}
+            if epochs and epochs != own.epochs:  # the warm-up keeps its share of the run
+                train |= {"epochs": epochs, "warmup": round(own.warmup * epochs / own.epochs, 4)}
+            specs.append(spec.update({"train": train}))
+        return specs
 
     def runs(self, setting: str = "") -> list[Record]:
         """Every model at every seed."""

@@ -15,6 +15,8 @@ from cctlib.files import project_dir
 from cctlib.spec import Profile, Strict
 
 MARKER = "# Parameters"  # opens our parameters cells, and the cell that papermill injects
+# Under a fresh `cctlib reproduce`, the folder in which runs are noted once they are redone.
+REDONE_VARIABLE = "CCT_REDONE"
 
 
 class Parameters(Strict):

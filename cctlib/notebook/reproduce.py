@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 import threading
@@ -19,7 +20,7 @@ import papermill
 
 from cctlib.errors import InputError
 from cctlib.files import atomic, project_dir, write_text
-from cctlib.notebook.parameters import Parameters, assigned_names, check_names
+from cctlib.notebook.parameters import REDONE_VARIABLE, Parameters, assigned_names, check_names
 from cctlib.progress import LOG_VARIABLE, duration
 
 KERNEL = "cctlib-current"
@@ -67,13 +68,17 @@ def reproduce(names: Sequence[str], values: dict[str, Any], update: bool = False
     given = parameters.model_dump(mode="json", exclude_unset=True) | {"out": str(parameters.root)}
     build = parameters.root / "build" / ("paper" if parameters.profile == "paper" else "")
     build.mkdir(parents=True, exist_ok=True)
+    redone = build / "redone"
+    variables = {REDONE_VARIABLE: str(redone)} if parameters.fresh else {}
+    if parameters.fresh and redone.exists():
+        print(f"Going on with an unfinished fresh run. Delete {redone} to start it over.")
 
     report: dict[str, list[str]] = defaultdict(list)
     for number, (file, known) in enumerate(notebooks.items(), 1):
         print(f"[{number}/{len(notebooks)}] {file.name} ({parameters.profile})", flush=True)
         started, executed = time.monotonic(), build / file.name
         try:
-            with _watched(report):
+            with _watched(report), patch.dict(os.environ, variables):
                 own = {name: value for name, value in given.items() if name in known}
                 papermill.execute_notebook(
                     file, executed, own, kernel_name=KERNEL, progress_bar=False
@@ -88,6 +93,8 @@ def reproduce(names: Sequence[str], values: dict[str, Any], update: bool = False
             print(f"    done in {duration(time.monotonic() - started)}", flush=True)
             if update:
                 _store(executed, file)
+    if parameters.fresh and not report["failed"]:
+        shutil.rmtree(redone, ignore_errors=True)
     if update and not report["failed"]:
         write_text(project_dir() / "README.md", readme_with_table())
 

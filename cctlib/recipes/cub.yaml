@@ -10,19 +10,20 @@ profiles:
       train: {epochs: 50, warmup: 10, batch: 16, lr: 1.0e-5, explanation: 1, sparsity: 0.5}
     models:
       ct: {train: {lr: 5.0e-5}}
-      cct-sa: {head: {spatial_slots: false}}  # on a ViT, as in the released code
-      cct-isa: {}
-      cct-boqsa: {}
+      # The spatial stream on a ViT, as in the released code.
+      cct-sa: {head: {spatial_slots: false}}
+      cct-isa: {head: {spatial_position: false}}
+      cct-boqsa: {head: {spatial_position: false}}
     settings:
       swin:
         spec:
           backbone: {name: swin_large_patch4_window7_224.ms_in22k}
-          head: {global_tokens: patches, spatial_slots: true}
+          head: {global_tokens: patches, spatial_slots: true, spatial_position: true}
           train: {lr: 2.0e-5}
         models: {cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
       convnext:
         spec:
           backbone: {name: convnext_large.fb_in22k_ft_in1k}
-          head: {global_tokens: patches, spatial_slots: true}
+          head: {global_tokens: patches, spatial_slots: true, spatial_position: true}
           train: {lr: 5.0e-5}
         models: {cct-sa: {}, cct-isa: {}, cct-boqsa: {}}

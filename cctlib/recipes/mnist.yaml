@@ -25,12 +25,13 @@ profiles:
       data: {name: mnist, validation: 5000}
       backbone:  # 16 tokens of width 64, where the paper has 196 of width 128
         {name: compact, weights: untrained, finetune: all, options: {stem: [16, 32], dim: 64, dropout: 0}}
-      train: {epochs: 6, warmup: 0.5, batch: 64, lr: 2.0e-3, explanation: 2}
+      # Six passes over the data, validated after each half.
+      train: {epochs: 12, epoch_steps: 430, warmup: 1, batch: 64, lr: 2.0e-3, explanation: 2}
     models: &alike {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
     train_sizes: *sizes
     settings:
       few-images:  # 1,000 steps at every size
-        spec: {train: {epochs: 5, warmup: 0.67, epoch_steps: 200, batch: 32}}
+        spec: {train: {epochs: 8, epoch_steps: 125, batch: 32}}
         models:
           ct: {train: {lr: 3.0e-3}}
           cct-sa: {train: {lr: 3.0e-3}}

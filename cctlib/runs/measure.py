@@ -28,7 +28,7 @@ LIBRARIES = ("cctlib", "torch", "torchvision", "timm", "numpy")
 def measure(job: Job, fitted: Fit, weights: str) -> Record:
     """Score and audit the trained model, so that no later table needs its weights."""
     model, data = job.model.eval(), job.data
-    ids = getattr(job.splits, job.spec.evaluate)
+    ids = job.evaluated
     # Summary tokens are small enough to keep, which spares the backbone the audit's passes.
     kept = None if model.head.needs_patches else list(_summaries(job, job.in_order(ids)))
 
@@ -43,6 +43,9 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
             scores.append(output.concept_scores.cpu())
 
     labels, metrics = data.labels[ids], meter.means()
+    if not fitted.diverged:
+        last = fitted.last_epoch or metrics
+        metrics |= {f"last_epoch_{name}": x for name, x in last.items() if "accuracy" in name}
     answers: dict[str, Tensor] = {"prediction": torch.cat(predictions)}
     answers["class_right"] = answers["prediction"] == labels
     targets = data.concepts[ids] if scores else None
@@ -82,7 +85,7 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
         weights=weights,
         versions={"python": platform.python_version()}
         | {name: metadata.version(name) for name in LIBRARIES},
-        commit=_commit(),
+        commit=COMMIT,
         device=describe(job.device),
         threads=torch.get_num_threads(),
         precision=str(job.dtype).removeprefix("torch."),
@@ -119,3 +122,6 @@ def _commit() -> str | None:
         return git("rev-parse", "--short=12", "HEAD") + ("-edited" if edited else "")
     except (OSError, subprocess.CalledProcessError):
         return None
+
+
+COMMIT = _commit()  # now, as the clone may move on while a sweep runs the code imported here

@@ -26,13 +26,22 @@ class Runner:
         out: the folder that holds `results/`.
         fresh: train each run again, once, even if it has a record.
         train: if False, a missing record is an error.
+        redone: a folder in which to note each trained run, so that `fresh` outlasts a kill.
     """
 
-    def __init__(self, out: str | Path, *, fresh: bool = False, train: bool = True) -> None:
+    def __init__(
+        self,
+        out: str | Path,
+        *,
+        fresh: bool = False,
+        train: bool = True,
+        redone: Path | None = None,
+    ) -> None:
         self.results = Path(out).expanduser().absolute() / "results"
         self.fresh, self.train = fresh, train
         self._folders = list(dict.fromkeys([self.results, project_dir() / "results"]))
-        self._trained: set[str] = set()
+        self._redone = redone
+        self._trained = {note.name for note in redone.glob("*")} if redone else set()
         self._checked: set[tuple[str, str]] = set()
 
     def find(self, spec: Spec) -> Record | None:
@@ -107,6 +116,8 @@ class Runner:
         record.save(self.results / "runs" / f"{spec.key}.json")
         checkpoint.unlink(missing_ok=True)
         self._trained.add(spec.key)
+        if self._redone:
+            write_bytes(self._redone / spec.key, b"")
         outcome = f"{record.metrics['accuracy']:.1f}% {spec.evaluate} accuracy"
         say(f"{name}: {outcome}{', diverged' if record.diverged else ''}", "trained")
         return record

@@ -90,9 +90,12 @@ def steps_per_epoch(images: int, train: TrainSpec) -> int:
     return train.epoch_steps or math.ceil(images / train.batch)
 
 
-def shuffled(ids: Tensor, train: TrainSpec, random: np.random.Generator) -> list[Order]:
-    """One epoch: a pass over `ids`, or as many passes as a fixed step budget takes."""
-    wanted = train.epoch_steps * train.batch if train.epoch_steps else len(ids)
-    passes = [random.permutation(len(ids)) for _ in range(math.ceil(wanted / len(ids)))]
-    batches = ids[np.concatenate(passes)[:wanted]].split(train.batch)
+def shuffled(ids: Tensor, train: TrainSpec, seed: int, epoch: int) -> list[Order]:
+    """An epoch's stretch of an endless run of shuffled passes: one pass, or a fixed length."""
+    length = train.epoch_steps * train.batch if train.epoch_steps else len(ids)
+    first, offset = divmod(epoch * length, len(ids))
+    numbers = range(first, first + math.ceil((offset + length) / len(ids)))
+    passes = [np.random.default_rng([seed, n, 1]).permutation(len(ids)) for n in numbers]
+    batches = ids[np.concatenate(passes)[offset : offset + length]].split(train.batch)
+    random = np.random.default_rng([seed, epoch, 2])
     return [Order(batch, int(random.integers(2**62))) for batch in batches]

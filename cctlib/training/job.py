@@ -31,6 +31,7 @@ class Job:
         if spec.data.crop_to_box:
             raise InputError(f"{self.data.name} has no bounding boxes. Set crop_to_box to false.")
         self.splits = split(self.data, spec.data, spec.seed)
+        self.evaluated: Tensor = getattr(self.splits, spec.evaluate)
         self.names = names_for(spec, self.data)
         self.device = choose_device()
         self.dtype = choose_dtype(spec.train.precision, self.device)

@@ -25,6 +25,7 @@ class Fit(NamedTuple):
     best_epoch: int  # 0 if no epoch ended with a finite loss
     diverged: bool
     seconds: float
+    last_epoch: dict[str, float]  # its scores on the split `spec.evaluate`, if it is not the best
 
 
 def rate_factor(step: int, warmup: float, total: int) -> float:
@@ -59,8 +60,8 @@ def fit(job: Job, checkpoint: Path | None = None) -> Fit:
         for epoch in range(len(history), train.epochs):
             started, meter = time.perf_counter(), Meter()
             model.train()
-            with _seeded(job, epoch) as random:
-                orders = shuffled(job.splits.train, train, random)
+            with _seeded(job, epoch):
+                orders = shuffled(job.splits.train, train, job.spec.seed, epoch)
                 batches = job.training_batches.serve(orders, job.device)
                 for step, batch in enumerate(batches, epoch * steps):
                     rate = train.lr * rate_factor(step, train.warmup * steps, total)
@@ -88,9 +89,12 @@ def fit(job: Job, checkpoint: Path | None = None) -> Fit:
                 with atomic(checkpoint) as scratch, scratch.open("wb") as file:
                     torch.save(state, file)
 
+    last = {}
+    if not diverged and _best_epoch(history) != len(history):
+        last = evaluate(model, job.in_order(job.evaluated))
     model.load_state_dict(state["best"], strict=False)
     model.eval()
-    return Fit(history, _best_epoch(history), diverged, state["seconds"])
+    return Fit(history, _best_epoch(history), diverged, state["seconds"], last)
 
 
 def backward(job: Job, batch: Batch, scaler: torch.GradScaler, meter: Meter) -> None:
@@ -117,7 +121,7 @@ def backward(job: Job, batch: Batch, scaler: torch.GradScaler, meter: Meter) -> 
 
 
 @contextmanager
-def _seeded(job: Job, epoch: int) -> Iterator[np.random.Generator]:
+def _seeded(job: Job, epoch: int) -> Iterator[None]:
     """An epoch's randomness follows from the seed and its number, so none need be saved."""
     random = np.random.default_rng([job.spec.seed, epoch])
     with (
@@ -125,7 +129,7 @@ def _seeded(job: Job, epoch: int) -> Iterator[np.random.Generator]:
         torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True),
     ):
         torch.manual_seed(int(random.integers(2**62)))
-        yield random
+        yield
 
 
 def _best_epoch(history: list[dict[str, float]]) -> int:

@@ -59,8 +59,12 @@ def learning_curves(records: Sequence[Record], target: str, concept: str) -> Fig
 
     def series(runs: list[Record], metric: str) -> Series:
         found: Series = {}
-        for row in (row for run in runs for row in run.history if metric in row):
-            found.setdefault(row["epoch"], []).append(row[metric])
+        for run in runs:
+            train = run.spec.train
+            length = train.epoch_steps * train.batch / run.data.train if train.epoch_steps else 1
+            for row in run.history:
+                if metric in row:
+                    found.setdefault(row["epoch"] * length, []).append(row[metric])
         return found
 
     panels = {
@@ -68,9 +72,9 @@ def learning_curves(records: Sequence[Record], target: str, concept: str) -> Fig
         "validation_concept_accuracy": f"validation {concept} accuracy (%)",
         "validation_explanation_loss": "validation explanation loss",
     }
-    figure, all_axes = _panels(records, panels, "epoch", series)
+    figure, all_axes = _panels(records, panels, "passes over the training set", series)
     for axes in all_axes:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     return figure
 
 

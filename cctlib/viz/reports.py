@@ -30,7 +30,7 @@ AUDIT = {
     "follows_forced_concept": "Follows a forced wrong concept",
     "right_class_wrong_concept": "Right class, wrong concept",
     "attention_entropy": "Entropy (nats)",
-    "class_consistency": "Consistency in a class",
+    "concept_consistency": "Consistency",
 }
 
 
@@ -91,8 +91,8 @@ def explanations(records: Sequence[Record]) -> Table:
     ]
     return Table(
         rows,
-        "On the test set; percent, but for the last two columns. Consistency is the mean cosine "
-        "between an image's attention and the mean attention of its class. "
+        "On the test set; percent, but for the last two columns. Consistency is the share of the "
+        "attention's variance that the true concept accounts for. "
         f"{INTERVALS} {provenance(records)}",
     )
 
@@ -120,9 +120,7 @@ def tuning(trials: Sequence[Record]) -> Table:
         varied = dict.fromkeys(name for run in runs for name in differences(run.spec, runs[0].spec))
         for run in runs:
             parts = (name.split(".") for name in varied)
-            settings = (
-                f"{name} {getattr(getattr(run.spec, part), name):g}" for part, name in parts
-            )
+            settings = (f"{name} {getattr(getattr(run.spec, part), name)}" for part, name in parts)
             rows.append(
                 {
                     "Model": MODELS[model].label,

@@ -36,7 +36,7 @@ def test_a_head_that_cannot_leak():
     assert curves["delete_top"][1] == 50
     assert curves["delete_random"] == pytest.approx({1: 87.5, 2: 75, 3: 62.5, 4: 50}, abs=3)
     assert metrics["attention_entropy"] == 0
-    assert metrics["class_consistency"] == pytest.approx(math.sqrt(0.5))
+    assert metrics["class_consistency"] == pytest.approx(1 / 3)
     assert metrics["concept_consistency"] == pytest.approx(1)
 
 
@@ -46,6 +46,12 @@ def test_a_head_that_leaks():
     assert metrics["mean_value_accuracy"] == 50
     assert metrics["follows_forced_concept"] == 0
     assert curves["delete_top"][3] == 100
+
+
+def test_attention_that_never_moves_is_not_consistent():
+    metrics = audited(torch.full((2000, 4), 0.25), LEAKY_VOTES).metrics
+    assert metrics["class_consistency"] == metrics["concept_consistency"] == 0
+    assert metrics["attention_entropy"] == pytest.approx(math.log(4))
 
 
 def test_a_class_carried_by_the_attentions_tail():

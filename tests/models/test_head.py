@@ -132,6 +132,13 @@ def test_each_stream_has_its_own_source():
     assert out.slot_attention["spatial"] is None
 
 
+def test_the_spatial_position_matrix_can_be_left_out():
+    head = ConceptHead(8, 2, 3, 4, spatial_position=False)
+    head(torch.randn(1, 8), torch.randn(1, 6, 8)).logits.sum().backward()
+    assert head.streams["global"].source.position.grad is not None
+    assert head.streams["spatial"].source.position.grad is None
+
+
 def test_sa_draws_fresh_noise_in_training_and_saves_its_fixed_noise():
     head, twin = (ConceptHead(8, 2, 3, dropout=0) for _ in range(2))
     summary = torch.randn(2, 8)

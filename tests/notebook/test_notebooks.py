@@ -64,10 +64,27 @@ def test_papermill_stops_at_a_mistyped_name(tmp_path):
 
 def test_parameters_reach_the_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    overrides = ["-p", "lr", "5e-5", "-p", "seeds", "[4]", "-p", "fresh", "false"]
+    overrides = [
+        "-p",
+        "epochs",
+        "6",
+        "-p",
+        "lr",
+        "5e-5",
+        "-p",
+        "seeds",
+        "[4]",
+        "-p",
+        "fresh",
+        "false",
+    ]
     assert main(["reproduce", "cifar100", "--profile", "smoke", "--out", "here", *overrides]) == 0
     specs = [json.loads(f.read_text())["spec"] for f in tmp_path.glob("here/results/runs/*.json")]
-    assert {(s["seed"], s["train"]["lr"]) for s in specs if s["evaluate"] == "test"} == {(4, 5e-5)}
+    assert {
+        (s["seed"], s["train"]["lr"], s["train"]["warmup"])
+        for s in specs
+        if s["evaluate"] == "test"
+    } == {(4, 5e-5, 2)}
     assert "ct on scenes (smoke, seed 4" in capsys.readouterr().out.split("Trained:")[1]
 
 

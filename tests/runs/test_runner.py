@@ -29,6 +29,14 @@ def test_a_record_costs_nothing_and_fresh_retrains_once(tmp_path, scratch_spec, 
         Runner(tmp_path, train=False).run(scratch_spec.update({"train": {"lr": 0.1}}))
 
 
+def test_an_interrupted_fresh_sweep_goes_on(tmp_path, scratch_spec, trainings):
+    specs = [scratch_spec, scratch_spec.update({"seed": 1})]
+    Runner(tmp_path).run_all(specs)
+    for reached in (1, 2):
+        Runner(tmp_path, fresh=True, redone=tmp_path / "redone").run_all(specs[:reached])
+        assert len(trainings) == 2 + reached
+
+
 @pytest.mark.parametrize("fixture", ["scratch_spec", "frozen_spec"])
 @pytest.mark.parametrize("evaluate", ["test", "validation"])
 def test_the_saved_model_gives_the_records_answers(tmp_path, request, fixture, evaluate):

@@ -3,7 +3,6 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 
@@ -94,17 +93,18 @@ def test_warm_up_then_cosine(scratch_spec, monkeypatch):
 
 
 def test_the_best_epoch_is_kept_not_the_last(scratch_spec, monkeypatch):
-    penalties = iter([5, 0, 5])
+    penalties = iter([5, 0, 5, 0])
 
     def rigged(model, batches):
         scores = evaluate(model, batches)
         return scores | {"cross_entropy": scores["cross_entropy"] + next(penalties)}
 
     monkeypatch.setattr(loop, "evaluate", rigged)
-    job = Job(scratch_spec)
+    job = Job(scratch_spec.update({"evaluate": "validation"}))
     result = fit(job)
     scores = evaluate(job.model, job.in_order(job.splits.validation))
     assert result.best_epoch == 2
+    assert result.last_epoch["cross_entropy"] + 5 == result.history[2]["validation_cross_entropy"]
     assert scores["cross_entropy"] == result.history[1]["validation_cross_entropy"]
 
 
@@ -139,11 +139,16 @@ def test_a_damaged_checkpoint_starts_again(scratch_spec, tmp_path):
 
 
 def test_an_epoch_is_one_pass_or_a_fixed_number_of_steps(scratch_spec):
-    ids, random = torch.arange(10, 60), np.random.default_rng(0)
-    budget = shuffled(ids, scratch_spec.train, random)
-    assert [len(order.ids) for order in budget] == [32] * 5
-    one_pass = shuffled(ids, scratch_spec.update({"train": {"epoch_steps": None}}).train, random)
-    assert torch.equal(torch.cat([order.ids for order in one_pass]).sort().values, ids)
+    ids = torch.arange(10, 60)
+    budget = [
+        order.ids for epoch in range(5) for order in shuffled(ids, scratch_spec.train, 0, epoch)
+    ]
+    assert [len(batch) for batch in budget] == [32] * 25
+    by_pass = scratch_spec.update({"train": {"epoch_steps": None}}).train
+    passes = [torch.cat([order.ids for order in shuffled(ids, by_pass, 0, n)]) for n in range(16)]
+    assert all(torch.equal(each.sort().values, ids) for each in passes)
+    assert not torch.equal(passes[0], passes[1])
+    assert torch.equal(torch.cat(budget), torch.cat(passes))
 
 
 @pytest.mark.filterwarnings("ignore:.*(pin_memory|fork|worker)")
