@@ -14,9 +14,20 @@ profiles:
     spec:
       data: {name: cifar100, validation: 5000}
       backbone: {name: facebook/dinov2-small, size: 196, stretch: true, pool: 4}
-      head: {width: 64}
-      train: {epochs: 8, warmup: 0.5, batch: 128, lr: 3.0e-3, explanation: 10, sparsity: 0.5}
+      head: {width: 96}
+      train: {epochs: 8, warmup: 0.5, batch: 128, lr: 1.0e-2, weight_decay: 0.25, explanation: 10, sparsity: 0.5}
     models: {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+    tuning:
+      spec: {train: {epochs: 3}}
+      trials:
+        linear: [train: {lr: 1.0e-3}, train: {lr: 3.0e-3}, train: {lr: 1.0e-2}]
+        ct: &three
+          - train: {lr: 1.0e-2, explanation: 10}
+          - train: {lr: 1.0e-2, explanation: 3}
+          - train: {lr: 5.0e-3, explanation: 10}
+        cct-sa: *three
+        cct-isa: *three
+        cct-boqsa: *three
 
   smoke:
     seeds: [0, 1]
