@@ -16,7 +16,12 @@ profiles:
       backbone: {name: facebook/dinov2-small, size: 196, stretch: true, pool: 4}
       head: {width: 96}
       train: {epochs: 8, warmup: 0.5, batch: 128, lr: 1.0e-2, weight_decay: 0.25, explanation: 10, sparsity: 0.5}
-    models: {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+    models:  # each with its best trial
+      linear: {train: {lr: 3.0e-3}}
+      ct: {}
+      cct-sa: {train: {explanation: 3}}
+      cct-isa: {}
+      cct-boqsa: {}
     tuning:
       spec: {train: {epochs: 3}}
       trials:

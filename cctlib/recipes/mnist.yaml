@@ -33,8 +33,8 @@ profiles:
       few-images:  # 1,000 steps at every size
         spec: {train: {epochs: 8, epoch_steps: 125, batch: 32}}
         models:
-          ct: {train: {lr: 3.0e-3}}
-          cct-sa: {train: {lr: 3.0e-3}}
+          ct: {train: {lr: 1.0e-2}}
+          cct-sa: {train: {lr: 1.0e-2}}
     tuning:
       setting: few-images
       spec: {data: {train_size: 500}}

@@ -49,8 +49,7 @@ def _beside_published(
             row[f"{title}, ours"] = cell(runs, metric)
             if seeds:
                 row[f"{title}, each seed"] = ", ".join(f"{x:.2f}" for x in values(runs, metric))
-            if any(key[::2] == (paper, metric) for key in published.RESULTS):
-                row[f"{title}, published"] = published.RESULTS.get((paper, model, metric), "")
+            row[f"{title}, published"] = published.RESULTS.get((paper, model, metric), "")
         rows.append(row)
     return rows
 
@@ -71,7 +70,11 @@ def headline(records: Sequence[Record], profile: str) -> Table:
     """The headline runs of one profile, for every data set that has any."""
     chosen = [run for run in records if run.spec.profile == profile and not setting_of(run.spec)]
     groups = grouped(chosen, lambda run: run.spec.data.name)
-    columns = {"accuracy": "Class", "concept_accuracy": "Concept"}
+    columns = {
+        "accuracy": "Class",
+        "concept_accuracy": "Concept",
+        "uniform_attention_accuracy": "Class with uniform attention",
+    }
     rows, notes = [], []
     for name in sorted(groups, key=lambda name: (name != "mnist", name)):
         title = recipe(name).title if name in published.NOTES else name

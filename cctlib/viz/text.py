@@ -65,7 +65,9 @@ class Table:
 
     @property
     def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.rows).fillna("")
+        """The rows, less any column that is empty throughout."""
+        frame = pd.DataFrame(self.rows).fillna("")
+        return frame.loc[:, (frame != "").any()]
 
     def _lines(self) -> list[list[str]]:
         return [list(self.frame.columns), *self.frame.to_numpy().tolist()]
