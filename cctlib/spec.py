@@ -30,7 +30,7 @@ class Strict(pydantic.BaseModel):
             return cls.model_validate(values)
         except pydantic.ValidationError as error:
             faults = [
-                f"{'.'.join(map(str, fault['loc'])) or 'together'}: "
+                f"{'.'.join(map(str, fault['loc'])) or 'as a whole'}: "
                 + ("no such name" if fault["type"] == "extra_forbidden" else fault["msg"])
                 + ("" if fault["type"] == "missing" else f" (got {fault['input']!r:.60})")
                 for fault in error.errors()

@@ -39,7 +39,7 @@ def by_concept(pair: Sequence[Record], each: int = 3) -> list[Case]:
     ct, cct = (record.answers("concept_right") for record in pair)
     both = pair[0].answers("class_right") & pair[1].answers("class_right")
     kinds = {
-        "Right class, but CT's concept alone is wrong": both & cct & ~ct,
-        "Right class, but CCT's concept alone is wrong": both & ct & ~cct,
+        "Classes right, only CT's concept wrong": both & cct & ~ct,
+        "Classes right, only CCT's concept wrong": both & ct & ~cct,
     }
     return _cases(kinds, each)

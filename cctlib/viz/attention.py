@@ -1,13 +1,14 @@
 """Images beside each model's attention to the global concepts."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
@@ -17,7 +18,8 @@ from cctlib.runs.saved import TrainedModel
 from cctlib.viz.style import MODELS, styled
 
 MOST_BARS = 10  # more concepts than this are drawn as a grid
-SHADES = ScalarMappable(Normalize(0, 1), "Blues")
+SCALE = PowerNorm(0.5, 0, 1)  # a square root, so that the runners-up show
+SHADES = "Blues"
 
 
 @styled()
@@ -27,16 +29,24 @@ def examples(
     """A block for each case, headed by how common it is; in it, a row for each image."""
     bars = len(data.concept_names) <= MOST_BARS
     rows, blocks_down = max(1, *(len(case.shown) for case in cases)), math.ceil(len(cases) / 2)
-    figure = Figure((10.5, blocks_down * (0.4 + rows * (1.3 if bars else 1.85)) + 0.55))
+    figure = Figure((10.5, blocks_down * (0.6 + rows * (1.3 if bars else 2.05)) + 0.55))
     heights = [figure.get_figheight() - 0.55, 0.55]
     body, key = figure.subfigures(2, 1, squeeze=False, height_ratios=heights).flat
     blocks = body.subfigures(blocks_down, 2, squeeze=False, wspace=0.05, hspace=0.04)
     for case, block in zip(cases, blocks.flat, strict=False):
         block.suptitle(f"{case.title}: {case.found:,} of {case.total:,}", weight="bold", size=10)
-        widths = [0.55 if bars else 0.8, *[1] * len(models)]
+        widths = [0.55 if bars else 1, *[1] * len(models)]
         grid = block.subplots(rows, len(widths), squeeze=False, width_ratios=widths)
         for row, position in zip(grid, case.shown, strict=False):
             _example(row, data, ids[position], models, bars)
+        if case.shown:
+            headings = ["Truth", *(MODELS[model.spec.model].label for model in models)]
+            lines = max(axes.get_title().count("\n") + 1 for axes in grid[0])
+            for axes, heading in zip(grid[0], headings, strict=True):
+                place: Any = {"xycoords": "axes fraction", "textcoords": "offset points"}
+                axes.annotate(
+                    heading, (0.5, 1), (0, 8 + 10 * lines), ha="center", style="italic", **place
+                )
         for axes in grid[len(case.shown) :].flat:
             axes.set_axis_off()
     _key(key, bars, data.class_of_concept is not None)
@@ -49,7 +59,7 @@ def _example(
     image, label = data.images[index], int(data.labels[index])
     truth = int(data.concepts[index].argmax())
     row[0].imshow(image.permute(1, 2, 0).numpy(), cmap="gray_r", interpolation="nearest")
-    row[0].set_title(f"{_short(data.class_names[label])}\n{data.concept_names[truth]}", size=8)
+    row[0].set_title(f"{_wrapped(data.class_names[label])}\n{data.concept_names[truth]}", size=8)
     _frame(row[0])
     for axes, model in zip(row[1:], models, strict=True):
         output, look = model([image]), MODELS[model.spec.model]
@@ -57,7 +67,7 @@ def _example(
         attention, answer = output.concept_scores[0].numpy(), int(output.logits.argmax())
         top = int(attention.argmax())
         axes.set_title(
-            f"{look.label}: {_short(data.class_names[answer])} {_mark(answer == label)}\n"
+            f"{_wrapped(data.class_names[answer])} {_mark(answer == label)}\n"
             f"{data.concept_names[top]} ({attention[top]:.2f}) {_mark(top == truth)}",
             size=8,
         )
@@ -77,7 +87,7 @@ def _grid(axes: Axes, attention: np.ndarray, truth: int, data: ImageSet) -> None
     order = np.arange(len(attention)) if classes is None else classes.numpy().argsort(kind="stable")
     side = math.ceil(math.sqrt(len(attention)))
     cells = np.pad(attention[order], (0, -len(attention) % side), constant_values=np.nan)
-    axes.imshow(cells.reshape(-1, side), cmap=SHADES.cmap, vmin=0, vmax=1)
+    axes.imshow(cells.reshape(-1, side), cmap=SHADES, norm=SCALE)
     if classes is not None:
         for cell in np.flatnonzero(np.diff(classes.numpy()[order])) + 1:
             y, x = divmod(int(cell), side)
@@ -102,8 +112,11 @@ def _key(area: Any, bars: bool, nested: bool) -> None:
     shape = "Bars: attention to each concept." if bars else "A cell is a concept"
     if not bars:
         shape += ", boxed with its class." if nested else "."
-        scale = area.colorbar(SHADES, area.add_axes((0.84, 0.45, 0.14, 0.2)), location="bottom")
-        scale.set_ticks([0, 0.5, 1], labels=["0", "attention", "1"], size=8)
+        scale = area.colorbar(
+            ScalarMappable(SCALE, SHADES), area.add_axes((0.82, 0.4, 0.16, 0.2)), location="bottom"
+        )
+        scale.set_ticks([0, 0.1, 0.5, 1], labels=["0", "0.1", "0.5", "1"], size=8)
+        scale.ax.set_title("attention", size=8, pad=2)
     text = (
         "Over an image: its true class and concept. Over a model: its class, then its top concept "
         f"and that one's attention.\n{shape} The true concept is outlined. "
@@ -116,5 +129,5 @@ def _mark(right: bool) -> str:
     return "✓" if right else "✗"
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= 18 else name[:17].rstrip() + "…"
+def _wrapped(name: str) -> str:
+    return textwrap.fill(name, 21)

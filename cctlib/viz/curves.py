@@ -22,7 +22,7 @@ def _panels(
     series: Callable[[list[Record], str], Series],
 ) -> tuple[Figure, Any]:
     """A panel for each metric: the mean as a line, and every seed as a faint mark."""
-    figure = Figure((3.3 * len(panels), 3.2))
+    figure = Figure((3.3 * len(panels), 3.7))
     all_axes = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (metric, label) in zip(all_axes, panels.items(), strict=True):
         for model, runs in by_model(records).items():

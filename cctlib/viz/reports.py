@@ -22,7 +22,7 @@ from cctlib.viz.text import Table, Text
 INTERVALS = "Ours: mean ± 95% interval over seeds (Student's t)."
 LINEAR = (
     "Linear is the plain backbone with a linear classifier; its concept figure is a separate "
-    "linear probe on the same features."
+    "linear probe on the same features, trained alongside."
 )
 AUDIT = {
     "accuracy": "Accuracy",

@@ -47,8 +47,10 @@ def styled() -> Any:
 
 @styled()
 def footnote(figure: Figure, text: str) -> None:
-    lines = textwrap.fill(text, int(figure.get_figwidth() * 17))
-    figure.text(0.01, -0.01, lines, va="top", fontsize=7.5, color="#555555")
+    lines = textwrap.fill(text, int(figure.get_figwidth() * 18))
+    figure.text(
+        0.01, -0.08 / figure.get_figheight(), lines, va="top", fontsize=7.5, color="#555555"
+    )
 
 
 @styled()
