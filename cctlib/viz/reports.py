@@ -101,7 +101,11 @@ def explanations(records: Sequence[Record]) -> Table:
 
 
 def by_train_size(records: Sequence[Record]) -> Table:
-    columns = {"accuracy": "accuracy", "validation_explanation_loss": "explanation loss"}
+    columns = {
+        "accuracy": "accuracy",
+        "last_epoch_accuracy": "at the last epoch",
+        "validation_explanation_loss": "explanation loss",
+    }
     rows = [
         {"Training images": f"{size:,}"}
         | {
@@ -148,7 +152,7 @@ def _verdicts(records: Sequence[Record], metric: str, rival: Sequence[float]) ->
                 verdict = "one seed, so no verdict"
             elif abs(gap.mean) <= gap.ci95:
                 verdict = "no clear difference"
-            sign, digits = "+" * (gap.mean >= 0), 3 if abs(gap.mean) < 0.02 else 2
+            sign, digits = "+" * (gap.mean >= 0), 3 if max(abs(gap.mean), gap.ci95) < 0.1 else 2
             verdicts.append(f"{MODELS[model].label} {sign}{gap.text(digits)} ({verdict})")
     return "; ".join(verdicts)
 
