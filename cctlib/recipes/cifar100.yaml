@@ -1,5 +1,7 @@
 # CIFAR-100's 20 super-classes, with the 100 fine classes as concepts.
 #   cctlib reproduce cifar100 --fresh
+# On laptop: roughly an hour of two cores for the features, then an hour of one for the heads.
+# The scores to expect are in results/tables/cifar100_accuracy.md.
 title: CIFAR-100
 task: {classes: 20, global_concepts: 100}
 profiles:

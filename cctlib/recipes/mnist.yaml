@@ -1,5 +1,7 @@
 # MNIST, odd or even, with the digit as the concept.
 #   cctlib reproduce mnist --fresh
+# On laptop: roughly an hour of one core.
+# The scores to expect are in results/tables/mnist_accuracy.md.
 title: MNIST
 task: {classes: 2, global_concepts: 10}
 profiles:

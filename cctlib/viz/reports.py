@@ -88,7 +88,10 @@ def explanations(records: Sequence[Record]) -> Table:
     """How far each model's attention explains its decision."""
     rows = [
         {"Model": MODELS[model].label}
-        | {title: cell(runs, metric, 2) for metric, title in AUDIT.items()}
+        | {
+            title: cell(runs, metric, 3 if "consistency" in metric else 2)
+            for metric, title in AUDIT.items()
+        }
         for model, runs in by_model(records).items()
         if model != "linear"
     ]
