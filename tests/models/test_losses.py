@@ -22,7 +22,7 @@ ATTENTION = torch.tensor([[0.5, 0.25, 0.25]] * 3)
     ],
 )
 def test_explanation_loss_by_hand(targets, expected):
-    assert explanation_loss(ATTENTION, torch.tensor(targets)) == pytest.approx(expected)
+    assert explanation_loss(ATTENTION, torch.tensor(targets)).item() == pytest.approx(expected)
 
 
 def test_entropy_by_hand():

@@ -49,7 +49,7 @@ def test_the_saved_model_gives_the_records_answers(tmp_path, request, fixture, e
 
     predictions = torch.tensor(record.answers("prediction"))
     assert (output.logits.argmax(1) != predictions).sum() <= 2  # cached features are float16
-    accuracy = 100 * (predictions == data.labels[ids]).double().mean()
+    accuracy = 100 * (predictions == data.labels[ids]).double().mean().item()
     assert record.metrics["accuracy"] == pytest.approx(accuracy, abs=1e-4)
     assert record.metrics["concept_accuracy"] == pytest.approx(
         100 * record.answers("concept_right").mean(), abs=1e-4
