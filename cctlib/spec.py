@@ -38,6 +38,13 @@ class Strict(pydantic.BaseModel):
             raise InputError(f"Cannot use {what}:\n  " + "\n  ".join(faults)) from None
 
 
+class AttributeRule(Strict):
+    """Keep an attribute that `share` percent of a class's images have, in so many `classes`."""
+
+    share: Annotated[float, Field(gt=0, le=100)] = 45
+    classes: PositiveInt = 8
+
+
 class DataSpec(Strict):
     name: str
     validation: PositiveInt | None = None  # images held out of the training set
@@ -46,6 +53,8 @@ class DataSpec(Strict):
     classes: PositiveInt | None = None  # the first so many; None takes them all
     crop_to_box: bool = False
     augment: Augmentation = "none"
+    attributes: AttributeRule | None = None  # CUB; None is the paper's list of 108
+    labelled: Annotated[float, Field(gt=0, le=1)] = 1  # share of training images with concepts
 
     @pydantic.model_validator(mode="after")
     def _one_validation_rule(self) -> Self:
@@ -92,7 +101,16 @@ class TrainSpec(Strict):
     weight_decay: NonNegativeFloat = 1e-3
     explanation: NonNegativeFloat = 1  # the paper's lambda
     sparsity: NonNegativeFloat = 0
+    location: NonNegativeFloat = 0  # this and the next three weigh models/regularisers.py's terms
+    consistency: NonNegativeFloat = 0
+    distinctness: NonNegativeFloat = 0
+    balance: NonNegativeFloat = 0
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"  # auto: mixed on CUDA alone
+
+    @property
+    def part(self) -> int:
+        """Images in one forward pass."""
+        return -(-self.batch // self.accumulate)
 
 
 class Spec(Strict):
@@ -104,6 +122,12 @@ class Spec(Strict):
     train: TrainSpec
     seed: NonNegativeInt = 0
     evaluate: Literal["test", "validation"] = "test"  # tuning runs never see the test set
+
+    @pydantic.model_validator(mode="after")
+    def _one_source_of_concepts(self) -> Self:
+        if self.head.latent_concepts and self.head.streams == "global":
+            raise ValueError("latent concepts are spatial, so streams cannot be 'global'")
+        return self
 
     @property
     def key(self) -> str:

@@ -33,8 +33,10 @@ class _Votes:
         self.sizes = [stream.attention.shape[-1] for stream in streams]
 
     def predict(self, gamma: Tensor, beta: Tensor | None = None) -> Tensor:
+        """The class, for attention (batch, heads, concepts) or several such: (batch, n, ...)."""
         beta = self.beta if beta is None else beta
-        return ((gamma.flatten(1)[:, None] @ beta.flatten(-3, -2))[:, 0] + self.bias).argmax(1)
+        rows = gamma.flatten(-2).view(len(gamma), -1, self.gamma[0].numel())
+        return (rows @ beta.flatten(-3, -2) + self.bias).argmax(-1).view(gamma.shape[:-2])
 
     def normalised(self, gamma: Tensor) -> Tensor:
         """Each head's attention in each stream, scaled to sum to 1."""
@@ -88,8 +90,9 @@ def audit(
             *_kept_and_deleted(votes, random),
             *(() if targets is None else _given(votes, targets[rows], random)),
         ]
-        for name, count, attention in trials:
-            hits[name, count].append(votes.predict(attention) == truth)
+        answers = votes.predict(torch.stack([attention for *_, attention in trials], 1))
+        for (name, count, _), answer in zip(trials, answers.T, strict=True):
+            hits[name, count].append(answer == truth)
         with_mean_votes = votes.predict(votes.gamma, beta_sum / len(labels))
         hits["mean_value_accuracy", 0].append(with_mean_votes == truth)
         if class_of_concept is not None:

@@ -9,12 +9,18 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from cctlib.data.base import CLASS_LABELS
 from cctlib.runs.recipe import setting_of
 from cctlib.runs.record import Record
 from cctlib.spec import BackboneSpec, ModelName
 
 Key = TypeVar("Key", bound=Hashable)
 SUMMARY_KEYS = ["dataset", "model", "backbone", "profile", "setting"]
+CROPPED = "Images are cropped to the true box, in training and in testing."
+RETRIEVED = (
+    "DINOv2's pretraining set was retrieved partly with CUB's and ImageNet's training images."
+)
+SEEN = ("cub", "imagenet")
 
 
 class Estimate(NamedTuple):
@@ -24,6 +30,17 @@ class Estimate(NamedTuple):
     def text(self, digits: int = 2) -> str:
         spread = "" if math.isnan(self.ci95) else f" ± {self.ci95:.{digits}f}"
         return f"{self.mean:.{digits}f}{spread}"
+
+
+class Swept(NamedTuple):
+    """An ablation's records, and the fields of the spec, as (part, name), in which they differ."""
+
+    fields: list[tuple[str, str]]
+    records: list[Record]
+
+    def point(self, record: Record) -> tuple[object, ...]:
+        spec = record.spec
+        return tuple(getattr(getattr(spec, part), name) for part, name in self.fields)
 
 
 def estimate(values: Sequence[float]) -> Estimate:
@@ -87,6 +104,13 @@ def describe_backbone(spec: BackboneSpec) -> str:
     return f"{'compact transformer' if spec.name == 'compact' else spec.name} ({training}{size})"
 
 
+def _source(record: Record) -> str:
+    spec = record.spec
+    pool = spec.backbone.pool if record.data.spatial_concepts else None
+    patches = f", patches pooled to {pool} × {pool}" if pool else ""
+    return f"{spec.data.name} with {describe_backbone(spec.backbone)}{patches}"
+
+
 def provenance(records: Sequence[Record]) -> str:
     """What a reader must know of the runs behind a table or figure."""
 
@@ -95,11 +119,14 @@ def provenance(records: Sequence[Record]) -> str:
 
     specs = [record.spec for record in records]
     seeds = sorted({spec.seed for spec in specs})
-    sources = (f"{spec.data.name} with {describe_backbone(spec.backbone)}" for spec in specs)
+    sources = map(_source, records)
     notes = [
         f"Profile {distinct(spec.profile for spec in specs)}; {distinct(sources, '; ')}; "
         f"seed{'s' * (len(seeds) > 1)} {distinct(seeds)}.",
         *(record.data.caveat for record in records),
+        *(CROPPED for spec in specs if spec.data.crop_to_box),
+        *(CLASS_LABELS for record in records if record.data.concept_labels == "class"),
+        *(RETRIEVED for s in specs if "dinov2" in s.backbone.name and s.data.name in SEEN),
     ]
     copies = {(record.spec.data.name, record.data.fingerprint) for record in records}
     if len(copies) > len(dict(copies)):

@@ -1,16 +1,19 @@
 """What every data set looks like to the rest of the library, and how it is split."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cctlib.data.photos import ImageFiles
 from cctlib.errors import InputError
 from cctlib.spec import DataSpec
+
+CLASS_LABELS = "Concept labels come from the class table and visible parts, not from each image."
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,7 @@ class Parts:
     present: Tensor  # (images, concepts), 0 or 1
     describes: Tensor  # (concepts, parts), 1 where the concept is about that part
     points: Tensor  # (images, parts, 2), x and y in pixels; NaN if hidden
+    part_names: tuple[str, ...]
 
     def targets(self, ids: Tensor, points: Tensor, grid: tuple[int, int]) -> Tensor:
         """Mark each present concept on its parts' patches: (batch, patches, concepts).
@@ -42,7 +46,7 @@ class ImageSet:
     """
 
     name: str
-    images: Tensor  # (images, channels, height, width), uint8
+    images: Tensor | ImageFiles  # (images, channels, height, width), uint8; see `image`
     labels: Tensor  # (images,)
     train_count: int
     class_names: tuple[str, ...]
@@ -50,24 +54,76 @@ class ImageSet:
     concepts: Tensor  # (images, concepts), 0 or 1; a row of NaN is not annotated
     parts: Parts | None = None
     caveat: str = ""  # how this copy differs from the published data
+    boxes: Tensor | None = None  # (images, 4): left, top, right, bottom; may overshoot
+    concept_labels: Literal["image", "class"] = "image"  # "class": each image takes its class's
+    crop: bool = False  # see `cropped`
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
+    def cropped(self) -> "ImageSet":
+        """The same data, whose `image`, `size` and `points` are of the inside of each box."""
+        if self.boxes is None:
+            raise InputError(f"{self.name} has no bounding boxes. Set crop_to_box to false.")
+        return replace(self, crop=True)
+
+    def image(self, index: int) -> Tensor:
+        """uint8 (channels, height, width)."""
+        image = self.images[index]
+        if not self.crop:
+            return image
+        left, top, right, bottom = self._window(index, *image.shape[1:])
+        return image[:, top:bottom, left:right]
+
+    def size(self, index: int) -> tuple[int, int]:
+        """The height and width of `image`, without decoding it."""
+        stored = self.images
+        height, width = stored.shape[2:] if isinstance(stored, Tensor) else stored.size(index)
+        left, top, right, bottom = self._window(index, height, width)
+        return bottom - top, right - left
+
+    def points(self, index: int) -> Tensor:
+        """Where the parts are on `image`: (parts, 2), x and y in pixels; NaN if hidden."""
+        assert self.parts
+        corner = self.boxes[index, :2] if self.crop and self.boxes is not None else 0
+        return self.parts.points[index] - corner
+
+    def _window(self, index: int, height: int, width: int) -> tuple[int, int, int, int]:
+        if not self.crop or self.boxes is None:
+            return 0, 0, width, height
+        left, top, right, bottom = self.boxes[index].tolist()
+        if left >= min(right, width) or top >= min(bottom, height):
+            raise InputError(
+                f"The box of image {index} of {self.name} lies outside its {width} x {height} px. "
+                "If the images were resized, resize the boxes and part locations too."
+            )
+        return left, top, min(right, width), min(bottom, height)
+
+    @cached_property
     def fingerprint(self) -> str:
-        """Changes with any pixel, label or annotation, and with the order of the images."""
-        tensors = [self.images, self.labels, self.concepts, torch.tensor([self.train_count])]
-        if self.parts:
-            tensors += [self.parts.present, self.parts.describes, self.parts.points]
-        sha = hashlib.sha256()
-        for tensor in tensors:
-            sha.update(tensor.contiguous().numpy().data)
-        return sha.hexdigest()[:16]
+        """Changes with any image, label or annotation, and with the order of the images."""
+        images = self.images if isinstance(self.images, Tensor) else self.images.digests[0]
+        parts = [self.parts.present, self.parts.describes, self.parts.points] if self.parts else []
+        count = torch.tensor([self.train_count])
+        return _digest(images, self.labels, self.concepts, count, *parts, self.boxes)
+
+    @cached_property
+    def pixel_stamp(self) -> str:
+        """Changes with anything that `image` returns, and not with the labels."""
+        images = self.images if isinstance(self.images, Tensor) else self.images.digests[1]
+        return _digest(images, self.boxes if self.crop else None)
 
     def image_digest(self, index: int) -> str:
-        """Names an image by its pixels, which holds in a copy whose rows are in another order."""
-        return hashlib.sha256(self.images[index].numpy().tobytes()).hexdigest()[:16]
+        """Names an image in a way that holds in a copy whose rows are in another order."""
+        if isinstance(self.images, Tensor):
+            return _digest(self.images[index])
+        return self.images.file(index).stem
+
+    @property
+    def notice(self) -> str:
+        """All that a reader of results on this copy should know."""
+        return f"{self.caveat} {CLASS_LABELS if self.concept_labels == 'class' else ''}".strip()
 
     @cached_property
     def class_of_concept(self) -> Tensor | None:
@@ -78,14 +134,26 @@ class ImageSet:
         return counts.argmax(1) if nested else None
 
     def describe(self) -> str:
-        channels, height, width = self.images.shape[1:]
+        images = "images, read from disk"
+        if isinstance(self.images, Tensor):
+            channels, height, width = self.images.shape[1:]
+            images = f"images of {width} x {height} px, {'grey' if channels == 1 else 'colour'}"
         spatial = len(self.parts.names) if self.parts else 0
         return (
             f"{self.name}: {self.train_count:,} training and {len(self) - self.train_count:,} test "
-            f"images of {width} x {height} px, {'grey' if channels == 1 else 'colour'}\n"
-            f"{len(self.class_names)} classes, {len(self.concept_names)} global and {spatial} "
-            f"spatial concepts\nfingerprint {self.fingerprint}\n{self.caveat}"
+            f"{images}\n{len(self.class_names)} classes, {len(self.concept_names)} global and "
+            f"{spatial} spatial concepts\nfingerprint {self.fingerprint}\n{self.notice}"
         ).strip()
+
+
+def _digest(*contents: Tensor | bytes | None) -> str:
+    sha = hashlib.sha256()
+    for content in contents:
+        if isinstance(content, Tensor):
+            sha.update(content.contiguous().flatten().numpy().data)
+        elif content:
+            sha.update(content)
+    return sha.hexdigest()[:16]
 
 
 class Splits(NamedTuple):
@@ -122,6 +190,17 @@ def split(data: ImageSet, spec: DataSpec, seed: int = 0) -> Splits:
     if spec.train_size:  # with one seed, each smaller draw lies inside the larger ones
         train = train[np.random.default_rng(seed).permutation(len(train))[: spec.train_size]]
     return Splits(train, validation, test)
+
+
+def unlabelled(data: ImageSet, train: Tensor, spec: DataSpec, seed: int = 0) -> Tensor:
+    """Flags the training images whose concept labels `spec.labelled` withholds.
+
+    With one seed, the images that a smaller share keeps are among those of a larger one.
+    """
+    hidden = torch.zeros(len(data), dtype=torch.bool)
+    kept = max(1, round(spec.labelled * len(train)))
+    hidden[train[np.random.default_rng([seed, 3]).permutation(len(train))[kept:]]] = True
+    return hidden
 
 
 def one_hot(labels: np.ndarray, count: int) -> Tensor:

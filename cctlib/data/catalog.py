@@ -2,8 +2,9 @@
 
 import pickle
 import tarfile
+import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +13,14 @@ import pooch
 from filelock import FileLock
 from torchvision.datasets import MNIST
 
-from cctlib.data import cifar, mnist, scenes
+from cctlib.data import cifar, cub, imagenet, mnist, scenes
 from cctlib.data.base import ImageSet
-from cctlib.errors import InputError, MissingDataError
+from cctlib.errors import CCTError, InputError, MissingDataError
 from cctlib.files import data_dir, file_digest, write_bytes
 from cctlib.progress import bar, say
+from cctlib.spec import AttributeRule, DataSpec
+
+BY_HAND = "Get it from image-net.org, which needs an account, and put train/ and val/ there"
 
 
 class Download(NamedTuple):
@@ -29,6 +33,7 @@ class Source(NamedTuple):
     read: Callable[[list[Path]], ImageSet]
     layouts: tuple[tuple[str, ...], ...]  # each a set of files that is enough
     downloads: tuple[Download, ...]
+    also_reads: Callable[[list[Path]], Iterable[Path]] = lambda files: ()
 
 
 SOURCES = {
@@ -49,20 +54,44 @@ SOURCES = {
             ),
         ),
     ),
+    "cub": Source(
+        cub.read,
+        cub.LAYOUTS,
+        (
+            Download(
+                "CUB_200_2011.tgz",
+                "97eceeb196236b17998738112f37df78",
+                ("https://data.caltech.edu/records/65de6-vp158/files/",),
+            ),
+        ),
+        cub.also_reads,
+    ),
+    "imagenet": Source(imagenet.read, imagenet.LAYOUTS, (), imagenet.also_reads),
 }
 BUILT_IN = {"digits": cache(mnist.digits), "scenes": cache(scenes.scenes)}
 
 
-def load(name: str) -> ImageSet:
-    """Open a data set. This never downloads."""
+def load(name: str, attributes: AttributeRule | None = None) -> ImageSet:
+    """Open a data set. This never downloads. `attributes` chooses CUB's concepts by a rule."""
+    if attributes and name != "cub":
+        raise InputError(f"The attribute rule is for cub alone. Leave it out for {name}.")
     if name in BUILT_IN:
         return BUILT_IN[name]()
     if not (files := locate(name)):
+        remedy = f"Fetch it with `cctlib data {name}`" if SOURCES[name].downloads else BY_HAND
         raise MissingDataError(
-            f"{name} is not in {data_dir() / name}. Fetch it with `cctlib data {name}`, or set "
-            "CCT_DATA to the folder that holds it."
+            f"{name} is not in {data_dir() / name}. {remedy}, or set CCT_DATA to the folder that "
+            "holds it."
         )
-    return _read(name, tuple((file, file.stat().st_mtime_ns) for file in files))
+    watched = [*files, *SOURCES[name].also_reads(files)]
+    stamps = tuple((file, file.stat().st_mtime_ns) for file in watched if file.exists())
+    return _read(name, tuple(files), attributes, stamps)
+
+
+def for_spec(spec: DataSpec, data: ImageSet | None = None) -> ImageSet:
+    """The data as a run sees it. `data` stands in for the named set."""
+    data = load(spec.name, spec.attributes) if data is None else data
+    return data.cropped if spec.crop_to_box else data
 
 
 def locate(name: str) -> list[Path]:
@@ -73,16 +102,20 @@ def locate(name: str) -> list[Path]:
     root = data_dir()
     for folder in (root / name, root, root / name / "MNIST/raw", root / "MNIST/raw"):
         for layout in SOURCES[name].layouts:
-            if all((folder / file).is_file() for file in layout):
+            if all((folder / file).exists() for file in layout):
                 return [folder / file for file in layout]
     return []
 
 
-@lru_cache(maxsize=2)
-def _read(name: str, stamped: tuple[tuple[Path, int], ...]) -> ImageSet:
-    files = [file for file, _ in stamped]
+@lru_cache(maxsize=4)
+def _read(
+    name: str, files: tuple[Path, ...], attributes: AttributeRule | None, stamps: object
+) -> ImageSet:
+    """`stamps` is here to be part of the cache's key."""
     try:
-        return SOURCES[name].read(files)
+        return cub.read([*files], attributes) if attributes else SOURCES[name].read([*files])
+    except CCTError:
+        raise
     except (OSError, EOFError, ValueError, LookupError, zlib.error, pickle.PickleError) as error:
         raise InputError(
             f"The {name} files in {files[0].parent} are damaged ({error}). Move them away, and "
@@ -92,7 +125,7 @@ def _read(name: str, stamped: tuple[tuple[Path, int], ...]) -> ImageSet:
 
 def fetch(name: str) -> ImageSet:
     """Open a data set, after downloading, verifying and unpacking whatever is missing."""
-    if name in BUILT_IN:
+    if name in BUILT_IN or (name in SOURCES and not SOURCES[name].downloads):
         return load(name)
     folder = data_dir() / name
     if files := locate(name):
@@ -109,7 +142,9 @@ def fetch(name: str) -> ImageSet:
                     continue
                 _download(name, download, folder)
             _verify(file, download)
-            if file.name.endswith(".tar.gz"):
+            if file.suffix == ".tgz":
+                _unpack_whole(file)
+            elif file.name.endswith(".tar.gz"):
                 _unpack(file, {each for layout in SOURCES[name].layouts for each in layout})
     return load(name)
 
@@ -158,3 +193,16 @@ def _unpack(archive: Path, wanted: set[str]) -> None:
         for member in tar:
             if member.name in wanted and (content := tar.extractfile(member)):
                 write_bytes(archive.parent / member.name, content.read())
+
+
+def _unpack_whole(archive: Path) -> None:
+    """Unpack aside, then move in, so that half a folder is never taken for the data set."""
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=archive.parent) as scratch:
+        with tarfile.open(archive) as tar:
+            tar.extractall(scratch, filter="data")
+        moves = {item: archive.parent / item.name for item in Path(scratch).iterdir()}
+        if taken := [target for target in moves.values() if target.is_dir()]:
+            raise InputError(f"{taken[0]} is not whole. Move it away, and run this again.")
+        for item in sorted(moves, key=Path.is_dir):  # the folder last
+            if not moves[item].exists():
+                item.rename(moves[item])

@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 from cctlib.data.base import ImageSet, Parts, one_hot
 
 SIZE, COUNT, TRAIN_COUNT = 64, 720, 540
+MARGIN = 9  # pixels from the outermost parts to the box
 COLOURS = {
     "head": {"red": "#d55e00", "blue": "#0072b2", "yellow": "#f0e442"},
     "wing": {"green": "#009e73", "pink": "#cc79a7"},
@@ -28,6 +29,7 @@ def scenes() -> ImageSet:
     images, points = zip(*(_draw(kinds[kind], random) for kind in kind_of), strict=True)
     has = torch.tensor([[colour in kind for _, colour in attributes] for kind in kinds])
     describes = torch.tensor([[part == other for other in COLOURS] for part, _ in attributes])
+    located = torch.from_numpy(np.stack(points)).float()
     return ImageSet(
         "scenes",
         images=torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).contiguous(),
@@ -40,8 +42,12 @@ def scenes() -> ImageSet:
             names=tuple(f"{colour} {part}" for part, colour in attributes),
             present=has[kind_of].float(),
             describes=describes.float(),
-            points=torch.from_numpy(np.stack(points)).float(),
+            points=located,
+            part_names=tuple(COLOURS),
         ),
+        boxes=torch.cat([located.amin(1) - MARGIN, located.amax(1) + MARGIN], 1)
+        .long()
+        .clamp(min=0),
     )
 
 

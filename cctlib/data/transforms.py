@@ -18,6 +18,14 @@ class Preprocessing:
     interpolation: str
     crop: float | None = None  # share of the short side in the centre crop; None stretches
 
+    def frame(self, height: int, width: int) -> tuple[int, int, int, int]:
+        """What is kept of an image of that size: left, top, right, bottom."""
+        if self.crop is None:
+            return 0, 0, width, height
+        side = max(1, round(min(height, width) * self.size / int(self.size / self.crop)))
+        left, top = (width - side) // 2, (height - side) // 2
+        return left, top, left + side, top + side
+
 
 class Transform:
     """Preprocessing, after one of the recipes' augmentations if any."""
@@ -46,13 +54,18 @@ class Transform:
 
         The parts come back as shares of the side, NaN if hidden or moved out of the frame.
         """
-        # torchvision flips points as pixel indices, x -> width - 1 - x, and scales them as
-        # lengths, so they land within a pixel of the truth.
-        points = tv_tensors.KeyPoints(parts.nan_to_num(), canvas_size=image.shape[-2:])
-        image, points = self.geometry(tv_tensors.Image(image), points)
-        moved = points.as_subclass(Tensor) / self.preprocessing.size
-        gone = (parts.isnan() | (moved < 0) | (moved >= 1)).any(-1, keepdim=True)
-        return self._normalise(image.as_subclass(Tensor)), moved.masked_fill(gone, torch.nan)
+        height, width = image.shape[-2:]
+        image, moved = self.geometry(tv_tensors.Image(image), _key_points(parts, (height, width)))
+        return self._normalise(image.as_subclass(Tensor)), self._shares(parts, moved)
+
+    def parts_alone(self, size: tuple[int, int], parts: Tensor) -> Tensor:
+        """The same for the parts of an image of that height and width, which need not be read."""
+        return self._shares(parts, self.geometry(_key_points(parts, size)))
+
+    def _shares(self, parts: Tensor, moved: Tensor) -> Tensor:
+        shares = moved.as_subclass(Tensor) / self.preprocessing.size
+        gone = (parts.isnan() | (shares < 0) | (shares >= 1)).any(-1, keepdim=True)
+        return shares.masked_fill(gone, torch.nan)
 
     def _normalise(self, images: Tensor) -> Tensor:
         mean, std = self.preprocessing.mean, self.preprocessing.std
@@ -60,3 +73,9 @@ class Transform:
             grey = len(mean) == 1
             images = (v2.Grayscale() if grey else v2.RGB())(images)
         return v2.functional.normalize(images / 255, list(mean), list(std))
+
+
+def _key_points(parts: Tensor, size: tuple[int, int]) -> tv_tensors.KeyPoints:
+    # torchvision flips points as pixel indices, x -> width - 1 - x, and scales them as lengths,
+    # so they land within a pixel of the truth.
+    return tv_tensors.KeyPoints(parts.nan_to_num(), canvas_size=size)

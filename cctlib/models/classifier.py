@@ -62,7 +62,7 @@ class Classifier(nn.Module):
         summary = (summary - self.centre[0]) / self.scale[0]
         if not self.head.needs_patches:
             return self.head(summary)
-        return self.head(summary, (patches - self.centre[1]) / self.scale[1])
+        return self.head(summary, (patches - self.centre[1]).div_(self.scale[1]))
 
     def learned_state(self, with_backbone: bool) -> dict[str, Tensor]:
         """A copy of the weights, on the CPU."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cctlib.errors import InputError
 from cctlib.models.classifier import LinearOutput, Output
+from cctlib.models.regularisers import balance_loss, latent_losses, location_loss
 
 
 class Loss(NamedTuple):
@@ -18,9 +19,13 @@ class Loss(NamedTuple):
     entropy: Tensor
 
 
+def _annotated(targets: Tensor) -> Tensor:
+    return targets.nansum(-1) > 0  # far quicker than `any`
+
+
 def annotated_rows(targets: Tensor) -> Tensor:
     """How many rows (images or patches) mark at least one concept."""
-    return (targets > 0).any(-1).sum()
+    return _annotated(targets).sum()
 
 
 def _shares(targets: Tensor) -> Tensor:
@@ -45,8 +50,10 @@ def explanation_loss(attention: Tensor, targets: Tensor, rows: Tensor | None = N
             f"{tuple(targets.shape)}. Give a 0/1 row for each image (global) or patch (spatial), "
             "with NaN where it is not annotated."
         )
-    counts = (targets > 0).any(-1, keepdim=True) & ~targets.isnan()
-    distance = ((attention - _shares(targets.to(attention.dtype))).square() * counts).sum()
+    annotated = _annotated(targets)  # few patches are, so leave the rest out at once
+    attention, targets = attention[annotated], targets[annotated]
+    squares = (attention - _shares(targets.to(attention.dtype))).square()
+    distance = (squares * ~targets.isnan()).sum()
     return _mean_over_annotated(distance, targets, rows)
 
 
@@ -61,17 +68,22 @@ def concept_loss(
     *,
     explanation: float = 1.0,
     sparsity: float = 0.0,
+    location: float = 0.0,
+    consistency: float = 0.0,
+    distinctness: float = 0.0,
+    balance: float = 0.0,
     rows: Mapping[str, Tensor] | None = None,
 ) -> Loss:
     """The training loss and its three terms.
 
     `targets` holds "global" (batch, concepts) and/or "spatial" (batch, patches, concepts).
     `rows` replaces each stream's count of annotated rows, when this batch is part of a larger one.
+    The weights from `location` to `balance` add our terms on the spatial stream to the total.
     """
     targets, rows = targets or {}, rows or {}
     dtype = torch.promote_types(output.logits.dtype, torch.float32)  # 1e-8 vanishes in float16
     cross_entropy = F.cross_entropy(output.logits.to(dtype), labels)
-    distance = entropy = cross_entropy.new_zeros(())
+    distance = entropy = ours = cross_entropy.new_zeros(())
     if isinstance(output, LinearOutput):
         total = cross_entropy
         if output.concept_logits is not None and "global" in targets:
@@ -87,8 +99,15 @@ def concept_loss(
         )
     for name, per_head in output.attention.items():
         attention = per_head.to(dtype).mean((1, 2) if name == "global" else 1)
-        entropy = entropy + entropy_loss(attention)
+        entropy = entropy + entropy_loss(attention if sparsity else attention.detach())
         if name in targets:
             distance = distance + explanation_loss(attention, targets[name], rows.get(name))
-    total = cross_entropy + explanation * distance + sparsity * entropy
+        if name == "spatial" and location and name in targets:
+            ours = ours + location * location_loss(attention, targets[name])
+        if name == "spatial" and (consistency or distinctness):
+            unalike, overlap = latent_losses(attention, output.streams[name].tokens)
+            ours = ours + consistency * unalike + distinctness * overlap
+        if name == "spatial" and balance:
+            ours = ours + balance * balance_loss(attention)
+    total = cross_entropy + explanation * distance + sparsity * entropy + ours
     return Loss(total, cross_entropy, distance, entropy)

@@ -83,12 +83,13 @@ class ConceptSlots(nn.Module):
         last step's attention (batch, concepts, length), which sums to 1 over the tokens."""
         batch, length, dim = tokens.shape
         concepts, width = self.position.shape
-        gru, inputs = self.gru, self.norm_inputs(tokens)
+        gru, norm = self.gru, self.norm_inputs
         untracked = {"sa": 0, "isa": self.steps, "boqsa": self.steps - 1}[self.variant]
         tracked = self.steps if self.variant == "sa" else 1
 
         if length == 1:
             # Nothing to compete for: every weight is 1, and all slots get one input at every step.
+            inputs = norm(tokens)
             ones = inputs.new_ones(batch, concepts, 1)
             shared = F.linear(self.value(inputs), gru.weight_ih, gru.bias_ih)
 
@@ -96,20 +97,26 @@ class ConceptSlots(nn.Module):
                 return shared, ones
 
         else:
+            # The norm's gain and shift join the small side, so frozen tokens need no gradient.
+            inputs = F.layer_norm(tokens, (dim,), eps=norm.eps)
+            key, value = (projection.weight * norm.weight for projection in (self.key, self.value))
+            key_shift, value_shift = self.key(norm.bias), self.value(norm.bias)
             # Project the tokens once, or fold those projections into the slots' side: the cheaper.
             per_step = concepts * (dim - width) * (length + 2 * width)
             if (untracked + tracked) * per_step < length * dim * width:
                 keys = values = inputs
-                to_query = self.key.weight.T @ self.query.weight
-                to_gates = gru.weight_ih @ self.value.weight
+                to_query, to_gates = key.T @ self.query.weight, gru.weight_ih @ value
             else:
-                keys, values = self.key(inputs), self.value(inputs)
+                keys, values = F.linear(inputs, key), F.linear(inputs, value)
                 to_query, to_gates = self.query.weight, gru.weight_ih
+            score_shift, gate_shift = key_shift @ self.query.weight, gru.weight_ih @ value_shift
 
             def read(slots: Tensor) -> tuple[Tensor, Tensor]:
-                queries = F.linear(self.norm_slots(slots), to_query) * width**-0.5
-                attention = self.share_out((queries @ keys.mT).softmax(1))
-                return F.linear(attention @ values, to_gates, gru.bias_ih), attention
+                scaled = self.norm_slots(slots) * width**-0.5
+                scores = F.linear(scaled, to_query) @ keys.mT + scaled @ score_shift[:, None]
+                attention = self.share_out(scores.softmax(1))
+                gates = F.linear(attention @ values, to_gates, gru.bias_ih)
+                return gates + attention.sum(-1, keepdim=True) * gate_shift, attention
 
         slots = start = self.starting_slots(batch, noise)
         with torch.no_grad():

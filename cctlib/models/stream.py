@@ -19,6 +19,7 @@ class StreamOutput:
     concepts: Tensor  # (batch, concepts, width)
     readout: Tensor  # (heads, width, classes): the value and output matrices as one
     bias: Tensor  # (classes,)
+    tokens: Tensor  # (batch, tokens, dim): what attended
 
     @property
     def gamma(self) -> Tensor:
@@ -74,7 +75,8 @@ class Stream(nn.Module):
         readout = self._by_head(self.value.weight).mT @ self._by_head(self.out.weight.T)
         logits = self.dropout(mixed.flatten(1) @ readout.flatten(0, 1) + self.out.bias)
         concepts = concepts.expand(len(tokens), -1, -1)
-        return StreamOutput(logits, attention, slot_attention, concepts, readout, self.out.bias)
+        bias = self.out.bias
+        return StreamOutput(logits, attention, slot_attention, concepts, readout, bias, tokens)
 
     def _scores(self, tokens: Tensor, concepts: Tensor) -> Tensor:
         """Queries times keys, (batch, heads, length, concepts), in the cheapest order."""

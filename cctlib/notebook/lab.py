@@ -1,7 +1,7 @@
 """What a notebook holds: it asks for runs, and saves what is drawn from them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 
 from cctlib.analysis import results
 from cctlib.analysis.examples import Case
+from cctlib.analysis.results import Swept
+from cctlib.data.photos import ImageFiles
 from cctlib.errors import MissingDataError, MissingWeightsError
 from cctlib.files import cache_dir, project_dir, write_bytes
 from cctlib.notebook import pictures
@@ -42,13 +44,15 @@ class Lab:
             say(f"Figures and results go to {self.root}.")
 
     def specs(self, setting: str = "") -> list[Spec]:
-        epochs, rate, specs = self.parameters.epochs, self.parameters.lr, []
-        for spec in recipe(self.name).specs(self.profile, setting, self.parameters.seeds):
-            own, train = spec.train, {"lr": rate or spec.train.lr}
-            if epochs and epochs != own.epochs:  # the warm-up keeps its share of the run
-                train |= {"epochs": epochs, "warmup": round(own.warmup * epochs / own.epochs, 4)}
-            specs.append(spec.update({"train": train}))
-        return specs
+        specs = recipe(self.name).specs(self.profile, setting, self.parameters.seeds)
+        return [*map(self._overridden, specs)]
+
+    def _overridden(self, spec: Spec, swept: Sequence[tuple[str, str]] = ()) -> Spec:
+        epochs, rate, own = self.parameters.epochs, self.parameters.lr, spec.train
+        train = {"lr": rate} if rate and ("train", "lr") not in swept else {}
+        if epochs and epochs != own.epochs:  # the warm-up keeps its share of the run
+            train |= {"epochs": epochs, "warmup": round(own.warmup * epochs / own.epochs, 4)}
+        return spec.update({"train": train})
 
     def runs(self, setting: str = "") -> list[Record]:
         """Every model at every seed."""
@@ -58,6 +62,12 @@ class Lab:
         sizes = self.parameters.train_sizes or recipe(self.name).plan(self.profile).train_sizes
         changes = [{"data": {"train_size": size}} for size in sorted(sizes)]
         return self.runner.run_all(s.update(c) for c in changes for s in self.specs(setting))
+
+    def sweep(self, name: str) -> Swept:
+        """Every point of one of the recipe's ablations."""
+        specs = recipe(self.name).sweep(name, self.profile, self.parameters.seeds)
+        fields = recipe(self.name).plan(self.profile).sweeps[name].fields
+        return Swept(fields, self.runner.run_all(self._overridden(s, fields) for s in specs))
 
     def trials(self) -> list[Record]:
         """The recipe's tuning runs, which no parameter but the profile changes."""
@@ -74,21 +84,36 @@ class Lab:
         self._save(self._path("results/tables", name), {k: v.encode() for k, v in texts.items()})
         return table
 
-    def figure(self, name: str | None, figure: Figure, records: Sequence[Record] = ()) -> None:
-        """Show a figure with its source under it; given a name, save it as PNG and PDF too."""
+    def figure(
+        self, name: str | None, figure: Figure, records: Sequence[Record] = (), photos: bool = False
+    ) -> None:
+        """Show a figure with its source under it; given a name, save it as PNG and PDF too.
+
+        `photos` trades some sharpness for much smaller files.
+        """
         if records:
             style.footnote(figure, results.provenance(records))
-        if name:
-            files = {f".{kind}": style.render(figure, kind) for kind in ("png", "pdf")}
+        if name and not self.checking:
+            dpi = 130 if photos else 180
+            files = {f".{kind}": style.render(figure, kind, dpi) for kind in ("png", "pdf")}
             self._save(self._path("figures", name), files)
-        display(Image(style.render(figure, "png", dpi=110)))
+        display(Image(style.render(figure, "jpeg" if photos else "png", dpi=110)))
 
-    def picture(self, name: str | None, pair: Sequence[Record], cases: Sequence[Case]) -> None:
-        """Draw two models' attention on chosen images, or else show the committed figure."""
+    def picture(
+        self,
+        name: str | None,
+        records: Sequence[Record],
+        cases: Sequence[Case],
+        draw: Callable[..., Figure] = attention.examples,
+    ) -> None:
+        """Draw the records' models on chosen images, or else show the committed figure.
+
+        `draw` gets the cases, the data, each shown position's image id, and the models.
+        """
         manifest = self._path("results/pictures", f"{name}.json")
         try:
-            images = pictures.find(pair[0], cases, [manifest, self._committed(manifest)])
-            models = [self.runner.model(record) for record in pair]
+            images = pictures.find(records[0], cases, [manifest, self._committed(manifest)])
+            models = [self.runner.model(record) for record in records]
         except (MissingDataError, MissingWeightsError) as error:
             file = self._committed(self._path("figures", f"{name}.png"))
             state = "left as it was" if file.exists() else "not drawn"
@@ -99,19 +124,26 @@ class Lab:
             return
         if name and not self.checking and images.manifest:
             write_bytes(manifest, images.manifest.encode())
-        self.figure(name, attention.examples(cases, images.data, images.ids, models), pair)
+        figure = draw(cases, images.data, images.ids, models)
+        self.figure(name, figure, records, photos=isinstance(images.data.images, ImageFiles))
 
-    def finish(self, records: Sequence[Record]) -> None:
-        """Ship each concept model's first seed, and rewrite the summaries of all records."""
+    def ship(self, records: Sequence[Record], setting: str = "") -> None:
+        """Keep each concept model's first seed in `results/heads`, for pictures and demos."""
+        # Whole networks of the paper's size stay in the cache.
+        if self.checking or self.profile != "laptop":
+            return
+        for record in results.first_seed(r for r in records if r.spec.model != "linear"):
+            name = "-".join(filter(None, [self.name, setting, record.spec.model]))
+            try:
+                self.runner.ship(record, name)
+            except MissingWeightsError as error:
+                warn(str(error))
+
+    def finish(self, records: Sequence[Record] = ()) -> None:
+        """Ship these runs, and rewrite the summaries of all records."""
         if self.checking:
             return
-        for record in results.first_seed(records):
-            # Whole networks of the paper's size stay in the cache.
-            if self.profile == "laptop" and record.spec.model != "linear":
-                try:
-                    self.runner.ship(record, f"{self.name}-{record.spec.model}")
-                except MissingWeightsError as error:
-                    warn(str(error))
+        self.ship(records)
         smoke = self.profile == "smoke"
         known = [r for r in self.runner.records() if (r.spec.profile == "smoke") == smoke]
         summary = csv_text(results.summary(known))

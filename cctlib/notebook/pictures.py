@@ -19,8 +19,8 @@ class Found(NamedTuple):
 
 
 def find(record: Record, cases: Sequence[Case], manifests: Sequence[Path]) -> Found:
-    """Look images up by position in the record's own copy, and by their pixels in any other."""
-    data, spec = catalog.load(record.spec.data.name), record.spec
+    """Look images up by position in the record's own copy, and by pixels or name in any other."""
+    data, spec = catalog.for_spec(record.spec.data), record.spec
     evaluated = getattr(split(data, spec.data), spec.evaluate).tolist()
     positions = [position for case in cases for position in case.shown]
     if data.fingerprint == record.data.fingerprint:

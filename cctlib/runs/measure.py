@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from cctlib.analysis.audit import Audit, audit
+from cctlib.analysis.latent import Findings, Survey
+from cctlib.analysis.spatial import Placement
 from cctlib.models.backbones import Tokens
 from cctlib.models.head import ConceptHead
 from cctlib.models.losses import concept_loss
@@ -32,17 +34,25 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
     # Summary tokens are small enough to keep, which spares the backbone the audit's passes.
     kept = None if model.head.needs_patches else list(_summaries(job, job.in_order(ids)))
 
-    def outputs() -> Iterator[tuple[Any, Batch]]:
-        return ((model(batch.inputs), batch) for batch in kept or job.in_order(ids))
+    def batches() -> Iterable[Batch]:
+        return kept or job.in_order(ids)
 
     meter, predictions, scores = Meter(), [], []
-    for output, batch in outputs():
+    placement, survey = Placement(job.cache.grid), Survey()
+    latent = isinstance(model.head, ConceptHead) and job.spec.head.latent_concepts
+    for batch in batches():
+        tokens = model.tokens(batch.inputs)
+        output = model(tokens)
         meter.add(output, batch, concept_loss(output, batch.labels))
         predictions.append(output.logits.argmax(1).cpu())
         if output.concept_scores is not None:
             scores.append(output.concept_scores.cpu())
+        if latent:
+            survey.add(output.streams["spatial"], tokens.summary)
+        elif "spatial" in batch.targets:
+            placement.add(output, batch.targets)
 
-    labels, metrics = data.labels[ids], meter.means()
+    labels, metrics = data.labels[ids], meter.means() | placement.metrics()
     if not fitted.diverged:
         last = fitted.last_epoch or metrics
         metrics |= {f"last_epoch_{name}": x for name, x in last.items() if "accuracy" in name}
@@ -63,18 +73,20 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
         )
     audited = Audit({}, {})
     if isinstance(model.head, ConceptHead):
-        audited = audit(lambda: (output for output, _ in outputs()), labels, targets, class_of)
+        audited = audit(lambda: (model(b.inputs) for b in batches()), labels, targets, class_of)
+    found = survey.findings(labels) if latent else Findings({}, {}, {})
 
     return Record(
         spec=job.spec,
-        metrics=_rounded(metrics | audited.metrics),
-        curves={name: _rounded(curve) for name, curve in audited.curves.items()},
+        metrics=_rounded(metrics | audited.metrics | found.metrics),
+        curves={name: _rounded(curve) for name, curve in (audited.curves | found.curves).items()},
         history=[_rounded(row) for row in fitted.history],
         best_epoch=fitted.best_epoch,
         diverged=fitted.diverged,
         data=DataFacts(
             fingerprint=data.fingerprint,
             caveat=data.caveat,
+            concept_labels="none" if job.spec.head.latent_concepts else data.concept_labels,
             **{name: len(part) for name, part in job.splits._asdict().items()},
             **{name: len(names) for name, names in job.names},
         ),
@@ -91,6 +103,7 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
         precision=str(job.dtype).removeprefix("torch."),
         seconds=round(fitted.seconds, 1),
         per_image={name: pack(values.numpy()) for name, values in answers.items()},
+        rankings={name: [*map(pack, rows.numpy())] for name, rows in found.rankings.items()},
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache, reduce
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,25 @@ class Tuning(Strict):
     trials: dict[ModelName, list[Changes]] = {}
 
 
+class Sweep(Strict):
+    """An ablation: every combination of the values that `vary` lists, for each model."""
+
+    models: tuple[ModelName, ...]
+    vary: dict[str, dict[str, list[Any]]]  # laid out like a spec, as in {train: {lr: [1, 2]}}
+    setting: str = ""  # the runs that it departs from
+    spec: Changes = {}  # for all points
+    seeds: tuple[int, ...] = (0,)
+
+    @property
+    def fields(self) -> list[tuple[str, str]]:
+        return [(part, name) for part, names in self.vary.items() for name in names]
+
+    def points(self) -> Iterator[Changes]:
+        for values in product(*(self.vary[part][name] for part, name in self.fields)):
+            pairs = zip(self.fields, values, strict=True)
+            yield reduce(merge, ({part: {name: x}} for (part, name), x in pairs), self.spec)
+
+
 class Plan(Layer):
     """One profile's runs. Its `models` are the headline runs."""
 
@@ -36,6 +56,7 @@ class Plan(Layer):
     settings: dict[str, Layer] = {}  # named departures from the headline runs
     train_sizes: tuple[int, ...] = ()
     tuning: Tuning = Tuning()
+    sweeps: dict[str, Sweep] = {}
 
 
 class Task(Strict):
@@ -48,6 +69,7 @@ class Recipe(Strict):
     title: str
     task: Task  # of the real data set, so that models can be counted without it
     profiles: dict[Profile, Plan]
+    default_head: str = ""  # the shipped model that the recipe's own name loads
 
     def plan(self, profile: Profile) -> Plan:
         if profile not in self.profiles:
@@ -91,6 +113,22 @@ class Recipe(Strict):
             )
             for model, trials in tuning.trials.items()
             for trial in trials
+        ]
+
+    def sweep(
+        self, name: str, profile: Profile = "laptop", seeds: Sequence[int] | None = None
+    ) -> list[Spec]:
+        sweeps = self.plan(profile).sweeps
+        if name not in sweeps:
+            raise InputError(
+                f"{self.title} ({profile}) has no sweep {name!r}. Choose from: {list(sweeps)}."
+            )
+        sweep = sweeps[name]
+        return [
+            self.spec(model, profile, seed, sweep.setting).update(point)
+            for model in sweep.models
+            for point in sweep.points()
+            for seed in seeds or sweep.seeds
         ]
 
 

@@ -4,7 +4,7 @@ import base64
 import json
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class DataFacts(Strict):
     classes: int
     global_concepts: int
     spatial_concepts: int
+    concept_labels: Literal["image", "class", "none"] = "image"
 
 
 class Record(Strict):
@@ -44,13 +45,17 @@ class Record(Strict):
     precision: str
     seconds: float
     per_image: dict[str, str]  # see `pack`
+    rankings: dict[str, list[str]] = {}  # packed rows; latent concepts only
 
     def answers(self, name: str) -> np.ndarray:
         """A number for each evaluated image, in order: its `prediction`, `top_concept`, or
         whether each is right (`class_right`, `concept_right`)."""
-        packed = zlib.decompress(base64.b64decode(self.per_image[name]))
-        values = np.frombuffer(packed, "<u2")
-        return values.astype(bool if name.endswith("_right") else int)
+        return _unpack(self.per_image[name]).astype(bool if name.endswith("_right") else int)
+
+    def ranking(self, name: str) -> list[list[int]]:
+        """Positions among the evaluated images: those that attend most to each `concept`; or a
+        query, then its nearest by `attention`, by concept `vectors` or by `plain` features."""
+        return [_unpack(row).tolist() for row in self.rankings[name]]
 
     def save(self, file: Path) -> None:
         write_text(file, self.model_dump_json(indent=1) + "\n")
@@ -69,6 +74,10 @@ class Record(Strict):
 def pack(values: np.ndarray) -> str:
     """Little-endian 16-bit numbers, deflated, in base 64."""
     return base64.b64encode(zlib.compress(values.astype("<u2").tobytes(), 9)).decode()
+
+
+def _unpack(text: str) -> np.ndarray:
+    return np.frombuffer(zlib.decompress(base64.b64decode(text)), "<u2")
 
 
 def read_versioned(text: str | bytes, newest: int, file: Path) -> Any:

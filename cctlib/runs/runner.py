@@ -1,11 +1,13 @@
 """Asks for runs: a run with a record costs nothing, and any other is trained."""
 
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
 
 from cctlib.data import catalog
+from cctlib.data.base import CLASS_LABELS
 from cctlib.errors import CCTError, MissingRecordError, MissingWeightsError
 from cctlib.files import cache_dir, digest, project_dir, write_bytes
 from cctlib.progress import duration, say, warn
@@ -43,6 +45,7 @@ class Runner:
         self._redone = redone
         self._trained = {note.name for note in redone.glob("*")} if redone else set()
         self._checked: set[tuple[str, str]] = set()
+        self._warn_once = cache(warn)
 
     def find(self, spec: Spec) -> Record | None:
         """The run's record, if there is one. This never trains."""
@@ -97,6 +100,8 @@ class Runner:
 
     def _train(self, spec: Spec) -> Record:
         job = Job(spec)
+        if job.data.concept_labels == "class" and job.batches.supervised:
+            self._warn_once(f"Your {spec.data.name} has no per-image attributes. {CLASS_LABELS}")
         details = filter(None, [spec.profile, f"seed {spec.seed}", setting_of(spec)])
         name = f"{spec.model} on {spec.data.name} ({', '.join(details)})"
         estimate = duration(job.estimate())
@@ -123,12 +128,13 @@ class Runner:
         return record
 
     def _check_data(self, record: Record) -> None:
-        name, fingerprint = record.spec.data.name, record.data.fingerprint
+        spec, fingerprint = record.spec.data, record.data.fingerprint
+        name = spec.name
         if (name, fingerprint) in self._checked:
             return
         self._checked.add((name, fingerprint))
         try:
-            mine = catalog.load(name).fingerprint
+            mine = catalog.load(name, spec.attributes).fingerprint
         except CCTError:  # redrawing needs no data
             return
         if mine != fingerprint:

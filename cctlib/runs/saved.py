@@ -9,16 +9,24 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from cctlib.data.photos import Photo, as_pixels, corners, is_pixels
 from cctlib.data.transforms import Preprocessing, Transform
 from cctlib.errors import InputError, MissingWeightsError
 from cctlib.files import project_dir, write_bytes
+from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import Classifier, Output
+from cctlib.runs import recipe
+from cctlib.runs.explanation import Explanation
 from cctlib.runs.record import read_versioned
 from cctlib.spec import Spec, Strict
 from cctlib.training.build import Names, build_model
 from cctlib.training.features import weights_digest
 
 FORMAT = 1
+UNCROPPED = (
+    "This model was trained on images cropped to the subject. If yours is not, pass "
+    "box=(x, y, width, height)."
+)
 
 
 class Card(Strict):
@@ -41,19 +49,41 @@ class TrainedModel:
     @torch.no_grad()
     def __call__(self, images: Tensor | Sequence[Tensor]) -> Output:
         """Classify and explain uint8 images, each (channels, height, width), of any size."""
-        if not len(images) or any(
-            not isinstance(image, Tensor)
-            or image.dtype != torch.uint8
-            or image.ndim != 3
-            or len(image) not in (1, 3)
-            for image in images
-        ):
+        if not len(images) or not all(map(is_pixels, images)):
             raise InputError(
                 "Pass a list or batch of uint8 tensors, each (1 or 3, height, width), as "
                 "torchvision.io.decode_image(path, 'RGB') gives."
             )
+        return self.network(self._tokens(images))
+
+    @torch.no_grad()
+    def explain(self, photo: Photo, box: Sequence[float] | None = None) -> Explanation:
+        """Classify one photo, and say which concepts the model attends to, and where.
+
+        Args:
+            photo: a file's path, a PIL image, or a uint8 tensor (1 or 3, height, width).
+            box: x, y, width and height in pixels of the upright photo; only its inside is used.
+        """
+        image, (left, top) = as_pixels(photo), (0, 0)
+        if box is not None:
+            left, top, right, bottom = corners(box, *image.shape[1:])
+            image = image[:, top:bottom, left:right]
+        x0, y0, x1, y1 = self.preprocessing.frame(*image.shape[1:])
+        tokens = self._tokens([image])
+        rows, columns = tokens.patches.shape[1:3]
+        return Explanation.of(
+            self.network(tokens),
+            self.names,
+            (rows, columns),
+            model=self.spec.model,
+            image=image[:, y0:y1, x0:x1],
+            corner=(left + x0, top + y0),
+            notice=UNCROPPED if self.spec.data.crop_to_box and box is None else "",
+        )
+
+    def _tokens(self, images: Tensor | Sequence[Tensor]) -> Tokens:
         inputs = torch.stack([*map(Transform(self.preprocessing), images)])
-        return self.network.eval()(inputs.to(self.network.centre.device))
+        return self.network.eval().tokens(inputs.to(self.network.centre.device))
 
     def state(self) -> dict[str, Tensor]:
         return self.network.learned_state(_holds_backbone(self.spec))
@@ -90,8 +120,10 @@ def read_card(file: Path) -> Card:
 
 
 def load(model: str | Path) -> TrainedModel:
-    """Open a shipped model by its name, such as "cifar100-cct-sa", or any by its path."""
+    """Open a shipped model by its name, such as "cub" or "cifar100-ct", or any by its path."""
     shipped = {file.stem: file for file in project_dir().glob("results/heads/*.safetensors")}
+    defaults = {name: recipe.recipe(name).default_head for name in recipe.names()}
+    shipped |= {name: shipped[head] for name, head in defaults.items() if head in shipped}
     file = shipped.get(str(model), Path(model).expanduser())
     if not file.is_file():
         raise MissingWeightsError(

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -50,29 +51,41 @@ class Batches(Dataset[Batch]):
     needs_patches: bool
     augment: Augmentation = "none"
     features: np.ndarray | None = None  # a `FeatureCache`, in place of the images
+    unlabelled: Tensor | None = None  # flags the images whose concept labels are withheld
 
     def __getitem__(self, order: Order) -> Batch:
         ids, data = order.ids, self.data
-        transform = Transform(self.preprocessing, self.augment)
+        parts = data.parts if "spatial" in self.supervised else None
         inputs: Tensor | Tokens
+        if self.features is None:
+            inputs, points = self._images(order, parts is not None)
+        else:
+            tokens = self.features[ids.numpy(), : None if self.needs_patches else 1]
+            rows = torch.from_numpy(tokens)
+            grid = self.grid if self.needs_patches else (0, 0)
+            inputs = Tokens(rows[:, 0].float(), rows[:, 1:].float().unflatten(1, grid))
+            points = _unaugmented_points(data, self.preprocessing)[ids] if parts else None
         targets = {"global": data.concepts[ids]} if "global" in self.supervised else {}
+        if parts and points is not None:
+            targets["spatial"] = parts.targets(ids, points, self.grid)
+        if self.unlabelled is not None:
+            for marks in targets.values():
+                marks[self.unlabelled[ids]] = torch.nan
+        return Batch(inputs, data.labels[ids], targets)
+
+    def _images(self, order: Order, with_parts: bool) -> tuple[Tensor, Tensor | None]:
+        data, ids = self.data, order.ids.tolist()
+        transform = Transform(self.preprocessing, self.augment)
         # Seeded by the batch, so that workers and resumption do not change the augmentation.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(order.seed)
-            if data.parts and "spatial" in self.supervised:
-                pairs = map(transform.with_parts, data.images[ids], data.parts.points[ids])
-                inputs, points = map(torch.stack, zip(*pairs, strict=True))
-                targets["spatial"] = data.parts.targets(ids, points, self.grid)
-            elif self.augment != "none":
-                inputs = torch.stack([transform(image) for image in data.images[ids]])
-            elif self.features is None:
-                inputs = transform(data.images[ids])
-        if self.features is not None:
-            tokens = self.features[ids.numpy(), : None if self.needs_patches else 1]
-            rows = torch.from_numpy(tokens).float()
-            grid = self.grid if self.needs_patches else (0, 0)
-            inputs = Tokens(rows[:, 0], rows[:, 1:].unflatten(1, grid))
-        return Batch(inputs, data.labels[ids], targets)
+            if with_parts:
+                pairs = (transform.with_parts(data.image(n), data.points(n)) for n in ids)
+                images, points = map(torch.stack, zip(*pairs, strict=True))
+                return images, points
+            if isinstance(data.images, Tensor) and not data.crop and self.augment == "none":
+                return transform(data.images[order.ids]), None
+            return torch.stack([transform(data.image(n)) for n in ids]), None
 
     def serve(self, orders: Sequence[Order], device: torch.device) -> Iterator[Batch]:
         """The batches, still on the CPU. Workers prepare images while a GPU computes."""
@@ -84,6 +97,12 @@ class Batches(Dataset[Batch]):
     def in_order(self, ids: Tensor, size: int, device: torch.device) -> Iterator[Batch]:
         for batch in self.serve([Order(part) for part in ids.split(size)], device):
             yield batch.part(slice(None), device)
+
+
+@lru_cache(maxsize=4)
+def _unaugmented_points(data: ImageSet, preprocessing: Preprocessing) -> Tensor:
+    place = Transform(preprocessing).parts_alone
+    return torch.stack([place(data.size(n), data.points(n)) for n in range(len(data))])
 
 
 def steps_per_epoch(images: int, train: TrainSpec) -> int:

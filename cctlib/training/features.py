@@ -4,7 +4,8 @@ import hashlib
 import math
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import asdict
 from pathlib import Path
 
@@ -25,7 +26,7 @@ CHUNK = 256  # images; the most that a kill can cost
 
 
 class FeatureCache:
-    """Tokens of every image of a data set, as float16 in one memory-mapped file.
+    """Tokens of the images of a data set, as float16 in one memory-mapped file.
 
     A row is the summary token, then the patches. The file is filled in chunks, and a chunk counts
     only if the checksum beside it matches, so a killed extraction resumes and a damaged chunk is
@@ -37,36 +38,79 @@ class FeatureCache:
     ) -> None:
         self.backbone, self.data, self.pool = backbone.eval(), data, spec.pool
         self.transform = Transform(preprocessing)
-        key = {
+        self._key = {
             "architecture": [spec.name, spec.options],
             "weights": weights_digest(backbone.state_dict()),
             "preprocessing": asdict(preprocessing),
-            "pool": spec.pool,
-            "data": data.fingerprint,
+            "data": data.pixel_stamp,
         }
-        self.folder = cache_dir() / "features" / f"{data.name}-{digest(key)}"
-        self.file = self.folder / "tokens.f16"
-        _, rows, columns, dim = self.compute(data.images[:1]).patches.shape
-        self.grid = (rows, columns)
-        self.shape = (len(data), 1 + rows * columns, dim)
-        self._row_bytes = 2 * math.prod(self.shape[1:])
+        _, rows, columns, self.dim = self.compute(range(1)).patches.shape
+        self._whole_grid = (rows, columns)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return (self.pool, self.pool) if self.pool else self._whole_grid
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.data), 1 + math.prod(self.grid), self.dim
+
+    @property
+    def folder(self) -> Path:
+        name = digest(self._key | {"pool": self.pool})
+        return cache_dir() / "features" / f"{self.data.name}-{name}"
+
+    @property
+    def file(self) -> Path:
+        return self.folder / "tokens.f16"
+
+    @property
+    def _row_bytes(self) -> int:
+        return 2 * math.prod(self.shape[1:])
 
     @torch.no_grad()
-    def compute(self, images: Tensor) -> Tokens:
+    def compute(self, ids: range) -> Tokens:
+        """Unpooled, and rounded as the cache rounds them."""
+        images = torch.stack([self.transform(self.data.image(index)) for index in ids])
         device = next(self.backbone.parameters()).device
-        summary, patches = self.backbone(self.transform(images).to(device)).pooled(self.pool)
-        return Tokens(summary.cpu(), patches.cpu())
+        summary, patches = self.backbone(images.to(device))
+        return Tokens(summary.cpu().half().float(), patches.cpu().half().float())
 
-    def missing(self) -> list[int]:
-        """The first image of each chunk that is still to be computed."""
-        return [start for start in range(0, len(self.data), CHUNK) if not self._holds(start)]
+    def _tokens(self, start: int) -> Iterator[Tokens]:
+        """A chunk's unpooled tokens: from an unpooled cache if it has them, which is the same."""
+        ids = range(len(self.data))[start : start + CHUNK]
+        whole = copy(self)
+        whole.pool = None
+        if self.pool and whole._holds(start):
+            stored = np.memmap(whole.file, np.float16, "r", shape=whole.shape)
+            rows = torch.tensor(stored[ids.start : ids.stop]).float()
+            yield Tokens(rows[:, 0], rows[:, 1:].unflatten(1, whole.grid))
+            return
+        # On a CPU, small batches keep the activations in the processor's cache.
+        size = 4 if next(self.backbone.parameters()).is_cpu else 64
+        yield from (self.compute(ids[first : first + size]) for first in range(0, len(ids), size))
 
-    def open(self) -> np.ndarray:
-        """Compute what is missing, and map the file: (images, 1 + patches, dim)."""
-        if missing := self.missing():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self.file.touch()
-            total = math.ceil(len(self.data) / CHUNK)
+    def _starts(self, ids: Tensor | None) -> list[int]:
+        """The first image of each chunk that holds any of `ids`; None stands for all."""
+        ids = torch.arange(len(self.data)) if ids is None else ids
+        return ((ids // CHUNK).unique() * CHUNK).tolist()
+
+    def missing(self, ids: Tensor | None = None) -> list[int]:
+        """The chunks that are still to be computed, or are damaged."""
+        return [start for start in self._starts(ids) if not self._holds(start)]
+
+    def untouched(self, ids: Tensor) -> int:
+        """Roughly how many images are still to be computed. This reads no features."""
+        return CHUNK * sum(not self._checksum_file(start).exists() for start in self._starts(ids))
+
+    def open(self, ids: Tensor | None = None) -> np.ndarray:
+        """Compute what is missing of `ids`, and map the file: (images, 1 + patches, dim)."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with self.file.open("ab") as file:
+            if file.tell() < (length := len(self.data) * self._row_bytes):
+                file.truncate(length)  # a hole, which takes no room until it is filled
+        if missing := self.missing(ids):
+            total = len(self._starts(ids))
             with bar(f"{self.data.name} features", total, "chunk", total - len(missing)) as shown:
                 busy = []
                 for start in missing:
@@ -95,14 +139,9 @@ class FeatureCache:
         with FileLock(self.folder / f"{start}.lock", timeout=-1 if wait else 0):
             if self._holds(start):
                 return
-            # On a CPU, small batches keep the activations in the processor's cache.
-            on_cpu = next(self.backbone.parameters()).is_cpu
-            batches = self.data.images[start : start + CHUNK].split(4 if on_cpu else 64)
+            pooled = (tokens.pooled(self.pool) for tokens in self._tokens(start))
             rows = torch.cat(
-                [
-                    torch.cat([summary[:, None], patches.flatten(1, 2)], 1).half()
-                    for summary, patches in map(self.compute, batches)
-                ]
+                [torch.cat([s[:, None], p.flatten(1, 2)], 1).half() for s, p in pooled]
             )
             if not rows.isfinite().all():
                 raise CCTError(

@@ -9,17 +9,16 @@ import torch
 from torch import Tensor
 
 from cctlib.data import catalog
-from cctlib.data.base import ImageSet, split
-from cctlib.errors import InputError
+from cctlib.data.base import ImageSet, split, unlabelled
 from cctlib.models.backbones import Tokens
 from cctlib.spec import Spec
 from cctlib.training.batches import Batch, Batches, steps_per_epoch
 from cctlib.training.build import build_model, names_for
 from cctlib.training.device import choose_device, choose_dtype
-from cctlib.training.features import CHUNK, FeatureCache
+from cctlib.training.features import FeatureCache
 from cctlib.training.pretrained import preprocessing_for
 
-SCALE_SAMPLE = 4096  # training images behind the features' mean and deviation
+SCALE_SAMPLE = 4096  # training images behind the features' mean and deviation; fewer with patches
 
 
 class Job:
@@ -27,11 +26,10 @@ class Job:
 
     def __init__(self, spec: Spec, data: ImageSet | None = None) -> None:
         self.spec = spec
-        self.data = catalog.load(spec.data.name) if data is None else data
-        if spec.data.crop_to_box:
-            raise InputError(f"{self.data.name} has no bounding boxes. Set crop_to_box to false.")
+        self.data = catalog.for_spec(spec.data, data)
         self.splits = split(self.data, spec.data, spec.seed)
         self.evaluated: Tensor = getattr(self.splits, spec.evaluate)
+        self._used = torch.cat([self.splits.train, self.splits.validation, self.evaluated])
         self.names = names_for(spec, self.data)
         self.device = choose_device()
         self.dtype = choose_dtype(spec.train.precision, self.device)
@@ -58,26 +56,32 @@ class Job:
 
     @property
     def training_batches(self) -> Batches:
-        return replace(self.batches, augment=self.spec.data.augment)
+        spec = self.spec
+        hidden = unlabelled(self.data, self.splits.train, spec.data, spec.seed)
+        return replace(self.batches, augment=spec.data.augment, unlabelled=hidden)
 
     def in_order(self, ids: Tensor) -> Iterator[Batch]:
         """Unaugmented batches on the device."""
-        part = math.ceil(self.spec.train.batch / self.spec.train.accumulate)
-        return self.batches.in_order(ids, 128 if self.cached else 2 * part, self.device)
+        # Patches in small batches stay in the processor's cache.
+        from_cache = 32 if self.model.head.needs_patches else 128
+        size = from_cache if self.cached else 2 * self.spec.train.part
+        return self.batches.in_order(ids, size, self.device)
 
     @torch.no_grad()
     def prepare(self) -> None:
         """For a frozen backbone: fill the cache, and centre and scale on the training images."""
         if self.cached:
-            self.batches = replace(self.batches, features=self.cache.open())
+            self.batches = replace(self.batches, features=self.cache.open(self._used))
         if not self.frozen:
             return
         train, model = self.splits.train, self.model.eval()
         sums = torch.zeros(2, 3, model.backbone.dim, dtype=torch.float64)  # of 1, x and x squared
-        for batch in self.in_order(train[:: math.ceil(len(train) / SCALE_SAMPLE)]):
+        sample = SCALE_SAMPLE // (4 if model.head.needs_patches else 1)
+        for batch in self.in_order(train[:: math.ceil(len(train) / sample)]):
             for row, tokens in enumerate(model.tokens(batch.inputs)):
                 flat = tokens.flatten(0, -2).cpu().double()
-                sums[row] += torch.stack([(flat**power).sum(0) for power in range(3)])
+                sums[row, 0] += len(flat)
+                sums[row, 1:] += torch.stack([flat.sum(0), flat.square_().sum(0)])
         for row in range(2 if model.head.needs_patches else 1):
             mean, square = sums[row, 1:] / sums[row, 0]
             model.centre[row] = mean.float()
@@ -86,7 +90,6 @@ class Job:
     def estimate(self) -> float:
         """Seconds for the whole run, roughly, from timing a few images."""
         train, model = self.spec.train, self.model.eval()
-        part = math.ceil(train.batch / train.accumulate)
         image = next(self.in_order(self.splits.train[:1])).inputs
         assert isinstance(image, Tensor)
         with torch.no_grad():
@@ -100,13 +103,13 @@ class Job:
                 Tokens(summary.expand(count, -1), patches.expand(count, -1, -1, -1))
             ).logits
 
-        backbone, head = (_seconds_an_image(work, part) for work in (encode, classify))
+        backbone, head = (_seconds_an_image(work, train.part) for work in (encode, classify))
         model.zero_grad()
         trained = train.epochs * steps_per_epoch(len(self.splits.train), train) * train.batch
         scored = train.epochs * len(self.splits.validation) + len(self.splits.test)
         passes = trained + scored / 3  # scoring has no backward pass
         if self.cached:
-            return len(self.cache.missing()) * CHUNK * backbone + passes * head
+            return self.cache.untouched(self._used) * backbone + passes * head
         return passes * (backbone + head)
 
 

@@ -100,10 +100,9 @@ def fit(job: Job, checkpoint: Path | None = None) -> Fit:
 def backward(job: Job, batch: Batch, scaler: torch.GradScaler, meter: Meter) -> None:
     """Add up one batch's gradient over its parts, weighted so that the split does not matter."""
     train, size = job.spec.train, len(batch.labels)
-    length = math.ceil(train.batch / train.accumulate)
     annotated = {name: annotated_rows(targets) for name, targets in batch.targets.items()}
-    for start in range(0, size, length):
-        part = batch.part(slice(start, start + length), job.device)
+    for start in range(0, size, train.part):
+        part = batch.part(slice(start, start + train.part), job.device)
         share = len(part.labels) / size
         mixed = job.dtype != torch.float32
         with torch.autocast(job.device.type, job.dtype) if mixed else nullcontext():
@@ -114,6 +113,10 @@ def backward(job: Job, batch: Batch, scaler: torch.GradScaler, meter: Meter) -> 
             part.targets,
             explanation=train.explanation,
             sparsity=train.sparsity,
+            location=train.location,
+            consistency=train.consistency,
+            distinctness=train.distinctness,
+            balance=train.balance,
             rows={name: rows * share for name, rows in annotated.items()},
         )
         scaler.scale(loss.total * share).backward()

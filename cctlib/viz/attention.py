@@ -56,19 +56,19 @@ def examples(
 def _example(
     row: Sequence[Axes], data: ImageSet, index: int, models: Sequence[TrainedModel], bars: bool
 ) -> None:
-    image, label = data.images[index], int(data.labels[index])
+    image, label = data.image(index), int(data.labels[index])
     truth = int(data.concepts[index].argmax())
     row[0].imshow(image.permute(1, 2, 0).numpy(), cmap="gray_r", interpolation="nearest")
     row[0].set_title(f"{_wrapped(data.class_names[label])}\n{data.concept_names[truth]}", size=8)
-    _frame(row[0])
+    frame(row[0])
     for axes, model in zip(row[1:], models, strict=True):
         output, look = model([image]), MODELS[model.spec.model]
         assert output.concept_scores is not None
         attention, answer = output.concept_scores[0].numpy(), int(output.logits.argmax())
         top = int(attention.argmax())
         axes.set_title(
-            f"{_wrapped(data.class_names[answer])} {_mark(answer == label)}\n"
-            f"{data.concept_names[top]} ({attention[top]:.2f}) {_mark(top == truth)}",
+            f"{_wrapped(data.class_names[answer])} {mark(answer == label)}\n"
+            f"{data.concept_names[top]} ({attention[top]:.2f}) {mark(top == truth)}",
             size=8,
         )
         if bars:
@@ -96,14 +96,14 @@ def _grid(axes: Axes, attention: np.ndarray, truth: int, data: ImageSet) -> None
         axes.axhline(y - 0.5, color="#bbbbbb", linewidth=0.5)
     y, x = divmod(order.tolist().index(truth), side)
     axes.add_patch(_outline(x - 0.5, y - 0.5, 1.4))
-    _frame(axes)
+    frame(axes)
 
 
 def _outline(x: float, y: float, width: float) -> Rectangle:
     return Rectangle((x, y), 1, 1, fill=False, color="black", lw=width, zorder=3, clip_on=False)
 
 
-def _frame(axes: Axes) -> None:
+def frame(axes: Axes) -> None:
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set(visible=True, color="#bbbbbb")
 
@@ -125,7 +125,7 @@ def _key(area: Any, bars: bool, nested: bool) -> None:
     area.text(0.01, 0.45, text, va="center", size=8.5)
 
 
-def _mark(right: bool) -> str:
+def mark(right: bool) -> str:
     return "✓" if right else "✗"
 
 

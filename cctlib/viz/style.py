@@ -55,8 +55,11 @@ def footnote(figure: Figure, text: str) -> None:
 
 @styled()
 def render(figure: Figure, kind: str, dpi: int = 180) -> bytes:
-    """PNG or PDF bytes with no date in them, so that a redraw changes no file."""
+    """PNG, JPEG or PDF bytes with no date in them, so that a redraw changes no file."""
     stream = io.BytesIO()
-    metadata = {"CreationDate": None} if kind == "pdf" else {}
-    figure.savefig(stream, format=kind, dpi=dpi, bbox_inches="tight", metadata=metadata)
+    options: dict[str, Any] = {
+        "pdf": {"metadata": {"CreationDate": None}},
+        "jpeg": {"pil_kwargs": {"quality": 85}},
+    }
+    figure.savefig(stream, format=kind, dpi=dpi, bbox_inches="tight", **options.get(kind, {}))
     return stream.getvalue()

@@ -21,7 +21,8 @@ def audited(attention, votes):
     def outputs():
         for shown, vote in zip(attention.split(300), votes.split(300), strict=True):
             bias = torch.tensor([1e-3, 0])  # ties go to class 0
-            stream = StreamOutput(None, shown[:, None, None], None, vote, torch.eye(2)[None], bias)
+            readout = torch.eye(2)[None]
+            stream = StreamOutput(None, shown[:, None, None], None, vote, readout, bias, None)
             yield HeadOutput(None, {"global": stream})
 
     return audit(outputs, LABELS, TRUE, CLASS_OF)

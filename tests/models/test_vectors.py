@@ -51,7 +51,7 @@ def test_outputs_and_gradients_match(file, form):
         out = stream(tokens, noise=noise)
     else:
         logits, attention, concepts = plain.forward(stream, tokens, noise=noise)
-        out = StreamOutput(logits, attention, None, concepts, None, None)
+        out = StreamOutput(logits, attention, None, concepts, None, None, tokens)
     loss = concept_loss(
         HeadOutput(out.logits, {"spatial": out}),
         given["in/labels"],

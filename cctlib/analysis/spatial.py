@@ -1,0 +1,60 @@
+"""Do named concepts fire on the right images, and in the right places?"""
+
+import torch
+import torch.nn.functional as F
+from sklearn.metrics import average_precision_score
+from torch import Tensor
+
+from cctlib.models.head import HeadOutput
+
+
+def near(targets: Tensor, grid: tuple[int, int]) -> Tensor:
+    """The marked patches and their eight neighbours. Both are (batch, patches, concepts)."""
+    maps = (targets > 0).float().unflatten(1, grid).permute(0, 3, 1, 2)
+    return F.max_pool2d(maps, 3, stride=1, padding=1).permute(0, 2, 3, 1).flatten(1, 2)
+
+
+class Placement:
+    """Adds up, batch by batch, how well a head with spatial labels matches them.
+
+    Pointing counts each concept that an image has, on a part that is in view. It is a hit if the
+    patch that attends most to the concept is within one patch of that part, diagonals included.
+    Chance is what a patch drawn at random would score.
+    """
+
+    def __init__(self, grid: tuple[int, int]) -> None:
+        self.grid = grid
+        self._hits = self._chance = self._count = 0.0
+        self._scores: dict[str, list[Tensor]] = {}
+        self._truths: dict[str, list[Tensor]] = {}
+
+    def add(self, output: HeadOutput, targets: dict[str, Tensor]) -> None:
+        for name, marks in targets.items():
+            attention, marks = output.attention[name].mean(1).cpu(), marks.cpu()
+            if name == "global":
+                scores = attention.mean(1)
+            else:
+                scores, peaks = attention.max(1)
+                close, marks = near(marks, self.grid), marks.amax(1)
+                self._hits += close.gather(1, peaks[:, None]).sum().item()
+                self._chance += close.mean(1).sum().item()
+                self._count += (marks > 0).sum().item()
+            self._scores.setdefault(name, []).append(scores)
+            self._truths.setdefault(name, []).append(marks)
+
+    def metrics(self) -> dict[str, float]:
+        """In percent."""
+        metrics = {}
+        if self._count:
+            metrics["pointing"] = 100 * self._hits / self._count
+            metrics["pointing_chance"] = 100 * self._chance / self._count
+        for name, scores in self._scores.items():
+            columns = zip(torch.cat(self._truths[name]).T, torch.cat(scores).T, strict=True)
+            each = [
+                average_precision_score(truth[known] > 0, score[known])
+                for truth, score in columns
+                if (truth > 0).any() and (known := ~truth.isnan()).any()
+            ]
+            if each:
+                metrics[f"{name}_average_precision"] = 100 * float(sum(each)) / len(each)
+        return metrics
