@@ -71,6 +71,13 @@ class BackboneSpec(Strict):
     stretch: bool = False  # resize the whole image, in place of the backbone's centre crop
     finetune: Literal["none", "all"] | PositiveInt = "none"  # a number: the last so many blocks
     pool: PositiveInt | None = None  # average the patches down to this many a side
+    whiten: Annotated[float, Field(ge=0, le=1)] = 0  # how far to decorrelate the summary token
+
+    @pydantic.model_validator(mode="after")
+    def _whiten_frozen_features(self) -> Self:
+        if self.whiten and self.finetune != "none":
+            raise ValueError("only a frozen backbone's features can be whitened")
+        return self
 
     @property
     def weights_file(self) -> Path | None:
@@ -99,12 +106,14 @@ class TrainSpec(Strict):
     batch: PositiveInt = 64  # images per optimiser step
     accumulate: PositiveInt = 1  # parts that a batch is split into, to save memory
     weight_decay: NonNegativeFloat = 1e-3
+    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0  # label smoothing of the class
     explanation: NonNegativeFloat = 1  # the paper's lambda
     sparsity: NonNegativeFloat = 0
     location: NonNegativeFloat = 0  # this and the next three weigh models/regularisers.py's terms
     consistency: NonNegativeFloat = 0
     distinctness: NonNegativeFloat = 0
     balance: NonNegativeFloat = 0
+    keep: Literal["best", "last"] = "best"  # the epoch tested; best is by validation cross-entropy
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"  # auto: mixed on CUDA alone
 
     @property

@@ -45,14 +45,20 @@ class Classifier(nn.Module):
 
     centre: Tensor  # (2, dim): a row for the summary, a row for the patches
     scale: Tensor
+    whitening: Tensor | None  # (dim, dim), for the summary
 
     def __init__(
-        self, backbone: Backbone, head: ConceptHead | LinearHead, pool: int | None = None
+        self,
+        backbone: Backbone,
+        head: ConceptHead | LinearHead,
+        pool: int | None = None,
+        whiten: bool = False,
     ) -> None:
         super().__init__()
         self.backbone, self.head, self.pool = backbone, head, pool
         self.register_buffer("centre", torch.zeros(2, backbone.dim))
         self.register_buffer("scale", torch.ones(2, backbone.dim))
+        self.register_buffer("whitening", torch.eye(backbone.dim) if whiten else None)
 
     def tokens(self, inputs: Tensor | Tokens) -> Tokens:
         return inputs if isinstance(inputs, Tokens) else self.backbone(inputs).pooled(self.pool)
@@ -60,6 +66,8 @@ class Classifier(nn.Module):
     def forward(self, inputs: Tensor | Tokens) -> Output:
         summary, patches = self.tokens(inputs)
         summary = (summary - self.centre[0]) / self.scale[0]
+        if self.whitening is not None:
+            summary = summary @ self.whitening
         if not self.head.needs_patches:
             return self.head(summary)
         return self.head(summary, (patches - self.centre[1]).div_(self.scale[1]))

@@ -68,6 +68,7 @@ def concept_loss(
     *,
     explanation: float = 1.0,
     sparsity: float = 0.0,
+    smoothing: float = 0.0,
     location: float = 0.0,
     consistency: float = 0.0,
     distinctness: float = 0.0,
@@ -78,14 +79,18 @@ def concept_loss(
 
     `targets` holds "global" (batch, concepts) and/or "spatial" (batch, patches, concepts).
     `rows` replaces each stream's count of annotated rows, when this batch is part of a larger one.
+    `smoothing` smooths the class labels in the total; the cross-entropy returned is the plain one.
     The weights from `location` to `balance` add our terms on the spatial stream to the total.
     """
     targets, rows = targets or {}, rows or {}
     dtype = torch.promote_types(output.logits.dtype, torch.float32)  # 1e-8 vanishes in float16
     cross_entropy = F.cross_entropy(output.logits.to(dtype), labels)
+    classes = cross_entropy
+    if smoothing:
+        classes = F.cross_entropy(output.logits.to(dtype), labels, label_smoothing=smoothing)
     distance = entropy = ours = cross_entropy.new_zeros(())
     if isinstance(output, LinearOutput):
-        total = cross_entropy
+        total = classes
         if output.concept_logits is not None and "global" in targets:
             logits, marks = output.concept_logits.to(dtype), targets["global"]
             probe = F.cross_entropy(logits, _shares(marks), reduction="sum")
@@ -109,5 +114,5 @@ def concept_loss(
             ours = ours + consistency * unalike + distinctness * overlap
         if name == "spatial" and balance:
             ours = ours + balance * balance_loss(attention)
-    total = cross_entropy + explanation * distance + sparsity * entropy + ours
+    total = classes + explanation * distance + sparsity * entropy + ours
     return Loss(total, cross_entropy, distance, entropy)

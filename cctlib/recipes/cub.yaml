@@ -1,7 +1,10 @@
-# CUB-200-2011, with 13 global and 95 spatial concepts.
-# The paper's recipe only: cctlib has no CUB loader yet, so it has not run on birds.
+# CUB-200-2011, with 13 global and 95 spatial concepts; and 50 of its classes with latent ones.
+#   cctlib reproduce cub cub_ablations latent --fresh
+# On laptop: roughly 40 minutes of two cores for the features, then two hours of one for the heads.
+# The scores to expect are in results/tables/cub_accuracy.md.
 title: CUB-200-2011
 task: {classes: 200, global_concepts: 13, spatial_concepts: 95}
+default_head: cub-located-cct-boqsa
 profiles:
   paper:
     spec:
@@ -9,21 +12,112 @@ profiles:
       backbone: {name: vit_large_patch16_224, stretch: true, finetune: all}
       train: {epochs: 50, warmup: 10, batch: 16, lr: 1.0e-5, explanation: 1, sparsity: 0.5}
     models:
+      linear: {train: {lr: 5.0e-5}}  # ours: the paper has no plain row here
       ct: {train: {lr: 5.0e-5}}
       # The spatial stream on a ViT, as in the released code.
       cct-sa: {head: {spatial_slots: false}}
       cct-isa: {head: {spatial_position: false}}
       cct-boqsa: {head: {spatial_position: false}}
     settings:
-      swin:
+      transformer:
         spec:
           backbone: {name: swin_large_patch4_window7_224.ms_in22k}
           head: {global_tokens: patches, spatial_slots: true, spatial_position: true}
           train: {lr: 2.0e-5}
-        models: {cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
-      convnext:
+        models: &slots {cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+      convolutional:
         spec:
           backbone: {name: convnext_large.fb_in22k_ft_in1k}
           head: {global_tokens: patches, spatial_slots: true, spatial_position: true}
           train: {lr: 5.0e-5}
-        models: {cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+        models: *slots
+      located: &located {spec: {train: {location: 0.3}}, models: {ct: {}, cct-boqsa: {}}}
+      ablation: {models: &one {cct-boqsa: {}}}
+      latent:
+        spec:
+          data: {classes: 50}
+          head: &latent {latent_concepts: 20, spatial_slots: true, spatial_position: true}
+          train: {explanation: 0, sparsity: 0}
+        models: *one
+      latent-regularised:
+        spec:
+          data: {classes: 50}
+          head: *latent
+          train: {explanation: 0, sparsity: 0, consistency: 10, distinctness: 3, balance: 3}
+        models: *one
+    sweeps: &sweeps
+      lambda: &sweep
+        setting: ablation
+        models: [cct-boqsa]
+        vary: {train: {explanation: [0, 1, 3, 10, 100, 1000]}}
+      rate: {<<: *sweep, vary: {train: {lr: [1.0e-4, 1.0e-3, 1.0e-2, 0.1, 1], explanation: [1, 10, 100]}}}
+      steps: {<<: *sweep, models: [cct-sa, cct-boqsa], vary: {head: {steps: [1, 3, 5]}}}
+      sparsity: {<<: *sweep, vary: {train: {sparsity: [0, 0.5, 5, 50]}}}
+      heads: {<<: *sweep, vary: {head: {heads: [1, 2, 4, 8]}}}
+      streams: {<<: *sweep, vary: {head: {streams: [both, global, spatial]}}}
+      reads: {<<: *sweep, vary: {head: {slots_read: [summary, patches]}}}
+      labels: {<<: *sweep, vary: {data: {labelled: [0.01, 0.03, 0.1, 0.3, 1]}}}
+
+  laptop:
+    spec:
+      data: {name: cub, validation_per_class: 3, crop_to_box: true}
+      backbone: {name: facebook/dinov2-small, size: 224, stretch: true, whiten: 0.4}
+      head: {width: 224, dropout: 0, spatial_slots: false}
+      train:
+        {epochs: 8, warmup: 0.5, batch: 128, lr: 5.0e-3, weight_decay: 0.25, smoothing: 0.5,
+         explanation: 3, sparsity: 0.5, keep: last}
+    models: &all {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+    tuning:
+      spec: {backbone: {pool: 4}}
+      trials:
+        linear: &trials
+          - train: {lr: 2.5e-3, smoothing: 0.5}
+          - train: {lr: 5.0e-3, smoothing: 0.5}
+          - train: {lr: 2.5e-3, smoothing: 0.2}
+        ct:
+          - train: {lr: 1.0e-2, smoothing: 0.1, weight_decay: 1}
+          - train: {lr: 2.0e-2, smoothing: 0.1, weight_decay: 0.5}
+          - train: {lr: 2.0e-2, smoothing: 0.3, weight_decay: 0.5}
+        cct-sa: *trials
+        cct-isa: *trials
+        cct-boqsa: *trials
+
+  smoke:
+    seeds: [0]
+    spec:
+      data: {name: scenes, validation: 60, train_size: 128, crop_to_box: true}
+      backbone:
+        name: vit_tiny_patch16_224
+        weights: untrained
+        size: 64
+        stretch: true
+        whiten: 0.4
+      head: {width: 16, spatial_slots: false}
+      train: {epochs: 2, batch: 32, lr: 2.0e-2, smoothing: 0.1, explanation: 3, sparsity: 0.5}
+    models: *all
+    settings:
+      transformer:
+        spec: {backbone: {options: {embed_dim: 24}}}
+        models: &three {linear: {}, ct: {}, cct-boqsa: {}}
+      convolutional:
+        spec: {backbone: {name: resnet10t}}
+        models: *three
+      located: *located
+      ablation: {models: *one}
+      latent:
+        spec: {head: &few {latent_concepts: 4, spatial_slots: true}, train: {explanation: 0, sparsity: 0}}
+        models: *one
+      latent-regularised:
+        spec: {head: *few, train: {explanation: 0, sparsity: 0, consistency: 10, distinctness: 3, balance: 3}}
+        models: *one
+    tuning:
+      trials: {ct: [train: {lr: 2.0e-3}, train: {lr: 2.0e-2}]}
+    sweeps:
+      lambda: {<<: *sweep, vary: {train: {explanation: [0, 3]}}}
+      rate: {<<: *sweep, vary: {train: {lr: [2.0e-2, 1.0e+20], explanation: [0, 3]}}}
+      steps: {<<: *sweep, vary: {head: {steps: [1]}}}
+      sparsity: {<<: *sweep, vary: {train: {sparsity: [0, 0.5]}}}
+      heads: {<<: *sweep, vary: {head: {heads: [1, 2]}}}
+      streams: {<<: *sweep, vary: {head: {streams: [both, global, spatial]}}}
+      reads: {<<: *sweep, vary: {head: {slots_read: [summary, patches]}}}
+      labels: {<<: *sweep, vary: {data: {labelled: [0.1, 1]}}}

@@ -54,4 +54,5 @@ def build_model(spec: Spec, names: Names) -> Classifier:
         backbone = build_backbone(spec.backbone)
         torch.default_generator.manual_seed(spec.seed + 1_000_003)
         counts = map(len, (names.classes, names.global_concepts, names.spatial_concepts))
-        return Classifier(backbone, build_head(spec, backbone.dim, *counts), spec.backbone.pool)
+        head = build_head(spec, backbone.dim, *counts)
+        return Classifier(backbone, head, spec.backbone.pool, bool(spec.backbone.whiten))

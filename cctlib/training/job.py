@@ -17,8 +17,9 @@ from cctlib.training.build import build_model, names_for
 from cctlib.training.device import choose_device, choose_dtype
 from cctlib.training.features import FeatureCache
 from cctlib.training.pretrained import preprocessing_for
+from cctlib.training.scaling import standardise
 
-SCALE_SAMPLE = 4096  # training images behind the features' mean and deviation; fewer with patches
+SCALE_SAMPLE = 4096  # training images behind the features' mean and deviation
 
 
 class Job:
@@ -72,20 +73,10 @@ class Job:
         """For a frozen backbone: fill the cache, and centre and scale on the training images."""
         if self.cached:
             self.batches = replace(self.batches, features=self.cache.open(self._used))
-        if not self.frozen:
-            return
-        train, model = self.splits.train, self.model.eval()
-        sums = torch.zeros(2, 3, model.backbone.dim, dtype=torch.float64)  # of 1, x and x squared
-        sample = SCALE_SAMPLE // (4 if model.head.needs_patches else 1)
-        for batch in self.in_order(train[:: math.ceil(len(train) / sample)]):
-            for row, tokens in enumerate(model.tokens(batch.inputs)):
-                flat = tokens.flatten(0, -2).cpu().double()
-                sums[row, 0] += len(flat)
-                sums[row, 1:] += torch.stack([flat.sum(0), flat.square_().sum(0)])
-        for row in range(2 if model.head.needs_patches else 1):
-            mean, square = sums[row, 1:] / sums[row, 0]
-            model.centre[row] = mean.float()
-            model.scale[row] = (square - mean**2).clamp(min=1e-8).sqrt().float()
+        if self.frozen:
+            train = self.splits.train
+            sample = self.in_order(train[:: math.ceil(len(train) / SCALE_SAMPLE)])
+            standardise(self.model, sample, self.spec.backbone.whiten)
 
     def estimate(self) -> float:
         """Seconds for the whole run, roughly, from timing a few images."""

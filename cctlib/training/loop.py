@@ -15,6 +15,7 @@ import torch
 from cctlib.files import atomic
 from cctlib.models.losses import annotated_rows, concept_loss
 from cctlib.progress import bar, say, warn
+from cctlib.spec import TrainSpec
 from cctlib.training.batches import Batch, shuffled, steps_per_epoch
 from cctlib.training.evaluate import Meter, evaluate
 from cctlib.training.job import Job
@@ -36,7 +37,7 @@ def rate_factor(step: int, warmup: float, total: int) -> float:
 
 
 def fit(job: Job, checkpoint: Path | None = None) -> Fit:
-    """Train `job.model`, and leave in it the weights with the best validation cross-entropy.
+    """Train `job.model`, and leave in it the weights of the epoch that its spec keeps.
 
     With a `checkpoint` file, a killed run goes on from its last whole epoch to the same result.
     """
@@ -82,19 +83,19 @@ def fit(job: Job, checkpoint: Path | None = None) -> Fit:
             )
             shown.set_postfix_str(f"validation {scores['accuracy']:.1f}%", refresh=False)
             state["model"] = model.learned_state(not job.frozen)
-            if _best_epoch(history) == epoch + 1:
+            if _kept_epoch(history, train) == epoch + 1:
                 state["best"] = state["model"]
             if checkpoint:
                 state |= {"optimiser": optimiser.state_dict(), "scaler": scaler.state_dict()}
                 with atomic(checkpoint) as scratch, scratch.open("wb") as file:
                     torch.save(state, file)
 
-    last = {}
-    if not diverged and _best_epoch(history) != len(history):
+    last, kept = {}, _kept_epoch(history, train)
+    if not diverged and kept != len(history):
         last = evaluate(model, job.in_order(job.evaluated))
     model.load_state_dict(state["best"], strict=False)
     model.eval()
-    return Fit(history, _best_epoch(history), diverged, state["seconds"], last)
+    return Fit(history, kept, diverged, state["seconds"], last)
 
 
 def backward(job: Job, batch: Batch, scaler: torch.GradScaler, meter: Meter) -> None:
@@ -113,6 +114,7 @@ def backward(job: Job, batch: Batch, scaler: torch.GradScaler, meter: Meter) -> 
             part.targets,
             explanation=train.explanation,
             sparsity=train.sparsity,
+            smoothing=train.smoothing,
             location=train.location,
             consistency=train.consistency,
             distinctness=train.distinctness,
@@ -135,7 +137,9 @@ def _seeded(job: Job, epoch: int) -> Iterator[None]:
         yield
 
 
-def _best_epoch(history: list[dict[str, float]]) -> int:
+def _kept_epoch(history: list[dict[str, float]], train: TrainSpec) -> int:
+    if train.keep == "last":
+        return len(history)
     best = min(history, key=lambda row: row["validation_cross_entropy"], default={"epoch": 0})
     return int(best["epoch"])
 

@@ -19,12 +19,14 @@ from cctlib.viz.style import styled
 
 SIDE, GAP = 96, 8  # pixels of a thumbnail, and between two pairs
 ACROSS = 2
+FADED = 235  # a pale grey, on which black birds show; the outline serves the white ones
 
 
-def masked(image: Tensor, attention: Tensor) -> Tensor:
-    """Darken the image where the map (rows, columns) is low, relative to the map's own peak."""
-    weights = F.interpolate(attention[None, None], image.shape[1:], mode="bilinear")[0]
-    return (image * weights / attention.max().clamp(min=1e-12)).round().byte()
+def masked(image: Tensor, attention: Tensor) -> tuple[Tensor, Tensor]:
+    """Fade the image where the map (rows, columns) is low against its own peak; and that mask."""
+    weights = F.interpolate(attention[None, None], image.shape[1:], mode="bilinear")[0, 0]
+    weights = weights / weights.max().clamp(min=1e-12)
+    return (FADED + (image.float() - FADED) * weights).round().byte(), weights
 
 
 def _thumbnail(image: Tensor) -> Tensor:
@@ -46,14 +48,18 @@ def concepts(
     gap = torch.full((3, SIDE, GAP), 255, dtype=torch.uint8)
     for case, name, axes in zip(cases, model.names.spatial_concepts, grid.flat, strict=False):
         tiles = []
-        for position in case.shown:
+        for number, position in enumerate(case.shown):
             original = _thumbnail(shown[position].image)
-            tiles += [masked(original, shown[position].maps[name]), original, gap]
+            faded, weights = masked(original, shown[position].maps[name])
+            tiles += [faded, original, gap]
+            if weights.min() < 0.5:
+                xs, ys = torch.arange(SIDE) + number * (2 * SIDE + GAP), torch.arange(SIDE)
+                axes.contour(xs, ys, weights, [0.5], colors="black", linewidths=0.5)
         axes.imshow(torch.cat(tiles[:-1], 2).permute(1, 2, 0))
         axes.set_title(case.title, loc="left", size=8.5, pad=3)
     figure.supxlabel(
         "The test images that give each concept most attention. Left of each: the image masked by "
-        "that attention, scaled to its peak.",
+        "that attention, outlined at half its peak.",
         size=8.5,
     )
     return figure

@@ -20,10 +20,8 @@ from cctlib.viz.style import MODELS
 from cctlib.viz.text import Table, Text
 
 INTERVALS = "Ours: mean ± 95% interval over seeds (Student's t)."
-LINEAR = (
-    "Linear is the plain backbone with a linear classifier; its concept figure is a separate "
-    "linear probe on the same features, trained alongside."
-)
+LINEAR = "Linear is the plain backbone with a linear classifier."
+PROBE = " Its concept figure is a separate linear probe on the same features, trained alongside."
 AUDIT = {
     "accuracy": "Accuracy",
     "uniform_attention_accuracy": "with uniform attention",
@@ -54,15 +52,15 @@ def _beside_published(
     return rows
 
 
-def accuracy(records: Sequence[Record], paper: str, target: str, concept: str) -> Table:
+def accuracy(records: Sequence[Record], paper: str, target: str, concept: str = "") -> Table:
     """Class and concept accuracy beside the numbers published for the data set `paper`."""
-    columns = {"accuracy": target, "concept_accuracy": concept}
+    columns = {"accuracy": target} | ({"concept_accuracy": concept} if concept else {})
     rows = _beside_published(records, paper, columns, seeds=True)
     rows += [
         {"Model": f"{name} (quoted)"} | {f"{columns[m]}, published": x for m, x in scores.items()}
         for name, scores in published.QUOTED.get(paper, {}).items()
     ]
-    notes = (INTERVALS, provenance(records), LINEAR, published.NOTES[paper])
+    notes = (INTERVALS, provenance(records), LINEAR + PROBE * bool(concept), published.NOTES[paper])
     return Table(rows, " ".join(["Test accuracy (%).", *notes]))
 
 
@@ -81,7 +79,7 @@ def headline(records: Sequence[Record], profile: str) -> Table:
         rows += [{"Data": title} | row for row in _beside_published(groups[name], name, columns)]
         notes += [published.NOTES[name]] if name in published.NOTES else []
     source = provenance(chosen) if chosen else "There are no headline runs."
-    return Table(rows, " ".join(["Test accuracy (%).", INTERVALS, source, LINEAR, *notes]))
+    return Table(rows, " ".join(["Test accuracy (%).", INTERVALS, source, LINEAR + PROBE, *notes]))
 
 
 def explanations(records: Sequence[Record]) -> Table:
@@ -180,9 +178,10 @@ def compare_by_train_size(records: Sequence[Record], metric: str, title: str) ->
     return Text("\n".join(lines))
 
 
-def findings(records: Sequence[Record], target: str, concept: str) -> Text:
+def findings(records: Sequence[Record], target: str, concept: str = "") -> Text:
     """The paper's claim that CCT beats CT and the plain backbone, put to our runs."""
-    metrics = {"accuracy": f"{target} accuracy", "concept_accuracy": f"{concept} accuracy"}
+    metrics = {"accuracy": f"{target} accuracy"}
+    metrics |= {"concept_accuracy": f"{concept} accuracy"} if concept else {}
     rivals: tuple[ModelName, ...] = ("ct", "linear")
     lines = (compare(records, *pair, rival).text for rival in rivals for pair in metrics.items())
     return Text("\n".join(lines))

@@ -1,10 +1,12 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cctlib.data import catalog
+from cctlib.data.base import ImageSet, Parts
 from cctlib.data.transforms import Preprocessing, Transform
+from cctlib.training.batches import Batches, Order
 
 RAW = {"mean": (0, 0, 0), "std": (1, 1, 1), "interpolation": "bilinear"}
 
@@ -49,3 +51,50 @@ def test_channels_are_adapted_and_normalised(stored, wanted):
     transform = Transform(Preprocessing(4, (0.5,) * wanted, (0.25,) * wanted, "bicubic"))
     result = transform(torch.full((2, stored, 9, 7), 255, dtype=torch.uint8))
     torch.testing.assert_close(result, torch.full((2, wanted, 4, 4), 2.0), atol=0.02, rtol=0)
+
+
+@given(
+    side=st.sampled_from([7, 14, 16]),
+    augment=st.sampled_from(["none", "flip-rotate"]),
+    box=st.tuples(
+        st.integers(0, 30), st.integers(0, 30), st.integers(150, 260), st.integers(120, 220)
+    ),
+    share=st.tuples(st.floats(0.05, 0.95), st.floats(0.05, 0.95)),
+    seed=st.integers(0, 999),
+)
+@settings(max_examples=150)
+def test_the_marked_patch_holds_the_part_after_crop_resize_flip_and_turn(
+    side, augment, box, share, seed
+):
+    """A dot is painted on the part; the box may overshoot the 230 x 190 image."""
+    x, y = (int(box[n] + share[n] * (min(box[n + 2], (230, 190)[n]) - box[n])) for n in range(2))
+    image = torch.zeros(1, 3, 190, 230, dtype=torch.uint8)
+    image[..., y - 2 : y + 2, x - 2 : x + 2] = 255
+    parts = Parts(
+        ("dot",), torch.ones(1, 1), torch.ones(1, 1), torch.tensor([[[x, y]]]).float(), ("part",)
+    )
+    data = ImageSet(
+        "dot",
+        image,
+        torch.zeros(1),
+        1,
+        ("a",),
+        (),
+        torch.zeros(1, 0),
+        parts,
+        boxes=torch.tensor([box]),
+    )
+    batches = Batches(
+        data.cropped, Preprocessing(224, **RAW), (side, side), ("spatial",), True, augment
+    )
+    batch = batches[Order(torch.tensor([0]), seed)]
+    marked, bright = (
+        batch.targets["spatial"].view(side, side).nonzero(),
+        (batch.inputs[0, 0] > 0.5).nonzero(),
+    )
+    if not len(marked):  # turned out of the frame
+        assert augment != "none" and not ((bright > 8) & (bright < 215)).all(1).any()
+    else:
+        (cell,), half = marked, 112 / side
+        centre = bright.float().mean(0) + 0.5
+        assert ((centre - (2 * cell + 1) * half).abs() <= half + 2).all()
