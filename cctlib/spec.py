@@ -73,6 +73,12 @@ class BackboneSpec(Strict):
     pool: PositiveInt | None = None  # average the patches down to this many a side
     whiten: Annotated[float, Field(ge=0, le=1)] = 0  # how far to decorrelate the summary token
 
+    @pydantic.field_validator("options", mode="before")
+    @classmethod
+    def _none_clears(cls, options: Any) -> Any:
+        """Changes are merged, so an empty mapping would keep another backbone's options."""
+        return {} if options is None else options
+
     @pydantic.model_validator(mode="after")
     def _whiten_frozen_features(self) -> Self:
         if self.whiten and self.finetune != "none":

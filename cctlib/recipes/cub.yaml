@@ -31,7 +31,7 @@ profiles:
           head: {global_tokens: patches, spatial_slots: true, spatial_position: true}
           train: {lr: 5.0e-5}
         models: *slots
-      located: &located {spec: {train: {location: 0.3}}, models: {ct: {}, cct-boqsa: {}}}
+      located: &located {spec: {train: {location: 1}}, models: {ct: {}, cct-boqsa: {}}}
       ablation: {models: &one {cct-boqsa: {}}}
       latent:
         spec:
@@ -57,6 +57,7 @@ profiles:
       streams: {<<: *sweep, vary: {head: {streams: [both, global, spatial]}}}
       reads: {<<: *sweep, vary: {head: {slots_read: [summary, patches]}}}
       labels: {<<: *sweep, vary: {data: {labelled: [0.01, 0.03, 0.1, 0.3, 1]}}}
+      epochs: {<<: *sweep, models: [ct, cct-boqsa], vary: {train: {epochs: [25, 50]}}}
 
   laptop:
     spec:
@@ -64,9 +65,38 @@ profiles:
       backbone: {name: facebook/dinov2-small, size: 224, stretch: true, whiten: 0.4}
       head: {width: 224, dropout: 0, spatial_slots: false}
       train:
-        {epochs: 8, warmup: 0.5, batch: 128, lr: 5.0e-3, weight_decay: 0.25, smoothing: 0.5,
+        {epochs: 8, warmup: 0.5, batch: 128, lr: 2.5e-3, weight_decay: 0.25, smoothing: 0.5,
          explanation: 3, sparsity: 0.5, keep: last}
-    models: &all {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+    models:  # each with its best trial
+      linear: {train: {smoothing: 0.2}}
+      ct: {train: {lr: 2.0e-2, smoothing: 0.1, weight_decay: 0.5}}
+      cct-sa: {}
+      cct-isa: {}
+      cct-boqsa: {train: {lr: 5.0e-3}}
+    settings:
+      transformer:
+        spec: {backbone: {name: google/vit-base-patch16-224, size: 112}}
+        models: &three {linear: {}, ct: {}, cct-boqsa: {}}
+      convolutional:
+        spec: {backbone: {name: timm/resnet18.a1_in1k}}
+        models: *three
+      located: *located
+      ablation:
+        spec: {backbone: {pool: 8}, train: {epochs: 4}}
+        models: *one
+      latent:
+        spec: &small
+          data: {classes: 50}
+          backbone: {whiten: 0}
+          head: {<<: *latent, width: 64}
+          train: &unlabelled {epochs: 6, batch: 32, lr: 5.0e-3, smoothing: 0, explanation: 0, sparsity: 0}
+        models: *one
+      latent-regularised:
+        spec: {<<: *small, train: {<<: *unlabelled, consistency: 10, distinctness: 3, balance: 3}}
+        models: *one
+    sweeps:
+      <<: *sweeps
+      epochs: {<<: *sweep, models: [ct, cct-boqsa], vary: {train: {epochs: [4, 8, 24]}}}
     tuning:
       spec: {backbone: {pool: 4}}
       trials:
@@ -89,18 +119,19 @@ profiles:
       backbone:
         name: vit_tiny_patch16_224
         weights: untrained
+        options: {depth: 1, embed_dim: 48}
         size: 64
         stretch: true
         whiten: 0.4
       head: {width: 16, spatial_slots: false}
       train: {epochs: 2, batch: 32, lr: 2.0e-2, smoothing: 0.1, explanation: 3, sparsity: 0.5}
-    models: *all
+    models: {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
     settings:
       transformer:
         spec: {backbone: {options: {embed_dim: 24}}}
-        models: &three {linear: {}, ct: {}, cct-boqsa: {}}
+        models: *three
       convolutional:
-        spec: {backbone: {name: resnet10t}}
+        spec: {backbone: {name: resnet10t, options: null}}
         models: *three
       located: *located
       ablation: {models: *one}
@@ -121,3 +152,4 @@ profiles:
       streams: {<<: *sweep, vary: {head: {streams: [both, global, spatial]}}}
       reads: {<<: *sweep, vary: {head: {slots_read: [summary, patches]}}}
       labels: {<<: *sweep, vary: {data: {labelled: [0.1, 1]}}}
+      epochs: {<<: *sweep, vary: {train: {epochs: [1, 2]}}}

@@ -1,5 +1,8 @@
-# ImageNet's first 200 classes, with 50 latent concepts.
-# The paper's recipe only: cctlib has no ImageNet loader yet, so it has not run on ImageNet.
+# ImageNet's first 200 classes, with 50 latent concepts; and its first 20, with 10.
+#   cctlib reproduce imagenet latent --fresh
+# On laptop, with 50 images a class: roughly 10 minutes of two cores for the features, then half an
+# hour of one for the heads. The whole 200 classes take 27 times as long.
+# The scores to expect are in results/tables/imagenet_accuracy.md.
 title: ImageNet
 task: {classes: 200, spatial_concepts: 50}
 profiles:
@@ -15,3 +18,53 @@ profiles:
       cct-sa: {}
       cct-isa: {}
       cct-boqsa: {}
+    settings:
+      latent:
+        spec: {data: {classes: 20}, head: {latent_concepts: 10}}
+        models: &one {cct-boqsa: {}}
+      latent-regularised:
+        spec:
+          data: {classes: 20}
+          head: {latent_concepts: 10}
+          train: {consistency: 10, distinctness: 3, balance: 3}
+        models: *one
+    sweeps:
+      classes: &classes
+        models: [linear, ct, cct-boqsa]
+        vary: {data: {classes: [100, 200, 400, 600, 800, 1000]}}
+      concepts: &concepts
+        models: [ct, cct-boqsa]
+        spec: {data: {classes: 1000}}
+        vary: {head: {latent_concepts: [10, 25, 50, 100, 150]}}
+
+  laptop:
+    spec:
+      data: {name: imagenet, classes: 200, validation_per_class: 50}
+      backbone: {name: facebook/dinov2-small, size: 168, stretch: true, pool: 4}
+      head: {latent_concepts: 50, width: 128, dropout: 0}
+      train:
+        {epochs: 6, warmup: 0.5, batch: 128, lr: 5.0e-3, weight_decay: 0.25, smoothing: 0.2,
+         explanation: 0, sparsity: 0, keep: last}
+    models: &all {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+
+  smoke:
+    seeds: [0]
+    spec:
+      data: {name: scenes, validation: 60, train_size: 128}
+      backbone:
+        name: vit_tiny_patch16_224
+        weights: untrained
+        options: {depth: 1, embed_dim: 48}
+        size: 64
+        stretch: true
+      head: {latent_concepts: 5, width: 16}
+      train: {epochs: 2, batch: 32, lr: 2.0e-2, explanation: 0}
+    models: *all
+    settings:
+      latent: {spec: {head: {latent_concepts: 3}}, models: *one}
+      latent-regularised:
+        spec: {head: {latent_concepts: 3}, train: {consistency: 10, distinctness: 3, balance: 3}}
+        models: *one
+    sweeps:
+      classes: {<<: *classes, vary: {data: {classes: [3, 6]}}}
+      concepts: {<<: *concepts, spec: {}, vary: {head: {latent_concepts: [3, 5]}}}

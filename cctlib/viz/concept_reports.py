@@ -70,6 +70,20 @@ def placement(groups: Groups) -> Table:
     return _table(concept_models, "Loss", columns, caption, each="pointing")
 
 
+def faithfulness(records: Sequence[Record]) -> Table:
+    columns = {
+        "accuracy": "Accuracy",
+        "uniform_attention_accuracy": "with uniform attention",
+        "swapped_attention_accuracy": "with another image's attention",
+        "mean_value_accuracy": "with mean votes",
+    }
+    caption = (
+        "Test accuracy (%). With mean votes, the image's own attention stays, and each concept's "
+        "vote is its mean over the test set."
+    )
+    return _table({"": [r for r in records if r.spec.model != "linear"]}, "", columns, caption)
+
+
 def health(groups: Groups) -> Table:
     columns = {
         "alive_distinct_concepts": "Alive and distinct",
@@ -78,7 +92,7 @@ def health(groups: Groups) -> Table:
         "accuracy": "Accuracy (%)",
         "uniform_attention_accuracy": "with uniform attention",
     }
-    total = next(iter(groups.values()))[0].data.spatial_concepts
+    total = next(iter(groups.values()))[-1].data.spatial_concepts
     caption = (
         f"Of {total} latent concepts, on the test set. A concept is dead if it comes first on under "
         f"{latent.ALIVE:.0%} of the patches. A living one is a duplicate if its attention over all "
