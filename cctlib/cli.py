@@ -31,7 +31,9 @@ def parser() -> argparse.ArgumentParser:
 
     text = "download, verify and describe a data set; CCT_DATA names the folder"
     data = commands.add_parser("data", help=text, description=text)
-    data.add_argument("name", metavar="NAME", help="mnist, cifar100, digits or scenes")
+    data.add_argument(
+        "name", metavar="NAME", help="mnist, cifar100, cub, imagenet, digits or scenes"
+    )
     return top
 
 

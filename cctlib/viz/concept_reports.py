@@ -94,9 +94,9 @@ def health(groups: Groups) -> Table:
     }
     total = next(iter(groups.values()))[-1].data.spatial_concepts
     caption = (
-        f"Of {total} latent concepts, on the test set. A concept is dead if it comes first on under "
-        f"{latent.ALIVE:.0%} of the patches. A living one is a duplicate if its attention over all "
-        f"patches correlates above {latent.DUPLICATE} with another living one's."
+        f"Of {total} latent concepts, on the test set. A concept is dead if it comes first on "
+        f"under {latent.ALIVE:.0%} of the patches. A living one is a duplicate if its attention "
+        f"over all patches correlates above {latent.DUPLICATE} with another living one's."
     )
     return _table(groups, "Loss", columns, caption, each="alive_distinct_concepts", digits=1)
 

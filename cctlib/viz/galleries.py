@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
@@ -53,9 +54,9 @@ def concepts(
             faded, weights = masked(original, shown[position].maps[name])
             tiles += [faded, original, gap]
             if weights.min() < 0.5:
-                xs, ys = torch.arange(SIDE) + number * (2 * SIDE + GAP), torch.arange(SIDE)
-                axes.contour(xs, ys, weights, [0.5], colors="black", linewidths=0.5)
-        axes.imshow(torch.cat(tiles[:-1], 2).permute(1, 2, 0))
+                xs, ys = np.arange(SIDE) + number * (2 * SIDE + GAP), np.arange(SIDE)
+                axes.contour(xs, ys, weights.numpy(), [0.5], colors="black", linewidths=0.5)
+        axes.imshow(torch.cat(tiles[:-1], 2).permute(1, 2, 0).numpy())
         axes.set_title(case.title, loc="left", size=8.5, pad=3)
     figure.supxlabel(
         "The test images that give each concept most attention. Left of each: the image masked by "

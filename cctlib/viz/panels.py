@@ -39,7 +39,7 @@ def show_photo(axes: Axes, image: Tensor) -> None:
         image = resize(
             image, [math.ceil(n * LONGEST / max(height, width)) for n in (height, width)]
         )
-    axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0), extent=(0, width, height, 0))
+    axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0).numpy(), extent=(0, width, height, 0))
     frame(axes)
 
 
@@ -189,8 +189,8 @@ as_in_the_paper = partial(
 with_pointers = partial(
     _cases,
     _pointer_panel,
-    f"The {POINTERS} strongest spatial concepts, one a patch and one a kind, each point to the patch "
-    f"that attends to them most. {TICKS}",
+    f"The {POINTERS} strongest spatial concepts, one a patch and one a kind, each point to the "
+    f"patch that attends to them most. {TICKS}",
 )
 
 

@@ -81,5 +81,5 @@ def write_cub(base, names_at="attributes.txt", by_image=True, newline="\n"):
 
 @pytest.fixture
 def cub_archive():
-    """Writes the archive, by default in the data folder, and returns the truth in the loader's order."""
+    """Writes the archive, and returns the truth in the loader's order."""
     return lambda base=None, **options: write_cub(base or data_dir() / "cub", **options)

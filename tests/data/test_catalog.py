@@ -121,11 +121,14 @@ def test_missing_and_unknown_sets(capsys):
 
 
 @pytest.fixture
-def served(tmp_path, monkeypatch):
-    """Points both data sets at a loopback server, whose first mirror has nothing."""
+def served(tmp_path, monkeypatch, cub_archive):
+    """Points every data set at a loopback server, whose first mirror has nothing."""
     site = write_mnist(tmp_path / "site")
     with tarfile.open(site / "cifar-100-binary.tar.gz", "w:gz") as tar:
         tar.add(write_binary(tmp_path / "source"), "cifar-100-binary")
+    cub_archive(tmp_path / "birds")
+    with tarfile.open(site / "CUB_200_2011.tgz", "w:gz") as tar:
+        tar.add(tmp_path / "birds", ".")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -147,12 +150,12 @@ def served(tmp_path, monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("name", ["mnist", "cifar100"])
-def test_download_then_no_second_download(served, capsys, name):
+@pytest.mark.parametrize(("name", "train"), [("mnist", 4), ("cifar100", 4), ("cub", 12)])
+def test_download_then_no_second_download(served, capsys, name, train):
     for downloads in (True, False):
         assert main(["data", name]) == 0
         shown = capsys.readouterr().out
-        assert f"{name}: 4 training and 2 test" in shown
+        assert f"{name}: {train} training and" in shown
         assert ("Downloading" in shown) == downloads
 
 
@@ -177,3 +180,12 @@ def test_a_wrong_file_put_by_hand_is_refused_and_kept(served):
     with pytest.raises(InputError, match="not the published file"):
         catalog.fetch("mnist")
     assert file.read_bytes() == b"mine"
+
+
+def test_half_a_cub_folder_is_not_written_over(served):
+    mine = data_dir() / "cub" / "CUB_200_2011" / "notes.txt"
+    mine.parent.mkdir(parents=True)
+    mine.write_text("mine")
+    with pytest.raises(InputError, match="not whole"):
+        catalog.fetch("cub")
+    assert list(mine.parent.iterdir()) == [mine]

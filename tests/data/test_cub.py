@@ -17,7 +17,7 @@ SPATIAL = [n - 1 for n in PAPER_IDS if n - 1 not in WHOLE]
 
 @pytest.fixture
 def spec():
-    changes = {"data": {"name": "cub", "validation": 2}, "train": {"epochs": 1}}
+    changes = {"data": {"name": "cub", "validation": 2, "train_size": None}, "train": {"epochs": 1}}
     return cctlib.recipe("cub").spec("cct-sa", "smoke").update(changes)
 
 
@@ -68,7 +68,7 @@ def test_a_run_leaves_the_users_folder_alone(cub_archive, spec, tmp_path):
     ("group", "parts"),
     [
         ("bill length", ["beak"]),
-        ("wing shape", ["left wing", "right wing"]),
+        ("wing pattern", ["left wing", "right wing"]),
         ("upperparts color", ["back", "nape"]),
         ("underparts color", ["belly", "breast", "throat"]),
         ("under tail color", ["tail"]),

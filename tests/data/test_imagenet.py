@@ -15,8 +15,10 @@ WNIDS = ["n01440764", "n01443537", "n01484850"]
 VAL = [2, 0, 1, 0, 2, 1]
 NAMES = [f"ILSVRC2012_val_{n:08}" for n in range(1, 7)]
 LABEL_FILES = {
-    "LOC_val_solution.csv": ["ImageId,PredictionString"]
-    + [f"{name},{WNIDS[c]} 1 2 3 4 " for name, c in zip(NAMES, VAL, strict=True)][::-1],
+    "LOC_val_solution.csv": [
+        "ImageId,PredictionString",
+        *(f"{NAMES[n]},{WNIDS[VAL[n]]} 1 2 3 4 " for n in reversed(range(6))),
+    ],
     "imagenet_2012_validation_synset_labels.txt": [WNIDS[c] for c in VAL],
     "val.txt": [f"{name}.JPEG {c}" for name, c in zip(NAMES, VAL, strict=True)],
     "ILSVRC2012_validation_ground_truth.txt": [str(3 - c) for c in VAL],

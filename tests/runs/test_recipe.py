@@ -1,7 +1,7 @@
 import pytest
 
 from cctlib.errors import InputError
-from cctlib.runs.recipe import names, recipe, setting_of
+from cctlib.runs.recipe import differences, names, recipe, setting_of
 from cctlib.spec import HeadSpec, Spec
 
 
@@ -11,7 +11,9 @@ def test_every_run_of_a_recipe_is_valid_and_named_by_its_setting(name):
         for setting in ("", *plan.settings):
             specs = recipe(name).specs(profile, setting)
             assert len({spec.key for spec in specs}) == len(specs)
-            assert {setting_of(spec) for spec in specs} == {setting}
+            departs = setting and plan.settings[setting].spec
+            assert {setting_of(spec) for spec in specs} == {setting if departs else ""}
+        assert all(recipe(name).sweep(sweep, profile) for sweep in plan.sweeps)
         assert all(trial.evaluate == "validation" for trial in recipe(name).trials(profile))
         assert len({len(trials) for trials in plan.tuning.trials.values()}) <= 1
 
@@ -53,3 +55,15 @@ def test_all_faults_in_a_spec_are_reported_at_once(scratch_spec):
 def test_unknown_names_list_the_choices(ask):
     with pytest.raises(InputError, match=r"Choose from|has the models"):
         ask()
+
+
+def test_a_sweep_has_every_combination_and_departs_from_its_setting_alone():
+    cub = recipe("cub")
+    base, specs = cub.spec("cct-boqsa", setting="ablation"), cub.sweep("rate")
+    assert len({(spec.train.lr, spec.train.explanation) for spec in specs}) == 15
+    assert {name for spec in specs for name in differences(spec, base)} == {
+        "train.lr",
+        "train.explanation",
+    }
+    with pytest.raises(InputError, match="lambda"):
+        cub.sweep("lamda")

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from cctlib.data import catalog
 from cctlib.training.features import FeatureCache
 from cctlib.training.job import Job
+from cctlib.training.scaling import whitening
 
 
 def test_the_cache_is_mapped_and_holds_the_backbones_tokens(frozen_spec):
@@ -67,3 +69,23 @@ def test_the_key_follows_weights_preprocessing_and_data(frozen_spec):
     job.model.backbone.network.norm.bias[0] += 1
     assert len({*folders, folder()}) == 5
     assert Job(frozen_spec.update({"seed": 5, "model": "ct"})).cache.folder == folders[0]
+
+
+def test_pooling_an_unpooled_cache_gives_the_same_without_the_backbone(frozen_spec, monkeypatch):
+    cache = Job(frozen_spec).cache
+    direct = np.array(cache.open())
+    shutil.rmtree(cache.folder)
+    Job(frozen_spec.update({"backbone": {"pool": None}})).cache.open()
+    monkeypatch.delattr(FeatureCache, "compute")
+    assert np.array_equal(cache.open(), direct)
+
+
+@pytest.mark.parametrize(("strength", "ratio"), [(1, 1), (0.5, 10)])
+def test_whitening_evens_out_the_variances(strength, ratio):
+    torch.manual_seed(0)
+    turn = torch.linalg.qr(torch.randn(2, 2)).Q
+    features = torch.randn(50_000, 2) * torch.tensor([20.0, 2.0]) @ turn
+    small, large = torch.linalg.eigvalsh(
+        (features @ whitening(features, strength)).T.cov()
+    ).tolist()
+    assert (large / small, large + small) == pytest.approx((ratio, 2), rel=0.05)

@@ -108,6 +108,18 @@ def test_the_best_epoch_is_kept_not_the_last(scratch_spec, monkeypatch):
     assert scores["cross_entropy"] == result.history[1]["validation_cross_entropy"]
 
 
+def test_the_last_epoch_is_kept_on_request(scratch_spec, monkeypatch):
+    penalties = iter([0, 5, 10])
+    monkeypatch.setattr(
+        loop, "evaluate", lambda *a: evaluate(*a) | {"cross_entropy": next(penalties)}
+    )
+    job = Job(scratch_spec.update({"train": {"keep": "last"}}))
+    result = fit(job)
+    scores = evaluate(job.model, job.in_order(job.splits.validation))
+    assert result.best_epoch == 3
+    assert scores["explanation_loss"] == result.history[2]["validation_explanation_loss"]
+
+
 KILLED = """
 import os, signal, sys, pathlib
 from cctlib import Spec
@@ -187,3 +199,17 @@ def test_training_on_a_gpu(frozen_spec, monkeypatch, changes):
     job = Job(frozen_spec.update(changes))
     assert job.device.type != "cpu"
     assert len(fit(job).history) == 2
+
+
+def test_a_share_of_the_training_images_keeps_its_concept_labels(frozen_spec):
+    kept = []
+    for share in (0.1, 0.5):
+        job = Job(frozen_spec.update({"data": {"labelled": share}}))
+        job.prepare()
+        targets = job.training_batches[Order(job.splits.train)].targets
+        kept.append(targets["global"].nansum(1) > 0)
+        assert torch.equal(targets["spatial"].nansum((1, 2)) > 0, kept[-1])
+        assert not next(job.in_order(job.splits.validation)).targets["global"].isnan().any()
+    assert [int(flags.sum()) for flags in kept] == [48, 240]
+    assert kept[1][kept[0]].all()
+    assert not job.data.concepts.isnan().any()

@@ -12,6 +12,7 @@ RUNS = [
     pytest.param(spec, id=f"{name}-{setting or 'main'}-{spec.model}")
     for name in ("mnist", "cifar100", "cub", "imagenet")
     for setting in ("", *recipe(name).plan("paper").settings)
+    if setting != "ablation"  # a main run under another name
     for spec in recipe(name).specs("paper", setting, seeds=[0])
 ]
 # The large backbones keep their widths and grids, with one block a stage.
@@ -25,7 +26,7 @@ SHALLOW = {
 @pytest.mark.parametrize("spec", RUNS)
 def test_a_few_steps(spec):
     options = next((x for name, x in SHALLOW.items() if spec.backbone.name.startswith(name)), {})
-    small = {"validation": 1, "validation_per_class": None, "classes": None, "crop_to_box": False}
+    small = {"validation": 1, "validation_per_class": None, "classes": None}
     spec = spec.update(
         {
             "data": small,
@@ -56,8 +57,8 @@ def test_cub_has_all_nine_pairs():
         ("cifar100", "cct-sa", "", (64, 20, 10, 5e-5, 1, 0.5)),
         ("cub", "ct", "", (16, 50, 10, 5e-5, 1, 0.5)),
         ("cub", "cct-isa", "", (16, 50, 10, 1e-5, 1, 0.5)),
-        ("cub", "cct-sa", "swin", (16, 50, 10, 2e-5, 1, 0.5)),
-        ("cub", "cct-boqsa", "convnext", (16, 50, 10, 5e-5, 1, 0.5)),
+        ("cub", "cct-sa", "transformer", (16, 50, 10, 2e-5, 1, 0.5)),
+        ("cub", "cct-boqsa", "convolutional", (16, 50, 10, 5e-5, 1, 0.5)),
         ("imagenet", "ct", "", (256, 10, 10, 5e-5, 0, 0)),
         ("imagenet", "cct-boqsa", "", (256, 10, 10, 1e-4, 0, 0)),
     ],
