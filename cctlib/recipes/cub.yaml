@@ -31,8 +31,8 @@ profiles:
           head: {global_tokens: patches, spatial_slots: true, spatial_position: true}
           train: {lr: 5.0e-5}
         models: *slots
-      located: &located {spec: {train: {location: 1}}, models: {ct: {}, cct-boqsa: {}}}
-      ablation: {models: &one {cct-boqsa: {}}}
+      located: &located {spec: {train: {location: 1}}, models: &one {cct-boqsa: {}}}
+      ablation: {models: *one}
       latent:
         spec:
           data: {classes: 50}

@@ -41,11 +41,38 @@ profiles:
     spec:
       data: {name: imagenet, classes: 200, validation_per_class: 50}
       backbone: {name: facebook/dinov2-small, size: 168, stretch: true, pool: 4}
-      head: {latent_concepts: 50, width: 128, dropout: 0}
+      head: {latent_concepts: 50, width: 96, dropout: 0}
       train:
-        {epochs: 6, warmup: 0.5, batch: 128, lr: 5.0e-3, weight_decay: 0.25, smoothing: 0.2,
+        {epochs: 5, warmup: 0.5, batch: 128, lr: 5.0e-3, weight_decay: 0.25, smoothing: 0.3,
          explanation: 0, sparsity: 0, keep: last}
-    models: &all {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+    models:  # each with its best trial
+      linear: {}
+      ct: {train: {epochs: 25}}  # it learns slowly, and an epoch costs far less than CCT's
+      cct-sa: {}
+      cct-isa: {}
+      cct-boqsa: {}
+    tuning:
+      spec: {data: {classes: 100}}
+      trials:
+        linear: [train: {lr: 1.0e-3}, train: {lr: 2.5e-3}, train: {lr: 5.0e-3}]
+        ct: &rates [train: {lr: 5.0e-3}, train: {lr: 1.0e-2}, train: {lr: 2.0e-2}]
+        cct-sa: *rates
+        cct-isa: *rates
+        cct-boqsa: *rates
+    settings:
+      latent:
+        spec: &small
+          data: {classes: 20}
+          backbone: {size: 224, pool: null}
+          head: {latent_concepts: 10, width: 64}
+          train: &unlabelled {epochs: 8, batch: 32, lr: 5.0e-3, smoothing: 0}
+        models: *one
+      latent-regularised:
+        spec: {<<: *small, train: {<<: *unlabelled, consistency: 10, distinctness: 3, balance: 3}}
+        models: *one
+    sweeps:
+      classes: {<<: *classes, vary: {data: {classes: [10, 25, 50, 100, 200]}}}
+      concepts: {<<: *concepts, spec: {}, vary: {head: {latent_concepts: [10, 25, 50, 100, 150]}}}
 
   smoke:
     seeds: [0]
@@ -59,7 +86,7 @@ profiles:
         stretch: true
       head: {latent_concepts: 5, width: 16}
       train: {epochs: 2, batch: 32, lr: 2.0e-2, explanation: 0}
-    models: *all
+    models: {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
     settings:
       latent: {spec: {head: {latent_concepts: 3}}, models: *one}
       latent-regularised:
