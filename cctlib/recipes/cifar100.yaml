@@ -4,6 +4,7 @@
 # The scores to expect are in results/tables/cifar100_accuracy.md.
 title: CIFAR-100
 task: {classes: 20, global_concepts: 100}
+default_head: cifar100-cct-boqsa
 profiles:
   paper:
     spec:

@@ -4,6 +4,7 @@
 # The scores to expect are in results/tables/mnist_accuracy.md.
 title: MNIST
 task: {classes: 2, global_concepts: 10}
+default_head: mnist-cct-sa
 profiles:
   paper:
     spec:

@@ -42,11 +42,15 @@ class Explanation:
     notice: str = ""
 
     @classmethod
-    def of(cls, output: Output, names: Names, grid: tuple[int, int], **seen: Any) -> "Explanation":
+    def of(
+        cls, output: Output, names: Names, grid: tuple[int, int], smoothing: float, **seen: Any
+    ) -> "Explanation":
         """`output` is for one image; `seen` has the fields from `model` on."""
         if isinstance(output, LinearOutput):
             raise InputError("A linear model has no concepts to show. Explain with a CT or a CCT.")
-        likeliest = output.logits[0].softmax(0).topk(min(CLASSES_KEPT, len(names.classes)))
+        # Label smoothing teaches a model to hand every class a fixed share. Take that back.
+        earned = (output.logits[0].softmax(0) - smoothing / len(names.classes)).clamp(min=0)
+        likeliest = (earned / earned.sum()).topk(min(CLASSES_KEPT, len(names.classes)))
         answer = int(likeliest.indices[0])
         (height, width), (left, top) = seen["image"].shape[1:], seen["corner"]
         found: dict[str, list[Concept]] = {"global": [], "spatial": []}

@@ -75,6 +75,7 @@ class TrainedModel:
             self.network(tokens),
             self.names,
             (rows, columns),
+            self.spec.train.smoothing,
             model=self.spec.model,
             image=image[:, y0:y1, x0:x1],
             corner=(left + x0, top + y0),

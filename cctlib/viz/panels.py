@@ -10,6 +10,7 @@ import torch
 from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize
@@ -24,6 +25,7 @@ from cctlib.viz.style import MODELS, footnote, styled
 LIT, SPATIAL, GLOBAL = 0.6, 0.3, 0.2  # the paper's thresholds on the attention
 POINTERS = 7
 LONGEST = 640  # pixels a side that are worth drawing
+YELLOW = "#f0e442"
 HALO = [patheffects.withStroke(linewidth=2.4, foreground="white")]
 Truth = dict[str, bool]  # whether the image has each concept; empty if that is not known
 LEAK = (
@@ -91,7 +93,7 @@ def _with_pointers(axes: Axes, shown: Explanation, truth: Truth, low: float = 0.
     for concept, place, spot in zip(concepts, places, spots[order], strict=True):
         line = np.stack([place, spot]).T
         axes.plot(*line, "k", lw=0.7, clip_on=False, path_effects=HALO, in_layout=False)
-        axes.plot(*place, "o", color="#f0e442", mec="black", mew=0.7, ms=5, zorder=3)
+        axes.plot(*place, "o", color=YELLOW, mec="black", mew=0.7, ms=5, zorder=3)
         label = axes.text(
             spot[0] + 0.02 * side, spot[1], _label(concept, truth), va="center", size=8
         )
@@ -118,8 +120,11 @@ def _paper_panel(axes: Axes, shown: Explanation, truth: Truth) -> None:
     height, width = shown.image.shape[1:]
     _square(axes, shown)
     limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
-    veil = np.dstack([np.zeros((*lit.shape, 3)), 0.55 * ~lit.numpy()])
+    veil = np.dstack([np.zeros((*lit.shape, 3)), 0.45 * ~lit.numpy()])
     axes.imshow(veil, extent=(0, width, height, 0), interpolation="nearest")
+    high, wide = height / lit.shape[0], width / lit.shape[1]
+    for y, x in lit.nonzero().tolist():
+        axes.add_patch(Rectangle((x * wide, y * high), wide, high, fill=False, ec=YELLOW, lw=0.7))
     axes.set(**limits)
     lines = [*_listed("Spatial", concepts, truth, 6), "", *_strong_global(shown, truth)]
     _beside(axes, lines, 1, "top")
@@ -222,4 +227,16 @@ def explanation(shown: Explanation) -> Figure:
     )
     notes = [pointers * bool(shown.maps), LEAK * shown.model.startswith("cct"), shown.notice]
     footnote(figure, " ".join(filter(None, notes)))
+    return figure
+
+
+def first_explained(
+    cases: Sequence[Case], data: ImageSet, ids: dict[int, int], models: Sequence[TrainedModel]
+) -> Figure:
+    """What `explain` draws for the first image, under its true class."""
+    index = ids[cases[0].shown[0]]
+    image = data.image(index)
+    figure = models[0].explain(image, box=(0, 0, image.shape[2], image.shape[1])).figure()
+    truth = data.class_names[data.labels[index]]
+    figure.texts[0].set_text(f"{figure.get_suptitle()} (true class: {truth})")
     return figure

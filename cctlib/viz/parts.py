@@ -15,7 +15,7 @@ from cctlib.data.base import ImageSet
 from cctlib.data.transforms import Preprocessing, Transform
 from cctlib.runs.saved import TrainedModel
 from cctlib.spec import Augmentation
-from cctlib.viz.panels import HALO, show_photo
+from cctlib.viz.panels import HALO, YELLOW, show_photo
 from cctlib.viz.style import styled
 
 RAW = Preprocessing(224, (0, 0, 0), (1, 1, 1), "bilinear")
@@ -25,7 +25,7 @@ VIEWS: list[tuple[Augmentation, int]] = [("none", 7), ("flip-rotate", 14), ("fli
 def _dots(axes: Axes, points: Tensor) -> None:
     for number, (x, y) in enumerate(points.tolist(), 1):
         if not np.isnan(x):
-            axes.plot(x, y, "o", color="#f0e442", mec="black", mew=0.6, ms=3.5)
+            axes.plot(x, y, "o", color=YELLOW, mec="black", mew=0.6, ms=3.5)
             place = {"xytext": (2, 2), "textcoords": "offset points"}
             axes.annotate(str(number), (x, y), size=6.5, path_effects=HALO, **place)  # type: ignore[arg-type]
 
@@ -61,7 +61,6 @@ def through_transforms(
             step = "cropped, resized" if augment == "none" else "random flip and turn"
             axes.set_title(f"{step}; {side} × {side}")
     names = ", ".join(f"{number} {name}" for number, name in enumerate(parts.part_names, 1))
-    figure.supxlabel(
-        f"Dots: visible parts. Squares: the patches that get a concept target.\n{names}.", size=8
-    )
+    key = "Dots: visible parts. Squares: patches with a target; a part with none of the concepts gets none."
+    figure.supxlabel(f"{key}\n{names}.", size=8)
     return figure

@@ -138,7 +138,9 @@ def tuning(trials: Sequence[Record]) -> Table:
                     "Best": "yes" if run is max(runs, key=trial_score) else "",
                 }
             )
-    caption = "Validation accuracy (%) of every tuning trial. Best is by the mean of the two."
+    caption = "Validation accuracy (%) of every tuning trial."
+    if values(trials, "validation_concept_accuracy"):
+        caption += " Best is by the mean of the two."
     return Table(rows, f"{caption} {provenance(trials)}")
 
 

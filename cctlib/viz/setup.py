@@ -83,8 +83,8 @@ def data_sizes(runner: Runner) -> Table:
 def backbones() -> Table:
     rows = {}
     for name, _, spec in _specs("paper", "laptop"):
-        shape = _shape(spec.backbone.model_dump_json())
-        rows[spec.profile, name, spec.backbone.name] = {
+        shape = _shape(spec.backbone.model_dump_json(include={"name", "options", "size"}))
+        rows[spec.profile, name, spec.backbone.name, shape.size] = {
             "Profile": spec.profile,
             "Data": recipe(name).title,
             "Backbone": describe_backbone(spec.backbone.model_copy(update={"size": None})),
@@ -98,8 +98,10 @@ def backbones() -> Table:
 
 def parameter_counts() -> Table:
     rows = {}
-    for name, _, spec in _specs("paper", "laptop"):
-        shape = _shape(spec.backbone.model_dump_json())
+    for name, setting, spec in _specs("paper", "laptop"):
+        if setting and spec.backbone.name == recipe(name).specs(spec.profile)[0].backbone.name:
+            continue  # a variant of a run that is listed
+        shape = _shape(spec.backbone.model_dump_json(include={"name", "options", "size"}))
         with torch.device("meta"):
             head = _count(build_head(spec, shape.dim, **dict(recipe(name).task)))
         stated = published.PARAMETERS.get((name, spec.model), "")
@@ -113,6 +115,14 @@ def parameter_counts() -> Table:
             "Total, published": stated if spec.profile == "paper" else "",
         }
     return Table(list(rows.values()), "Parameters. Linear's head includes its concept probe.")
+
+
+def _extras(spec: Spec) -> str:
+    """The options that the paper's recipes do not have."""
+    names = ("smoothing", "location", "consistency", "distinctness", "balance")
+    weights = {name: getattr(spec.train, name) for name in names} | {"whiten": spec.backbone.whiten}
+    words = [f"{name} {weight:g}" for name, weight in weights.items() if weight]
+    return ", ".join(words + ["last epoch tested"] * (spec.train.keep == "last"))
 
 
 def hyperparameters() -> Table:
@@ -133,6 +143,7 @@ def hyperparameters() -> Table:
                 "Width d": str(spec.head.width or "backbone's") * concepts,
                 "Heads, dropout": f"{spec.head.heads}, {spec.head.dropout:g}" * concepts,
                 "Augmentation": spec.data.augment,
+                "Also": _extras(spec),
             }
         )
     alike: dict[tuple[str, ...], list[dict[str, str]]] = {}

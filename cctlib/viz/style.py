@@ -47,10 +47,13 @@ def styled() -> Any:
 
 @styled()
 def footnote(figure: Figure, text: str) -> None:
+    """Write under the figure; a second note joins the first."""
     lines = textwrap.fill(text, int(figure.get_figwidth() * 18))
-    figure.text(
-        0.01, -0.08 / figure.get_figheight(), lines, va="top", fontsize=7.5, color="#555555"
-    )
+    if earlier := [each for each in figure.texts if each.get_gid() == "footnote"]:
+        earlier[0].set_text(f"{earlier[0].get_text()}\n{lines}")
+        return
+    below = -0.08 / figure.get_figheight()
+    figure.text(0.01, below, lines, va="top", fontsize=7.5, color="#555555", gid="footnote")
 
 
 @styled()

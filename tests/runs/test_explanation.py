@@ -9,6 +9,7 @@ from PIL import Image
 import cctlib
 from cctlib.data import catalog
 from cctlib.errors import InputError
+from cctlib.runs.explanation import Explanation
 from cctlib.runs.saved import TrainedModel
 from cctlib.training.job import Job
 from cctlib.viz import panels
@@ -112,3 +113,13 @@ def test_the_papers_rule_lists_concepts_in_lit_patches_only(model, photo):
     maps[first][0, 0], maps[second][0, 0], maps[third][0, 1] = 0.65, 0.35, 0.55
     lit, concepts = panels.in_lit_patches(replace(shown, maps=maps))
     assert (lit.tolist(), [c.name for c in concepts]) == ([[True, False]], [first, second])
+
+
+def test_label_smoothing_is_taken_back_out_of_the_probabilities(model, photo):
+    truth = torch.tensor([0.7, 0.3, 0, 0, 0, 0])
+    output = replace(
+        model([model.explain(photo).image]), logits=(0.5 * truth + 0.5 / 6).log()[None]
+    )
+    seen = {"model": "ct", "image": torch.zeros(3, 4, 4), "corner": (0, 0)}
+    shown = Explanation.of(output, model.names, (4, 4), 0.5, **seen)
+    assert list(shown.probabilities.values()) == pytest.approx(truth[:5].tolist(), abs=1e-6)
