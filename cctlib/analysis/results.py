@@ -132,7 +132,7 @@ def provenance(records: Sequence[Record]) -> str:
     if len(copies) > len(dict(copies)):
         notes.append("These runs used differing copies of the data.")
     if diverged := sum(record.diverged for record in records):
-        notes.append(f"{diverged} of {len(records)} runs diverged, and count at their best epoch.")
+        notes.append(f"{diverged} of {len(records)} runs diverged, and count at an earlier epoch.")
     return distinct(filter(None, notes), " ")
 
 

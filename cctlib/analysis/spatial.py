@@ -1,5 +1,6 @@
 """Do named concepts fire on the right images, and in the right places?"""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from sklearn.metrics import average_precision_score
@@ -19,12 +20,14 @@ class Placement:
 
     Pointing counts each concept that an image has, on a part that is in view. It is a hit if the
     patch that attends most to the concept is within one patch of that part, diagonals included.
-    Chance is what a patch drawn at random would score.
+    Chance is what a patch drawn at random would score. A harder baseline that still ignores the
+    image gives each concept one fixed patch, the best for these very images.
     """
 
     def __init__(self, grid: tuple[int, int]) -> None:
         self.grid = grid
-        self._hits = self._chance = self._count = 0.0
+        self._hits = self._count = 0.0
+        self._close = torch.zeros(())  # (patches, concepts): the hits that each would have scored
         self._scores: dict[str, list[Tensor]] = {}
         self._truths: dict[str, list[Tensor]] = {}
 
@@ -37,7 +40,7 @@ class Placement:
                 scores, peaks = attention.max(1)
                 close, marks = near(marks, self.grid), marks.amax(1)
                 self._hits += close.gather(1, peaks[:, None]).sum().item()
-                self._chance += close.mean(1).sum().item()
+                self._close = self._close + close.sum(0)
                 self._count += (marks > 0).sum().item()
             self._scores.setdefault(name, []).append(scores)
             self._truths.setdefault(name, []).append(marks)
@@ -47,14 +50,20 @@ class Placement:
         metrics = {}
         if self._count:
             metrics["pointing"] = 100 * self._hits / self._count
-            metrics["pointing_chance"] = 100 * self._chance / self._count
+            metrics["pointing_chance"] = 100 * self._close.mean(0).sum().item() / self._count
+            metrics["pointing_fixed"] = 100 * self._close.amax(0).sum().item() / self._count
         for name, scores in self._scores.items():
             columns = zip(torch.cat(self._truths[name]).T, torch.cat(scores).T, strict=True)
             each = [
-                average_precision_score(truth[known] > 0, score[known])
+                (
+                    average_precision_score(truth[known] > 0, score[known]),
+                    truth[known].mean().item(),
+                )
                 for truth, score in columns
                 if (truth > 0).any() and (known := ~truth.isnan()).any()
             ]
             if each:
-                metrics[f"{name}_average_precision"] = 100 * float(sum(each)) / len(each)
+                precision, chance = 100 * np.mean(each, 0)
+                metrics[f"{name}_average_precision"] = float(precision)
+                metrics[f"{name}_average_precision_chance"] = float(chance)
         return metrics

@@ -1,6 +1,7 @@
 """CUB-200-2011 (Wah et al. 2011), read from the published archive. Nothing is written there."""
 
 import csv
+import os
 from pathlib import Path
 
 import numpy as np
@@ -92,8 +93,10 @@ def _caveat(side: float) -> str:
 
 def _first(root: Path, names: tuple[str, ...]) -> Path:
     for name in names:
-        if (root / name).is_file():
-            return root / name
+        # `root` may be a link, and then .. is either beside the link or beside its target.
+        for file in (root / name, Path(os.path.normpath(root / name))):
+            if file.is_file():
+                return file
     raise MissingDataError(
         f"CUB in {root} needs one of {', '.join(names)}. Unpack the whole archive again."
     )

@@ -14,7 +14,7 @@ from cctlib.analysis.audit import Audit, audit
 from cctlib.analysis.latent import Findings, Survey
 from cctlib.analysis.spatial import Placement
 from cctlib.models.backbones import Tokens
-from cctlib.models.head import ConceptHead
+from cctlib.models.head import ConceptHead, HeadOutput
 from cctlib.models.losses import concept_loss
 from cctlib.runs.record import DataFacts, Record, pack
 from cctlib.training.batches import Batch
@@ -49,7 +49,7 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
             scores.append(output.concept_scores.cpu())
         if latent:
             survey.add(output.streams["spatial"], tokens.summary)
-        elif "spatial" in batch.targets:
+        elif data.parts and isinstance(output, HeadOutput):
             placement.add(output, batch.targets)
 
     labels, metrics = data.labels[ids], meter.means() | placement.metrics()

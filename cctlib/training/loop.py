@@ -20,10 +20,12 @@ from cctlib.training.batches import Batch, shuffled, steps_per_epoch
 from cctlib.training.evaluate import Meter, evaluate
 from cctlib.training.job import Job
 
+BLOWN_UP = 100  # nats of validation cross-entropy; a blind guess among 1,000 classes costs 7
+
 
 class Fit(NamedTuple):
     history: list[dict[str, float]]
-    best_epoch: int  # 0 if no epoch ended with a finite loss
+    best_epoch: int  # the one kept; 0 if the first epoch diverged
     diverged: bool
     seconds: float
     last_epoch: dict[str, float]  # its scores on the split `spec.evaluate`, if it is not the best
@@ -74,7 +76,8 @@ def fit(job: Job, checkpoint: Path | None = None) -> Fit:
                     shown.update()
             scores = evaluate(model, job.in_order(job.splits.validation))
             state["seconds"] += time.perf_counter() - started
-            if diverged := not all(map(math.isfinite, scores.values())):
+            finite = all(map(math.isfinite, scores.values()))
+            if diverged := not finite or scores["cross_entropy"] > BLOWN_UP:
                 break
             history.append(
                 {"epoch": epoch + 1, "step": (epoch + 1) * steps}
@@ -99,7 +102,10 @@ def fit(job: Job, checkpoint: Path | None = None) -> Fit:
 
 
 def backward(job: Job, batch: Batch, scaler: torch.GradScaler, meter: Meter) -> None:
-    """Add up one batch's gradient over its parts, weighted so that the split does not matter."""
+    """Add up one batch's gradient over its parts, weighted so that the split does not matter.
+
+    It does matter to our regularisers, which compare the images of one part.
+    """
     train, size = job.spec.train, len(batch.labels)
     annotated = {name: annotated_rows(targets) for name, targets in batch.targets.items()}
     for start in range(0, size, train.part):

@@ -64,6 +64,18 @@ def placement(groups: Groups) -> Table:
         "is most attended within one patch of that part; chance is a random patch. mAP: how well "
         "the attention ranks the images that have a concept above those that do not."
     )
+    blind = {
+        "pointing_fixed": "pointing, from the best fixed patch for each concept",
+        "spatial_average_precision_chance": "spatial mAP",
+        "global_average_precision_chance": "global mAP",
+    }
+    every = [run for runs in groups.values() for run in runs]
+    scores = (
+        f"{cell(runs[:1], m, 1)} {title}"
+        for m, title in blind.items()
+        if (runs := [r for r in every if m in r.metrics])
+    )
+    caption += f" Ignoring the image scores {'; '.join(scores)}."
     concept_models = {
         name: [run for run in runs if run.spec.model != "linear"] for name, runs in groups.items()
     }

@@ -61,6 +61,6 @@ def through_transforms(
             step = "cropped, resized" if augment == "none" else "random flip and turn"
             axes.set_title(f"{step}; {side} × {side}")
     names = ", ".join(f"{number} {name}" for number, name in enumerate(parts.part_names, 1))
-    key = "Dots: visible parts. Squares: patches with a target; a part with none of the concepts gets none."
+    key = "Dots: visible parts. Squares: patches that get a target from this bird's concepts."
     figure.supxlabel(f"{key}\n{names}.", size=8)
     return figure

@@ -16,9 +16,7 @@ FIELDS = {
     "lr": "learning rate",
     "steps": "slot steps",
     "sparsity": "sparsity weight",
-    "location": "location weight (ours)",
     "slots_read": "global slots read",
-    "spatial_slots": "slots in the spatial stream",
     "labelled": "images with concept labels",
     "latent_concepts": "latent concepts",
 }
@@ -28,8 +26,8 @@ METRICS = {
     "spatial_average_precision": "spatial concepts, mAP (%)",
     "global_average_precision": "global concepts, mAP (%)",
     "uniform_attention_accuracy": "with uniform attention (%)",
-    "alive_distinct_concepts": "alive and distinct concepts",
 }
+BLIND = {"_chance": ("chance", ":"), "_fixed": ("best fixed patch", "--")}  # baselines, by suffix
 # For a second swept field, in place of the model's look.
 SHADES = [
     ("#56b4e9", "v", ":"),
@@ -79,10 +77,12 @@ def _draw(axes: Axes, swept: Swept, metric: str, base: Sequence[Record]) -> None
             for run in (run for run in group if run.diverged):
                 axes.plot(x, run.metrics[metric], "ko", mfc="none", ms=10, label="diverged")
     if len(band := values(base, metric)) > 1:
-        label = f"range of {len(band)} seeds at the base setting"
-        axes.axhspan(min(band), max(band), color="#d9d9d9", zorder=0, label=label)
-    if metric == "pointing" and (chance := values(swept.records, "pointing_chance")):
-        axes.axhline(estimate(chance).mean, color="#555555", lw=0.8, ls=":", label="chance")
+        whose = "Linear" if base[0].spec.model == "linear" else "the base setting"
+        label = f"{whose}: range of {len(band)} seeds"
+        axes.axhspan(min(band), max(band), color="#d0d0d0", zorder=0, label=label)
+    for suffix, (label, line) in BLIND.items():
+        if blind := values(swept.records, metric + suffix):
+            axes.axhline(estimate(blind).mean, color="#555555", lw=0.8, ls=line, label=label)
     axes.set_xticks(range(len(xs)), [_text(swept.fields[0], x) for x in xs])
     axes.set(xlim=(-0.4, len(xs) - 0.6), axisbelow=True)
     axes.grid(axis="y")

@@ -37,4 +37,6 @@ def test_a_hit_is_within_one_patch_of_any_marked_part(peak, marks, hit, close):
 def test_absent_concepts_count_for_precision_and_not_for_pointing():
     found = scores([(0, 0), (0, 0), (0, 0)], [[(0, 0)], [(3, 3)], []])
     assert (found["pointing"], found["spatial_average_precision"]) == (50, 100)
+    assert found["pointing_fixed"] == 50
+    assert found["spatial_average_precision_chance"] == pytest.approx(200 / 3)
     assert scores([(0, 0)], [[]]) == {}

@@ -158,3 +158,11 @@ def test_real_cub(real):
     if data.concept_labels == "class":
         ruled = [catalog.load("cub", AttributeRule(classes=n)) for n in (8, 9)]
         assert [len(d.concept_names) + len(d.parts.names) for d in ruled] == [134, 125]
+
+
+def test_a_linked_folder_with_the_attribute_names_beside_the_link(cub_archive, tmp_path):
+    root = cub_archive(tmp_path / "disk").root
+    data_dir().mkdir()
+    (data_dir() / root.name).symlink_to(root)
+    (root.parent / "attributes.txt").rename(data_dir() / "attributes.txt")
+    assert len(catalog.load("cub").concept_names) == 13

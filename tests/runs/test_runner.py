@@ -81,6 +81,14 @@ def test_a_diverged_run_is_a_result(tmp_path, scratch_spec):
     assert Runner(tmp_path).find(record.spec) == record
 
 
+@pytest.mark.parametrize("setting", ["", "latent"])
+def test_a_run_that_blows_up_but_stays_finite_has_diverged(tmp_path, setting):
+    spec = cctlib.recipe("cub").spec("ct", "smoke", setting=setting)
+    record = Runner(tmp_path).run(spec.update({"train": {"lr": 30, "keep": "last"}}))
+    assert record.diverged
+    assert record.metrics["cross_entropy"] < 100
+
+
 def test_other_data_gets_the_record_with_a_notice(tmp_path, scratch_spec, monkeypatch, trainings):
     record, data = Runner(tmp_path).run(scratch_spec), catalog.load("digits")
     monkeypatch.setitem(catalog.BUILT_IN, "digits", lambda: replace(data, labels=1 - data.labels))
