@@ -46,10 +46,10 @@ profiles:
         {epochs: 5, warmup: 0.5, batch: 128, lr: 5.0e-3, weight_decay: 0.25, smoothing: 0.3,
          explanation: 0, sparsity: 0, keep: last}
     models:  # each with its best trial
-      linear: {}
-      ct: {train: {epochs: 25}}  # it learns slowly, and an epoch costs far less than CCT's
-      cct-sa: {}
-      cct-isa: {}
+      linear: {train: {lr: 2.5e-3}}
+      ct: {train: {lr: 1.0e-2, epochs: 25}}  # it learns slowly, and its epochs cost little
+      cct-sa: {train: {lr: 1.0e-2}}
+      cct-isa: {train: {lr: 1.0e-2}}
       cct-boqsa: {}
     tuning:
       spec: {data: {classes: 100}}
