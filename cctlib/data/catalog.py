@@ -1,32 +1,23 @@
 """Finds, downloads and opens data sets by name."""
 
 import pickle
-import tarfile
-import tempfile
 import zlib
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import pooch
 from filelock import FileLock
 from torchvision.datasets import MNIST
 
 from cctlib.data import cifar, cub, imagenet, mnist, scenes
 from cctlib.data.base import ImageSet
+from cctlib.data.download import Download, retrieve, unpack, unpack_whole, verify
 from cctlib.errors import CCTError, InputError, MissingDataError
-from cctlib.files import data_dir, file_digest, write_bytes
-from cctlib.progress import bar, say
+from cctlib.files import data_dir
 from cctlib.spec import AttributeRule, DataSpec
 
 BY_HAND = "Get it from image-net.org, which needs an account, and put train/ and val/ there"
-
-
-class Download(NamedTuple):
-    name: str
-    md5: str
-    mirrors: tuple[str, ...]  # the address less the name; none for a file we only accept
 
 
 class Source(NamedTuple):
@@ -62,6 +53,7 @@ SOURCES = {
                 "CUB_200_2011.tgz",
                 "97eceeb196236b17998738112f37df78",
                 ("https://data.caltech.edu/records/65de6-vp158/files/",),
+                "?download=1",
             ),
         ),
         cub.also_reads,
@@ -131,7 +123,7 @@ def fetch(name: str) -> ImageSet:
     if files := locate(name):
         for download in SOURCES[name].downloads:
             if (file := files[0].parent / download.name) in files:
-                _verify(file, download)
+                verify(file, download)
         return load(name)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
@@ -140,69 +132,10 @@ def fetch(name: str) -> ImageSet:
             if not file.exists():
                 if locate(name) or not download.mirrors:
                     continue
-                _download(name, download, folder)
-            _verify(file, download)
+                retrieve(name, download, SOURCES[name].downloads, folder)
+            verify(file, download)
             if file.suffix == ".tgz":
-                _unpack_whole(file)
+                unpack_whole(file)
             elif file.name.endswith(".tar.gz"):
-                _unpack(file, {each for layout in SOURCES[name].layouts for each in layout})
+                unpack(file, {each for layout in SOURCES[name].layouts for each in layout})
     return load(name)
-
-
-def _verify(file: Path, download: Download) -> None:
-    if (found := file_digest(file, "md5")) != download.md5:
-        raise InputError(
-            f"{file} is not the published file: its MD5 is {found}, not {download.md5}. "
-            "Move it away, and run this again."
-        )
-
-
-def _download(name: str, download: Download, folder: Path) -> None:
-    faults = []
-    for mirror in download.mirrors:
-        say(f"Downloading {mirror}{download.name}")
-        with bar(download.name, 1, "B") as shown:
-            shown.unit_scale = True
-            try:  # pooch checks the sum before the file gets its name
-                pooch.retrieve(
-                    mirror + download.name,
-                    f"md5:{download.md5}",
-                    download.name,
-                    folder,
-                    downloader=pooch.HTTPDownloader(progressbar=shown, timeout=30),
-                )
-                return
-            except ValueError:
-                faults.append(f"{mirror} sent a file with the wrong checksum")
-            except OSError as error:
-                faults.append(f"{mirror}: {error.strerror or type(error).__name__}")
-    wanted = [
-        f"  {each.mirrors[0]}{each.name} (MD5 {each.md5})"
-        for each in SOURCES[name].downloads
-        if each.mirrors and not (folder / each.name).exists()
-    ]
-    raise MissingDataError(
-        f"Could not download {download.name} ({'; '.join(faults)}).\nPut these in {folder}, and "
-        f"run `cctlib data {name}` again:\n" + "\n".join(wanted)
-    )
-
-
-def _unpack(archive: Path, wanted: set[str]) -> None:
-    """Write out the files that a layout names, each whole or not at all, and nothing else."""
-    with tarfile.open(archive) as tar:
-        for member in tar:
-            if member.name in wanted and (content := tar.extractfile(member)):
-                write_bytes(archive.parent / member.name, content.read())
-
-
-def _unpack_whole(archive: Path) -> None:
-    """Unpack aside, then move in, so that half a folder is never taken for the data set."""
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=archive.parent) as scratch:
-        with tarfile.open(archive) as tar:
-            tar.extractall(scratch, filter="data")
-        moves = {item: archive.parent / item.name for item in Path(scratch).iterdir()}
-        if taken := [target for target in moves.values() if target.is_dir()]:
-            raise InputError(f"{taken[0]} is not whole. Move it away, and run this again.")
-        for item in sorted(moves, key=Path.is_dir):  # the folder last
-            if not moves[item].exists():
-                item.rename(moves[item])

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from cctlib.analysis.examples import Case
 from cctlib.data import catalog
-from cctlib.data.base import ImageSet, split
+from cctlib.data.base import ImageSet
+from cctlib.data.splits import split
 from cctlib.errors import MissingDataError
 from cctlib.runs.record import Record
 

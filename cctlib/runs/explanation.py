@@ -91,9 +91,9 @@ class Explanation:
         }
 
     def figure(self) -> "Figure":
-        from cctlib.viz import panels  # plots depend on runs, so not at the top
+        from cctlib.viz import pointers  # plots depend on runs, so not at the top
 
-        return panels.explanation(self)
+        return pointers.explanation(self)
 
     def save(self, file: str | Path) -> None:
         """Write the figure as PNG, PDF or SVG, by the file's suffix."""

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from cctlib.data import catalog
-from cctlib.data.base import ImageSet, split, unlabelled
+from cctlib.data.base import ImageSet
+from cctlib.data.splits import split, unlabelled
 from cctlib.models.backbones import Tokens
 from cctlib.spec import Spec
 from cctlib.training.batches import Batch, Batches, steps_per_epoch

@@ -15,7 +15,7 @@ from cctlib.analysis.examples import Case
 from cctlib.data.base import ImageSet
 from cctlib.runs.saved import TrainedModel
 from cctlib.viz.attention import mark
-from cctlib.viz.panels import show_photo
+from cctlib.viz.pointers import show_photo
 from cctlib.viz.style import styled
 
 SIDE, GAP = 96, 8  # pixels of a thumbnail, and between two pairs

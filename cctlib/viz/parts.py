@@ -15,7 +15,7 @@ from cctlib.data.base import ImageSet
 from cctlib.data.transforms import Preprocessing, Transform
 from cctlib.runs.saved import TrainedModel
 from cctlib.spec import Augmentation
-from cctlib.viz.panels import HALO, YELLOW, show_photo
+from cctlib.viz.pointers import HALO, YELLOW, show_photo
 from cctlib.viz.style import styled
 
 RAW = Preprocessing(224, (0, 0, 0), (1, 1, 1), "bilinear")

@@ -9,7 +9,7 @@ import torch
 from cctlib.analysis import published
 from cctlib.analysis.results import describe_backbone
 from cctlib.data import catalog
-from cctlib.data.base import split
+from cctlib.data.splits import split
 from cctlib.runs.recipe import recipe
 from cctlib.runs.runner import Runner
 from cctlib.spec import BackboneSpec, Profile, Spec

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cctlib.data import catalog
-from cctlib.data.base import split
+from cctlib.data.splits import split
 from cctlib.errors import InputError
 from cctlib.runs.recipe import recipe
 from cctlib.spec import DataSpec

@@ -6,7 +6,7 @@ import torch
 import cctlib
 from cctlib import Runner
 from cctlib.data import catalog
-from cctlib.data.base import split
+from cctlib.data.splits import split
 from cctlib.errors import CCTWarning, InputError, MissingRecordError, MissingWeightsError
 from cctlib.runs import runner as runner_module
 

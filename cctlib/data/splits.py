@@ -1,0 +1,58 @@
+"""Divides a data set's images into training, validation and test."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cctlib.data.base import ImageSet
+from cctlib.errors import InputError
+from cctlib.spec import DataSpec
+
+
+class Splits(NamedTuple):
+    """Image ids."""
+
+    train: Tensor
+    validation: Tensor
+    test: Tensor
+
+
+def split(data: ImageSet, spec: DataSpec, seed: int = 0) -> Splits:
+    """Hold the last training images out for validation. Only `train_size` uses the seed."""
+    if spec.classes and spec.classes > len(data.class_names):
+        raise InputError(
+            f"{data.name} has {len(data.class_names)} classes, not {spec.classes}. Ask for fewer."
+        )
+    ids = torch.arange(len(data))[data.labels < (spec.classes or len(data.class_names))]
+    pool, test = ids[ids < data.train_count], ids[ids >= data.train_count]
+    held = torch.zeros(len(pool), dtype=torch.bool)
+    if spec.validation_per_class:
+        for label in data.labels[pool].unique():
+            members = (data.labels[pool] == label).nonzero()[:, 0]
+            count = min(spec.validation_per_class, len(members) // 5)
+            held[members[len(members) - count :]] = True
+    elif spec.validation:
+        held[-spec.validation :] = True
+    train, validation = pool[~held], pool[held]
+    if not len(validation) or len(train) < (spec.train_size or 1):
+        raise InputError(
+            f"{data.name} has {len(pool):,} training images; holding out {len(validation):,} "
+            f"leaves {len(train):,}, and {spec.train_size or 1:,} or more are needed, with at "
+            "least one held out. Change train_size or the validation size."
+        )
+    if spec.train_size:  # with one seed, each smaller draw lies inside the larger ones
+        train = train[np.random.default_rng(seed).permutation(len(train))[: spec.train_size]]
+    return Splits(train, validation, test)
+
+
+def unlabelled(data: ImageSet, train: Tensor, spec: DataSpec, seed: int = 0) -> Tensor:
+    """Flags the training images whose concept labels `spec.labelled` withholds.
+
+    With one seed, the images that a smaller share keeps are among those of a larger one.
+    """
+    hidden = torch.zeros(len(data), dtype=torch.bool)
+    kept = max(1, round(spec.labelled * len(train)))
+    hidden[train[np.random.default_rng([seed, 3]).permutation(len(train))[kept:]]] = True
+    return hidden
