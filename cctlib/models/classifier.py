@@ -26,16 +26,18 @@ class LinearHead(nn.Module):
     """A linear classifier, and beside it a linear probe for the global concepts.
 
     The probe reads detached features, so the concept labels never reach the classifier.
+    With `mean_patch`, both read the mean of the patches in place of the summary token.
     """
 
-    needs_patches = False
-
-    def __init__(self, dim: int, classes: int, concepts: int = 0) -> None:
+    def __init__(self, dim: int, classes: int, concepts: int = 0, mean_patch: bool = False) -> None:
         super().__init__()
+        self.needs_patches = mean_patch
         self.classes = nn.Linear(dim, classes)
         self.probe = nn.Linear(dim, concepts) if concepts else None
 
     def forward(self, summary: Tensor, patches: Tensor | None = None) -> LinearOutput:
+        if self.needs_patches and patches is not None:
+            summary = patches.flatten(1, -2).mean(1)
         concepts = self.probe(summary.detach()) if self.probe else None
         return LinearOutput(self.classes(summary), concepts)
 

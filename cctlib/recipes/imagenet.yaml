@@ -19,6 +19,7 @@ profiles:
       cct-isa: {}
       cct-boqsa: {}
     settings:
+      mean-patch: &mean {spec: {head: {global_tokens: patches}}, models: {linear: {}}}
       latent:
         spec: {data: {classes: 20}, head: {latent_concepts: 10}}
         models: &one {cct-boqsa: {}}
@@ -60,6 +61,7 @@ profiles:
         cct-isa: *rates
         cct-boqsa: *rates
     settings:
+      mean-patch: *mean
       latent:
         spec: &small
           data: {classes: 20}
@@ -88,6 +90,7 @@ profiles:
       train: {epochs: 2, batch: 32, lr: 2.0e-2, explanation: 0}
     models: {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
     settings:
+      mean-patch: *mean
       latent: {spec: {head: {latent_concepts: 3}}, models: *one}
       latent-regularised:
         spec: {head: {latent_concepts: 3}, train: {consistency: 10, distinctness: 3, balance: 3}}

@@ -34,7 +34,7 @@ def build_head(
     spec: Spec, dim: int, classes: int, global_concepts: int, spatial_concepts: int
 ) -> ConceptHead | LinearHead:
     if spec.model == "linear":
-        return LinearHead(dim, classes, global_concepts)
+        return LinearHead(dim, classes, global_concepts, spec.head.global_tokens == "patches")
     return ConceptHead(
         dim,
         classes,

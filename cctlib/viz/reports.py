@@ -174,6 +174,14 @@ def against_mapped_probe(records: Sequence[Record], title: str) -> Text:
     )
 
 
+def against_runs(records: Sequence[Record], rivals: Sequence[Record], title: str) -> Text:
+    """Accuracy against other runs, which `title` names."""
+    theirs = values(rivals, "accuracy")
+    return Text(
+        f"{title}: {estimate(theirs).text()}. Against it: {_verdicts(records, 'accuracy', theirs)}."
+    )
+
+
 def compare_by_train_size(records: Sequence[Record], metric: str, title: str) -> Text:
     groups = sorted(grouped(records, lambda run: run.data.train).items())
     lines = (compare(runs, metric, f"{title} from {size:,} images").text for size, runs in groups)

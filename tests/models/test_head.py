@@ -8,6 +8,7 @@ import cctlib
 from cctlib import ConceptHead
 from cctlib.errors import InputError
 from cctlib.models import plain
+from cctlib.models.classifier import LinearHead
 from cctlib.models.stream import Stream
 
 SOURCES = st.sampled_from([None, "sa", "isa", "boqsa"])
@@ -196,3 +197,12 @@ def test_bad_options_are_named(options, message):
 def test_bad_inputs_are_named(shapes, message):
     with pytest.raises(InputError, match=message):
         ConceptHead(8, 2, 3, 3)(*map(torch.randn, shapes))
+
+
+def test_the_linear_head_can_read_the_mean_patch():
+    plain, on_patches = LinearHead(4, 3), LinearHead(4, 3, mean_patch=True)
+    on_patches.load_state_dict(plain.state_dict())
+    summary, patches = torch.randn(2, 4), torch.randn(2, 3, 3, 4)
+    torch.testing.assert_close(
+        on_patches(summary, patches).logits, plain(patches.mean((1, 2))).logits
+    )
