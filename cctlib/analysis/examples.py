@@ -66,7 +66,7 @@ def by_latent_concept(record: Record, each: int = 3) -> list[Case]:
     return cases
 
 
-def by_query(record: Record, queries: int = 4, each: int = 5) -> list[Case]:
+def by_query(record: Record, queries: int = 3, each: int = 5) -> list[Case]:
     """Queries from evenly spaced classes. Each has two cases: itself, then its nearest images."""
     rankings = {
         "concept attention": record.ranking("attention"),

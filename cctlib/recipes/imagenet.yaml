@@ -73,7 +73,10 @@ profiles:
         spec: {<<: *small, train: {<<: *unlabelled, consistency: 10, distinctness: 3, balance: 3}}
         models: *one
     sweeps:
-      classes: {<<: *classes, vary: {data: {classes: [10, 25, 50, 100, 200]}}}
+      classes:
+        <<: *classes
+        spec: {train: {epoch_steps: 50}}  # as many steps as 200 classes get, or few would starve
+        vary: {data: {classes: [10, 25, 50, 100, 200]}}
       concepts: {<<: *concepts, spec: {}, vary: {head: {latent_concepts: [10, 25, 50, 100, 150]}}}
 
   smoke:

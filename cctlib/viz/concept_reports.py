@@ -125,8 +125,12 @@ def retrieval(groups: Groups) -> Table:
     for view, title in VIEWS.items():
         for name, runs in groups.items():
             scores = _at_k(runs, f"precision_by_{view}", (1, 5, 9), "Precision")
+            scores["NMI"] = cell(runs, f"nmi_by_{view}", 1)
             row = {"Images described by": title, "Loss": name, **scores}
-            rows.append(row | {"NMI": cell(runs, f"nmi_by_{view}", 1)})
+            if view == "plain" and rows[-1] | {"Loss": name} == row:  # a frozen backbone
+                rows[-1]["Loss"] = "either"
+            else:
+                rows.append(row)
     caption = (
         "On the test set, in percent. Precision at k: the share of an image's k nearest others, by "
         "cosine, that are of its class. NMI: between the classes and as many k-means clusters. "
@@ -139,7 +143,7 @@ def retrieval(groups: Groups) -> Table:
 def retrieval_by_concept(groups: Groups) -> Table:
     ks, some = (3, 5, 9), next(iter(groups.values()))[:1]
     rows = [
-        {"Images": f"a concept's, {name}", **_at_k(runs, "purity_by_concept", ks, "Precision")}
+        {"Images": "a concept's top k", "Loss": name, **_at_k(runs, "purity_by_concept", ks, "Precision")}
         for name, runs in groups.items()
     ]
     rows.append({"Images": "drawn at random", **_at_k(some, "purity_by_chance", ks, "Precision")})
