@@ -57,7 +57,7 @@ profiles:
       streams: {<<: *sweep, vary: {head: {streams: [both, global, spatial]}}}
       reads: {<<: *sweep, vary: {head: {slots_read: [summary, patches]}}}
       labels: {<<: *sweep, vary: {data: {labelled: [0.01, 0.03, 0.1, 0.3, 1]}}}
-      epochs: {<<: *sweep, models: [ct, cct-boqsa], vary: {train: {epochs: [25, 50]}}}
+      epochs: {<<: *sweep, models: [ct], vary: {train: {epochs: [50, 150]}}}
 
   laptop:
     spec:
@@ -96,7 +96,7 @@ profiles:
         models: *one
     sweeps:
       <<: *sweeps
-      epochs: {<<: *sweep, models: [ct, cct-boqsa], vary: {train: {epochs: [4, 8, 24]}}}
+      epochs: {<<: *sweep, models: [ct], vary: {train: {epochs: [4, 8, 24]}}}
     tuning:
       spec: {backbone: {pool: 4}}
       trials:
