@@ -111,6 +111,11 @@ def _source(record: Record) -> str:
     return f"{spec.data.name} with {describe_backbone(spec.backbone)}{patches}"
 
 
+def _about_data(record: Record) -> list[str]:
+    cropped, by_class = record.spec.data.crop_to_box, record.data.concept_labels == "class"
+    return [record.data.caveat, CROPPED * cropped, CLASS_LABELS * by_class]
+
+
 def provenance(records: Sequence[Record]) -> str:
     """What a reader must know of the runs behind a table or figure."""
 
@@ -123,9 +128,7 @@ def provenance(records: Sequence[Record]) -> str:
     notes = [
         f"Profile {distinct(spec.profile for spec in specs)}; {distinct(sources, '; ')}; "
         f"seed{'s' * (len(seeds) > 1)} {distinct(seeds)}.",
-        *(record.data.caveat for record in records),
-        *(CROPPED for spec in specs if spec.data.crop_to_box),
-        *(CLASS_LABELS for record in records if record.data.concept_labels == "class"),
+        *(note for record in records for note in _about_data(record)),
         *(RETRIEVED for s in specs if "dinov2" in s.backbone.name and s.data.name in SEEN),
     ]
     copies = {(record.spec.data.name, record.data.fingerprint) for record in records}

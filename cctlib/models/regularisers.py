@@ -9,16 +9,20 @@ from torch import Tensor
 
 
 def location_loss(attention: Tensor, targets: Tensor) -> Tensor:
-    """-log of the share of a concept's attention that lies on its marked patches.
+    """Keeps each concept's attention on its marked patches, and off images that lack it.
 
-    The explanation loss leaves unmarked patches free, so a concept may peak on one of them. This
-    is averaged over each image's marked concepts, and then over the images that have any.
+    The explanation loss leaves unmarked patches free, so a concept may peak on one of them. A
+    marked concept costs -log of the share of its attention that is on its patches. An unmarked one
+    costs -log(1 - its peak), or the background would be handed to some rare concept. An image's
+    sum is divided by its number of marked concepts, and images with none do not count.
     """
     marks = (targets > 0).to(attention.dtype)
     marked = marks.amax(1)
     share = (attention * marks).sum(1) / attention.sum(1).clamp(min=1e-12)
-    by_image = -(marked * (share + 1e-8).log()).sum(1) / marked.sum(1).clamp(min=1)
-    return by_image.sum() / marked.amax(1).sum().clamp(min=1)
+    right = torch.where(marked > 0, share, 1 - attention.amax(1))
+    by_image = -(right.clamp(min=0) + 1e-8).log().sum(1) / marked.sum(1).clamp(min=1)
+    labelled = marked.amax(1)
+    return (by_image * labelled).sum() / labelled.sum().clamp(min=1)
 
 
 def latent_losses(attention: Tensor, patches: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,11 +9,11 @@ from cctlib.models.regularisers import balance_loss, latent_losses, location_los
 ATTENTION = torch.eye(2).expand(2, 2, 2)  # in both images, patch n attends to concept n
 
 
-def test_location_is_the_log_share_on_the_marked_patches():
+def test_location_costs_stray_attention_and_an_absent_concepts_peak():
     attention = torch.tensor([[0.6, 0.1], [0.2, 0.1], [0.2, 0.9]]).expand(2, 3, 2)
     targets = torch.zeros(2, 3, 2)
     targets[0, :2, 0], targets[1] = 1, torch.nan
-    assert location_loss(attention, targets).item() == pytest.approx(-math.log(0.8))
+    assert location_loss(attention, targets).item() == pytest.approx(-math.log(0.8 * 0.1))
     assert location_loss(attention[1:], targets[1:]) == 0
 
 
