@@ -113,7 +113,7 @@ def _flat_labels(val: Path, names: list[str]) -> list[str]:
 
 
 def _fields(line: str) -> list[str]:
-    return line.replace(",", " ").split()
+    return re.findall(r'[^\s,;"]+', line)
 
 
 def _numbered(file: Path) -> dict[str, str]:

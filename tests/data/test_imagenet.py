@@ -17,7 +17,7 @@ NAMES = [f"ILSVRC2012_val_{n:08}" for n in range(1, 7)]
 LABEL_FILES = {
     "LOC_val_solution.csv": [
         "ImageId,PredictionString",
-        *(f"{NAMES[n]},{WNIDS[VAL[n]]} 1 2 3 4 " for n in reversed(range(6))),
+        *(f'{NAMES[n]},"{WNIDS[VAL[n]]} 1 2 3 4 "' for n in reversed(range(6))),
     ],
     "imagenet_2012_validation_synset_labels.txt": [WNIDS[c] for c in VAL],
     "val.txt": [f"{name}.JPEG {c}" for name, c in zip(NAMES, VAL, strict=True)],
