@@ -2,11 +2,14 @@
 
 import pytest
 import torch
+from PIL import Image
 
 import cctlib
 from cctlib.analysis import results
+from cctlib.data.splits import split
 from cctlib.files import project_dir
 from cctlib.notebook.reproduce import README_TABLE
+from cctlib.runs.saved import read_card
 from cctlib.viz import reports
 from cctlib.viz.text import csv_text
 
@@ -34,7 +37,7 @@ def test_every_record_lies_under_its_key():
         assert (record.spec.key, record.spec.profile != "smoke") == (file.stem, True)
 
 
-@each_data_set
+@pytest.mark.parametrize("name", ["mnist", "cifar100", "cub", "imagenet"])
 def test_the_recipe_uses_each_models_best_trial(name):
     recipe = cctlib.recipe(name)
     tuning = recipe.plan("laptop").tuning
@@ -58,3 +61,49 @@ def test_shipped_heads_give_their_records_answers(real, optional, name):
         if data.fingerprint == record.data.fingerprint:
             assert torch.equal(found, torch.tensor(record.answers("top_concept")[:16]))
         assert (found == data.concepts[images].argmax(1)).sum() >= 10
+
+
+@pytest.mark.parametrize(
+    ("setting", "metric", "floor"),
+    [
+        ("", "accuracy", 87),
+        ("located", "pointing", 70),
+        ("latent-regularised", "alive_distinct_concepts", 16),
+    ],
+)
+def test_cubs_cct_meets_its_floors(setting, metric, floor):
+    runs = results.by_model(RUNNER.run_all(cctlib.recipe("cub").specs(setting=setting)))[
+        "cct-boqsa"
+    ]
+    assert len(runs) == 3
+    assert results.estimate(results.values(runs, metric)).mean >= floor
+
+
+def test_shipped_heads_are_small_and_each_has_its_record():
+    files = list(project_dir().glob("results/heads/*"))
+    assert files
+    for file in files:
+        card = read_card(file)
+        assert RUNNER.find(card.spec).weights == card.weights
+        assert file.stat().st_size < 5e6
+
+
+@pytest.mark.parametrize("name", ["cub", "cifar100", "mnist"])
+def test_the_default_heads_explain_a_photo_with_no_data_set(optional, tmp_path, name):
+    Image.new("RGB", (90, 60), "teal").save(tmp_path / "photo.jpg")
+    model = optional(cctlib.load, name)
+    shown = model.explain(tmp_path / "photo.jpg")
+    assert shown.prediction in model.names.classes
+    assert (len(shown.spatial_concepts), bool(shown.notice)) == (
+        (95, True) if name == "cub" else (0, False)
+    )
+
+
+def test_the_shipped_cub_head_names_real_birds_from_their_files(real, optional):
+    data, model = real("cub"), optional(cctlib.load, "cub")
+    right = 0
+    for index in split(data, model.spec.data).test[::290].tolist():
+        left, top, x, y = data.boxes[index].tolist()
+        shown = model.explain(data.images.file(index), box=(left, top, x - left, y - top))
+        right += shown.prediction == data.class_names[data.labels[index]]
+    assert right >= 14  # of 20

@@ -143,7 +143,11 @@ def retrieval(groups: Groups) -> Table:
 def retrieval_by_concept(groups: Groups) -> Table:
     ks, some = (3, 5, 9), next(iter(groups.values()))[:1]
     rows = [
-        {"Images": "a concept's top k", "Loss": name, **_at_k(runs, "purity_by_concept", ks, "Precision")}
+        {
+            "Images": "a concept's top k",
+            "Loss": name,
+            **_at_k(runs, "purity_by_concept", ks, "Precision"),
+        }
         for name, runs in groups.items()
     ]
     rows.append({"Images": "drawn at random", **_at_k(some, "purity_by_chance", ks, "Precision")})
