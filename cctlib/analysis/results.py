@@ -124,7 +124,8 @@ def provenance(records: Sequence[Record]) -> str:
 
     specs = [record.spec for record in records]
     seeds = sorted({spec.seed for spec in specs})
-    sources = map(_source, records)
+    found = [*map(_source, records)]
+    sources = (one for one in found if not any(other.startswith(f"{one},") for other in found))
     notes = [
         f"Profile {distinct(spec.profile for spec in specs)}; {distinct(sources, '; ')}; "
         f"seed{'s' * (len(seeds) > 1)} {distinct(seeds)}.",

@@ -27,11 +27,14 @@ def _table(
     caption: str,
     each: str = "",
     digits: int = 2,
+    with_linear: bool = False,
 ) -> Table:
     """A row for each setting and model. The metric `each` has every seed beside its mean."""
     rows = []
     for name, records in groups.items():
         for model, runs in by_model(records).items():
+            if model == "linear" and not with_linear:
+                continue
             row = {first: name, "Model": MODELS[model].label}
             for metric, title in columns.items():
                 row[title] = cell(runs, metric, digits)
@@ -48,7 +51,7 @@ def _caption(text: str, groups: Groups) -> str:
 def by_backbone(records: Sequence[Record]) -> Table:
     groups = grouped(records, lambda run: describe_backbone(run.spec.backbone))
     columns = {"accuracy": "Accuracy", "uniform_attention_accuracy": "with uniform attention"}
-    return _table(groups, "Backbone", columns, "Test accuracy (%).", each="accuracy")
+    return _table(groups, "Backbone", columns, "Test accuracy (%).", "accuracy", with_linear=True)
 
 
 def placement(groups: Groups) -> Table:
@@ -70,16 +73,10 @@ def placement(groups: Groups) -> Table:
         "global_average_precision_chance": "global mAP",
     }
     every = [run for runs in groups.values() for run in runs]
-    scores = (
-        f"{cell(runs[:1], m, 1)} {title}"
-        for m, title in blind.items()
-        if (runs := [r for r in every if m in r.metrics])
-    )
-    caption += f" Ignoring the image scores {'; '.join(scores)}."
-    concept_models = {
-        name: [run for run in runs if run.spec.model != "linear"] for name, runs in groups.items()
-    }
-    return _table(concept_models, "Loss", columns, caption, each="pointing")
+    found = {title: values(every, metric) for metric, title in blind.items()}
+    if scores := [f"{xs[0]:.1f} {title}" for title, xs in found.items() if xs]:
+        caption += f" Ignoring the image scores {'; '.join(scores)}."
+    return _table(groups, "Loss", columns, caption, each="pointing")
 
 
 def faithfulness(records: Sequence[Record]) -> Table:
@@ -93,7 +90,7 @@ def faithfulness(records: Sequence[Record]) -> Table:
         "Test accuracy (%). With mean votes, the image's own attention stays, and each concept's "
         "vote is its mean over the test set."
     )
-    return _table({"": [r for r in records if r.spec.model != "linear"]}, "", columns, caption)
+    return _table({"": records}, "", columns, caption)
 
 
 def health(groups: Groups) -> Table:

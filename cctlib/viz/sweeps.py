@@ -77,8 +77,7 @@ def _draw(axes: Axes, swept: Swept, metric: str, base: Sequence[Record]) -> None
             for run in (run for run in group if run.diverged):
                 axes.plot(x, run.metrics[metric], "ko", mfc="none", ms=10, label="diverged")
     if len(band := values(base, metric)) > 1:
-        whose = "Linear" if base[0].spec.model == "linear" else "the base setting"
-        label = f"{whose}: range of {len(band)} seeds"
+        label = f"{MODELS[base[0].spec.model].label}, base setting: range of {len(band)} seeds"
         axes.axhspan(min(band), max(band), color="#d0d0d0", zorder=0, label=label)
     for suffix, (label, line) in BLIND.items():
         if blind := values(swept.records, metric + suffix):
@@ -94,13 +93,15 @@ def _legend(figure: Figure, sweeps: Sequence[Swept]) -> None:
         for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
+    if "diverged" in entries:  # last, so that it does not part the lines' entries
+        entries["diverged"] = entries.pop("diverged")
     seeds = len({run.spec.seed for swept in sweeps for run in swept.records})
     title = "one seed a point" if seeds == 1 else f"means of {seeds} seeds; faint marks: each seed"
     figure.legend(
         entries.values(),
         entries,
         loc="outside upper center",
-        ncols=5,
+        ncols=5 if figure.get_figwidth() > 9 else 3,
         title=f"{title}; settings are spaced evenly",
         handlelength=3,
     )
@@ -123,9 +124,9 @@ def against(swept: Swept, metrics: Sequence[str], base: Sequence[Record] = ()) -
 def side_by_side(
     sweeps: Sequence[Swept], metrics: Sequence[str], base: Sequence[Record] = ()
 ) -> Figure:
-    """A column for each ablation, and a row, with one scale, for each metric."""
-    figure = Figure((0.6 + 2 * len(sweeps), 1 + 2.3 * len(metrics)))
-    grid = figure.subplots(len(metrics), len(sweeps), sharex="col", sharey="row", squeeze=False)
+    """A column for each ablation, and a row for each metric. Each panel has its own scale."""
+    figure = Figure((0.4 + 2.2 * len(sweeps), 1 + 2.3 * len(metrics)))
+    grid = figure.subplots(len(metrics), len(sweeps), sharex="col", squeeze=False)
     for row, metric in zip(grid, metrics, strict=True):
         for axes, swept in zip(row, sweeps, strict=True):
             _draw(axes, swept, metric, base)
