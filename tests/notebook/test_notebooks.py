@@ -96,19 +96,21 @@ def test_a_redraw_needs_no_data_and_one_failure_stops_nothing(clone, capsys):
     shutil.rmtree(clone / "results" / "tables")
     (clone / "figures" / "mnist_train_size.png").unlink()
 
-    assert main(["reproduce", "broken", "setup", "mnist", "cifar100"]) == 1
+    assert main(["reproduce", "broken", *(file.name for file in NOTEBOOKS[1:])]) == 1
     report = capsys.readouterr().out
     assert "Trained:\n  nothing" in report
     assert "figures/mnist_train_size.png" in report.split("Redrew:")[1]
     assert "figures/mnist_attention.png, left as it was" in report
+    assert "figures/cub_pointers.png, left as it was" in report
     assert "`cctlib data cifar100`" in report
-    assert "00_broken.ipynb: on purpose" in report
+    (failure,) = report.split("Failed:")[1].split("\n\n")[0].strip().splitlines()
+    assert "00_broken.ipynb: on purpose" in failure
     after = contents(clone)
     assert after.keys() == before.keys()
-    redrawn = ("curves.png", "size.png", ".pdf")  # these bytes follow matplotlib's version
-    assert [
-        name for name in before if before[name] != after[name] and not name.endswith(redrawn)
-    ] == []
+    pictures = {file.stem for file in clone.glob("results/pictures/*")}
+    for name in before:  # a redrawn plot's bytes follow matplotlib's version
+        if not name.startswith("figures") or Path(name).stem in pictures:
+            assert before[name] == after[name], name
 
 
 def test_nbval_fails_on_a_changed_number_and_on_a_missing_record(clone):
