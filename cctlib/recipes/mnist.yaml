@@ -30,7 +30,7 @@ profiles:
         {name: compact, weights: untrained, finetune: all, options: {stem: [16, 32], dim: 64, dropout: 0}}
       # Six passes over the data, validated after each half.
       train: {epochs: 12, epoch_steps: 430, warmup: 1, batch: 64, lr: 2.0e-3, explanation: 2}
-    models: &alike {linear: {}, ct: {}, cct-sa: {}}  # SA is the variant that the paper runs here
+    models: &alike {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
     train_sizes: *sizes
     settings:
       few-images:  # 1,000 steps at every size
