@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cctlib.errors import CCTError
-    from cctlib.models.head import ConceptHead, HeadOutput
+    from cctlib.models.head import ConceptHead
     from cctlib.models.losses import concept_loss
+    from cctlib.models.output import HeadOutput
     from cctlib.runs.recipe import recipe
     from cctlib.runs.record import Record
     from cctlib.runs.runner import Runner
@@ -29,7 +30,7 @@ __all__ = [
 _HOMES = {
     "CCTError": "errors",
     "ConceptHead": "models.head",
-    "HeadOutput": "models.head",
+    "HeadOutput": "models.output",
     "Record": "runs.record",
     "Runner": "runs.runner",
     "Spec": "spec",

@@ -14,7 +14,7 @@ from cctlib.errors import InputError
 from cctlib.files import digest, file_digest
 
 Profile = Literal["smoke", "laptop", "paper"]
-ModelName = Literal["linear", "ct", "cct-sa", "cct-isa", "cct-boqsa"]
+ModelName = Literal["linear", "ct", "cct-sa", "cct-isa", "cct-boqsa", "cct-sealed"]
 Augmentation = Literal["none", "resized-crop", "flip-rotate", "crop-flip"]
 
 
@@ -55,6 +55,8 @@ class DataSpec(Strict):
     augment: Augmentation = "none"
     attributes: AttributeRule | None = None  # CUB; None is the paper's list of 108
     labelled: Annotated[float, Field(gt=0, le=1)] = 1  # share of training images with concepts
+    all_global: bool = False  # the spatial concepts join the global ones, and lose their places
+    shuffle_concepts: bool = False  # a control: training images take one another's concept labels
 
     @pydantic.model_validator(mode="after")
     def _one_validation_rule(self) -> Self:
@@ -102,10 +104,14 @@ class HeadSpec(Strict):
     spatial_slots: bool = True  # False keeps constant concepts in a CCT's spatial stream
     spatial_position: bool = True
     latent_concepts: NonNegativeInt = 0  # unlabelled spatial concepts, in place of the data's
+    relations: bool = False  # the two streams' slots exchange information
+    top_k: PositiveInt | None = None  # keep only each token's strongest so many concepts
+    feature_dropout: Annotated[float, Field(ge=0, lt=1)] = 0  # on the tokens that the head reads
+    vote_scale: PositiveFloat = 10  # cct-sealed: how fast its table learns, against the rest
 
 
 class TrainSpec(Strict):
-    epochs: PositiveInt
+    epochs: NonNegativeInt  # 0 is a control: the model as it starts
     lr: PositiveFloat
     warmup: NonNegativeFloat = 1  # epochs
     epoch_steps: PositiveInt | None = None  # a fixed step budget; None is one pass over the data
@@ -115,6 +121,8 @@ class TrainSpec(Strict):
     smoothing: Annotated[float, Field(ge=0, lt=1)] = 0  # label smoothing of the class
     explanation: NonNegativeFloat = 1  # the paper's lambda
     sparsity: NonNegativeFloat = 0
+    given: NonNegativeFloat = 0  # weighs the cross-entropy with the true global concepts given
+    concise: PositiveInt | None = None  # adds the cross-entropy from so many top concepts alone
     location: NonNegativeFloat = 0  # this and the next three weigh models/regularisers.py's terms
     consistency: NonNegativeFloat = 0
     distinctness: NonNegativeFloat = 0

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cctlib.models.head import HeadOutput
+from cctlib.models.output import HeadOutput
 
 COUNTS = (1, 2, 3, 5, 10, 20, 30, 50, 75)  # of concepts, along each curve
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from sklearn.metrics import average_precision_score
 from torch import Tensor
 
-from cctlib.models.head import HeadOutput
+from cctlib.models.output import HeadOutput
 
 
 def near(targets: Tensor, grid: tuple[int, int]) -> Tensor:

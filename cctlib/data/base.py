@@ -56,6 +56,7 @@ class ImageSet:
     boxes: Tensor | None = None  # (images, 4): left, top, right, bottom; may overshoot
     concept_labels: Literal["image", "class"] = "image"  # "class": each image takes its class's
     crop: bool = False  # see `cropped`
+    origin: "ImageSet | None" = None  # the set that this one is a view of; see `all_global`
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -66,6 +67,19 @@ class ImageSet:
         if self.boxes is None:
             raise InputError(f"{self.name} has no bounding boxes. Set crop_to_box to false.")
         return replace(self, crop=True)
+
+    @cached_property
+    def all_global(self) -> "ImageSet":
+        """The same data, in which each spatial concept is one more global concept."""
+        if self.parts is None:
+            raise InputError(f"{self.name} has no spatial concepts. Set all_global to false.")
+        return replace(
+            self,
+            concept_names=self.concept_names + self.parts.names,
+            concepts=torch.cat([self.concepts, self.parts.present], 1),
+            parts=None,
+            origin=self,
+        )
 
     def image(self, index: int) -> Tensor:
         """uint8 (channels, height, width)."""
@@ -102,6 +116,8 @@ class ImageSet:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any image, label or annotation, and with the order of the images."""
+        if self.origin is not None:
+            return self.origin.fingerprint
         images = self.images if isinstance(self.images, Tensor) else self.images.digests[0]
         parts = [self.parts.present, self.parts.describes, self.parts.points] if self.parts else []
         count = torch.tensor([self.train_count])

@@ -83,7 +83,8 @@ def load(name: str, attributes: AttributeRule | None = None) -> ImageSet:
 def for_spec(spec: DataSpec, data: ImageSet | None = None) -> ImageSet:
     """The data as a run sees it. `data` stands in for the named set."""
     data = load(spec.name, spec.attributes) if data is None else data
-    return data.cropped if spec.crop_to_box else data
+    data = data.cropped if spec.crop_to_box else data
+    return data.all_global if spec.all_global else data
 
 
 def locate(name: str) -> list[Path]:

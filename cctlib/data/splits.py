@@ -47,12 +47,23 @@ def split(data: ImageSet, spec: DataSpec, seed: int = 0) -> Splits:
     return Splits(train, validation, test)
 
 
-def unlabelled(data: ImageSet, train: Tensor, spec: DataSpec, seed: int = 0) -> Tensor:
-    """Flags the training images whose concept labels `spec.labelled` withholds.
+def unlabelled(data: ImageSet, train: Tensor, spec: DataSpec, seed: int = 0) -> Tensor | None:
+    """Flags the training images whose concept labels `spec.labelled` withholds, if any.
 
     With one seed, the images that a smaller share keeps are among those of a larger one.
     """
+    if spec.labelled == 1:
+        return None
     hidden = torch.zeros(len(data), dtype=torch.bool)
     kept = max(1, round(spec.labelled * len(train)))
     hidden[train[np.random.default_rng([seed, 3]).permutation(len(train))[kept:]]] = True
     return hidden
+
+
+def donors(data: ImageSet, train: Tensor, spec: DataSpec, seed: int = 0) -> Tensor | None:
+    """Under `spec.shuffle_concepts`, the image whose concept labels each image takes."""
+    if not spec.shuffle_concepts:
+        return None
+    source = torch.arange(len(data))
+    source[train] = train[np.random.default_rng([seed, 4]).permutation(len(train))]
+    return source

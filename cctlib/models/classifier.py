@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from cctlib.models.backbones import Backbone, Tokens
-from cctlib.models.head import ConceptHead, HeadOutput
+from cctlib.models.head import ConceptHead
+from cctlib.models.output import HeadOutput
 
 
 @dataclass(frozen=True)

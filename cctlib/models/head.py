@@ -1,47 +1,16 @@
 """The explainable classifier head: a global stream, a spatial stream, or both."""
 
-from dataclasses import dataclass
-from numbers import Integral
-from typing import Literal
+from numbers import Integral, Real
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
 
 from cctlib.errors import InputError
+from cctlib.models.output import HeadOutput
+from cctlib.models.relations import Relations
 from cctlib.models.slots import STEPS, Variant
-from cctlib.models.stream import Stream, StreamOutput
-
-
-@dataclass(frozen=True)
-class HeadOutput:
-    """Logits and their explanation. Each dictionary has the keys "global" and/or "spatial"."""
-
-    logits: Tensor  # (batch, classes)
-    streams: dict[str, StreamOutput]
-
-    @property
-    def attention(self) -> dict[str, Tensor]:
-        """(batch, heads, tokens, concepts), summing to 1 over concepts."""
-        return {name: stream.attention for name, stream in self.streams.items()}
-
-    @property
-    def slot_attention(self) -> dict[str, Tensor | None]:
-        """(batch, concepts, tokens read), summing to 1 over tokens; None without slots."""
-        return {name: stream.slot_attention for name, stream in self.streams.items()}
-
-    @property
-    def contributions(self) -> dict[str, Tensor]:
-        """(batch, concepts, classes). In evaluation these and `bias` sum to the logits."""
-        return {name: stream.contributions for name, stream in self.streams.items()}
-
-    @property
-    def bias(self) -> Tensor:
-        return torch.stack([stream.bias for stream in self.streams.values()]).sum(0)
-
-    @property
-    def concept_scores(self) -> Tensor | None:
-        """Attention to the global concepts, averaged over heads: (batch, concepts)."""
-        return self.streams["global"].gamma.mean(1) if "global" in self.streams else None
+from cctlib.models.stream import Stream
 
 
 class ConceptHead(nn.Module):
@@ -61,6 +30,14 @@ class ConceptHead(nn.Module):
         dropout: on the attention and on each stream's logits.
         slots_read: what the global stream's slots read, if its token is the summary.
         global_tokens: what attends to the global concepts.
+
+    The rest are our additions to the paper:
+        sealed: each concept's vote is a row of one learned table, and the heads' attention is
+            averaged before it meets that table. The slots then shape only the keys.
+        vote_scale: a sealed table is its weights times this, so that it learns so much faster.
+        top_k: each token keeps only its strongest so many concepts.
+        relations: the two streams' slots exchange information before the cross-attention.
+        feature_dropout: on the summary and the patches.
     """
 
     def __init__(
@@ -79,11 +56,18 @@ class ConceptHead(nn.Module):
         dropout: float = 0.1,
         slots_read: Literal["summary", "patches"] = "summary",
         global_tokens: Literal["summary", "patches"] = "summary",
+        sealed: bool = False,
+        vote_scale: float = 10,
+        top_k: int | None = None,
+        relations: bool = False,
+        feature_dropout: float = 0,
     ) -> None:
         super().__init__()
         width = dim if width is None else width
         _at_least(1, dim=dim, classes=classes, width=width, heads=heads)
-        _at_least(1, steps=1 if steps is None else steps)
+        _at_least(1, steps=1 if steps is None else steps, top_k=1 if top_k is None else top_k)
+        if not isinstance(vote_scale, Real) or not 0 < float(vote_scale) < torch.inf:
+            raise InputError(f"vote_scale must be a number above 0, not {vote_scale!r}.")
         _at_least(0, global_concepts=global_concepts, spatial_concepts=spatial_concepts)
         _one_of((*STEPS, None), slots=slots)
         _one_of((*STEPS, None, "same"), spatial_slots=spatial_slots)
@@ -102,26 +86,45 @@ class ConceptHead(nn.Module):
             "global": (global_concepts, slots, True),
             "spatial": (spatial_concepts, spatial_slots, spatial_position),
         }
+        if relations and not all(count and source for count, source, _ in wanted.values()):
+            raise InputError(
+                "Relations need global and spatial concepts, with slots in both streams. "
+                "Give both kinds of concept, and set slots and spatial_slots."
+            )
+        shared = (width, heads, steps, dropout)
+        scale = vote_scale if sealed else None
         self.streams = nn.ModuleDict(
             {
-                name: Stream(dim, classes, count, source, width, heads, steps, dropout, position)
+                name: Stream(dim, classes, count, source, *shared, position, top_k, scale)
                 for name, (count, source, position) in wanted.items()
                 if count
             }
         )
+        self.relations = Relations(width) if relations else None
+        self.feature_dropout = nn.Dropout(feature_dropout)
+
+    def stream(self, name: str) -> Stream:
+        return cast(Stream, self.streams[name])
 
     def forward(self, summary: Tensor, patches: Tensor | None = None) -> HeadOutput:
         """`summary` is (batch, dim); `patches` (batch, length, dim) or (batch, rows, cols, dim)."""
         self._check(summary, patches)
-        patches = None if patches is None else patches.flatten(1, -2)
-        outputs = {}
-        if "global" in self.streams:
-            tokens = patches if self._global_patches else summary[:, None]
-            context = patches if self._slots_read_patches else None
-            outputs["global"] = self.streams["global"](tokens, context)
-        if "spatial" in self.streams:
-            outputs["spatial"] = self.streams["spatial"](patches)
-        return HeadOutput(torch.stack([out.logits for out in outputs.values()]).sum(0), outputs)
+        tokens = {"global": self.feature_dropout(summary)[:, None]}
+        if self.needs_patches and patches is not None:
+            tokens["spatial"] = self.feature_dropout(patches).flatten(1, -2)
+        if self._global_patches:
+            tokens["global"] = tokens["spatial"]
+        read = tokens | ({"global": tokens["spatial"]} if self._slots_read_patches else {})
+        found = {name: self.stream(name).source(read[name]) for name in self.streams}
+        concepts = {name: vectors for name, (vectors, _) in found.items()}
+        if self.relations:
+            concepts = self.relations(concepts["global"], concepts["spatial"])
+        return HeadOutput.of(
+            {
+                name: self.stream(name).attend(tokens[name], concepts[name], slot_attention)
+                for name, (_, slot_attention) in found.items()
+            }
+        )
 
     def _check(self, summary: Tensor, patches: Tensor | None) -> None:
         if summary.ndim != 2 or summary.shape[1] != self.dim:

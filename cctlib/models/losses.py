@@ -9,7 +9,9 @@ from torch import Tensor
 
 from cctlib.errors import InputError
 from cctlib.models.classifier import LinearOutput, Output
+from cctlib.models.output import HeadOutput
 from cctlib.models.regularisers import balance_loss, latent_losses, location_loss
+from cctlib.models.stream import strongest
 
 
 class Loss(NamedTuple):
@@ -61,6 +63,16 @@ def entropy_loss(attention: Tensor) -> Tensor:
     return -(attention * (attention + 1e-8).log()).mean()
 
 
+def _given_loss(output: HeadOutput, labels: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    """Teaches the votes to give the class from true concepts, so that corrections work."""
+    stream = output.streams["global"]
+    truth = _shares(targets).to(stream.gamma.dtype)[:, None].expand_as(stream.gamma)
+    others = sum(out.logits for name, out in output.streams.items() if name != "global")
+    logits = (stream.logits_for(truth) + others).to(torch.promote_types(truth.dtype, torch.float32))
+    each = F.cross_entropy(logits, labels, label_smoothing=smoothing, reduction="none")
+    return (each * _annotated(targets)).mean()
+
+
 def concept_loss(
     output: Output,
     labels: Tensor,
@@ -69,6 +81,8 @@ def concept_loss(
     explanation: float = 1.0,
     sparsity: float = 0.0,
     smoothing: float = 0.0,
+    given: float = 0.0,
+    concise: int | None = None,
     location: float = 0.0,
     consistency: float = 0.0,
     distinctness: float = 0.0,
@@ -80,6 +94,8 @@ def concept_loss(
     `targets` holds "global" (batch, concepts) and/or "spatial" (batch, patches, concepts).
     `rows` replaces each stream's count of annotated rows, when this batch is part of a larger one.
     `smoothing` smooths the class labels in the total; the cross-entropy returned is the plain one.
+    `given` weighs the cross-entropy with the true global concepts in place of the attention.
+    `concise` adds the cross-entropy from each stream's so many most attended concepts alone.
     The weights from `location` to `balance` add our terms on the spatial stream to the total.
     """
     targets, rows = targets or {}, rows or {}
@@ -107,6 +123,8 @@ def concept_loss(
         entropy = entropy + entropy_loss(attention if sparsity else attention.detach())
         if name in targets:
             distance = distance + explanation_loss(attention, targets[name], rows.get(name))
+        if name == "global" and given and name in targets:
+            ours = ours + given * _given_loss(output, labels, targets[name], smoothing)
         if name == "spatial" and location and name in targets:
             ours = ours + location * location_loss(attention, targets[name])
         if name == "spatial" and (consistency or distinctness):
@@ -114,5 +132,9 @@ def concept_loss(
             ours = ours + consistency * unalike + distinctness * overlap
         if name == "spatial" and balance:
             ours = ours + balance * balance_loss(attention)
+    if concise:
+        few = (out.logits_for(strongest(out.gamma, concise)) for out in output.streams.values())
+        logits = torch.stack([*few]).sum(0).to(dtype)
+        ours = ours + F.cross_entropy(logits, labels, label_smoothing=smoothing)
     total = classes + explanation * distance + sparsity * entropy + ours
     return Loss(total, cross_entropy, distance, entropy)

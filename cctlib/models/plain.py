@@ -1,7 +1,7 @@
 """The method as its equations are printed: the form to read, and the tests' oracle.
 
-These functions use a stream's own weights and leave out dropout. Shapes: B images, L tokens,
-C concepts, H heads, K classes, d the concept width.
+These functions use a stream's own weights and leave out dropout and `top_k`. Shapes: B images,
+L tokens, C concepts, H heads, K classes, d the concept width.
 """
 
 import math
@@ -44,9 +44,12 @@ def cross_attention(stream: Stream, tokens: Tensor, concepts: Tensor) -> tuple[T
         return vectors.unflatten(-1, (stream.heads, -1)).transpose(1, 2)
 
     queries = split(stream.query(tokens))  # B H L d/H
-    keys, values = split(stream.key(concepts)), split(stream.value(concepts))  # B H C d/H
+    keys = split(stream.key(concepts))  # B H C d/H
     attention = torch.softmax(queries @ keys.mT / math.sqrt(keys.shape[-1]), dim=-1)
-    joined = (attention @ values).transpose(1, 2).flatten(2)  # B L d
+    if stream.vote_scale:  # sealed (ours): the classifier sees the attention, and nothing else
+        attention = attention.mean(dim=1, keepdim=True)
+        return stream.out(stream.vote_scale * attention).mean(dim=(1, 2)), attention
+    joined = (attention @ split(stream.value(concepts))).transpose(1, 2).flatten(2)  # B L d
     return stream.out(joined).mean(dim=1), attention
 
 

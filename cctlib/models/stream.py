@@ -14,12 +14,13 @@ class StreamOutput:
     """In evaluation, `logits == bias + contributions.sum(1)`."""
 
     logits: Tensor  # (batch, classes)
-    attention: Tensor  # (batch, heads, tokens, concepts), before dropout
+    attention: Tensor  # (batch, heads, tokens, concepts); in training, before dropout and `top_k`
     slot_attention: Tensor | None  # (batch, concepts, tokens read); None for CT
     concepts: Tensor  # (batch, concepts, width)
     readout: Tensor  # (heads, width, classes): the value and output matrices as one
     bias: Tensor  # (classes,)
     tokens: Tensor  # (batch, tokens, dim): what attended
+    sealed: bool = False  # if so there is one head, and `readout` is (1, concepts, classes)
 
     @property
     def gamma(self) -> Tensor:
@@ -29,6 +30,8 @@ class StreamOutput:
     @property
     def beta(self) -> Tensor:
         """Each concept's vote for each class: (batch, heads, concepts, classes)."""
+        if self.sealed:
+            return self.readout.expand(len(self.attention), -1, -1, -1)
         return self.concepts.to(self.readout.dtype)[:, None] @ self.readout
 
     @property
@@ -36,8 +39,25 @@ class StreamOutput:
         """What each concept adds to each logit: (batch, concepts, classes)."""
         return (self.gamma[..., None] * self.beta).sum(1)
 
+    def logits_for(self, gamma: Tensor) -> Tensor:
+        """The logits that other attention (batch, heads, concepts) gives, with the same votes."""
+        return _logits(gamma, self.concepts, self.readout, self.bias, self.sealed)
+
+
+def _logits(gamma: Tensor, concepts: Tensor, readout: Tensor, bias: Tensor, sealed: bool) -> Tensor:
+    mixed = gamma if sealed else gamma.to(concepts.dtype) @ concepts
+    return mixed.flatten(1).to(readout.dtype) @ readout.flatten(0, 1) + bias
+
+
+def strongest(attention: Tensor, count: int) -> Tensor:
+    """Only the `count` largest entries of each row, scaled to sum to 1."""
+    values, places = attention.topk(min(count, attention.shape[-1]))
+    return torch.zeros_like(attention).scatter(-1, places, values / values.sum(-1, keepdim=True))
+
 
 class Stream(nn.Module):
+    """With a `vote_scale` the stream is sealed: its votes are one learned table for all images."""
+
     def __init__(
         self,
         dim: int,
@@ -49,9 +69,11 @@ class Stream(nn.Module):
         steps: int | None = None,
         dropout: float = 0.0,
         position: bool = True,
+        top_k: int | None = None,
+        vote_scale: float | None = None,
     ) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.top_k, self.vote_scale = heads, top_k, vote_scale
         self.source: ConceptSlots | ConstantConcepts = (
             ConceptSlots(dim, concepts, width, slots, steps, position)
             if slots
@@ -60,23 +82,56 @@ class Stream(nn.Module):
         inner = heads * math.ceil(width / heads)  # the width, if the heads divide it
         self.query = nn.Linear(dim, inner, bias=False)
         self.key = nn.Linear(width, inner, bias=False)
-        self.value = nn.Linear(width, inner, bias=False)
-        self.out = nn.Linear(inner, classes)
+        if vote_scale:
+            self.out = nn.Linear(concepts, classes)
+            nn.init.normal_(self.out.weight, std=0.01 / vote_scale)  # no votes to unlearn
+        else:
+            self.value = nn.Linear(width, inner, bias=False)
+            self.out = nn.Linear(inner, classes)
         self.dropout = nn.Dropout(dropout)
+
+    @property
+    def readout(self) -> Tensor:
+        if self.vote_scale:
+            # Attention sums to 1, so votes must be large, and Adam moves a weight only so fast.
+            return self.vote_scale * self.out.weight.T[None]
+        return self._by_head(self.value.weight).mT @ self._by_head(self.out.weight.T)
+
+    @property
+    def votes(self) -> Tensor | None:
+        """(heads, concepts, classes), if they are the same for every image."""
+        if self.vote_scale:
+            return self.readout
+        constant = isinstance(self.source, ConstantConcepts)
+        return self.source.concepts @ self.readout if constant else None
 
     def forward(
         self, tokens: Tensor, context: Tensor | None = None, noise: Tensor | None = None
     ) -> StreamOutput:
         """`tokens` (batch, length, dim) attend. The slots read `context`, or else those tokens."""
-        concepts, slot_attention = self.source(tokens if context is None else context, noise)
-        attention = self._scores(tokens, concepts).softmax(-1)
+        return self.attend(tokens, *self.source(tokens if context is None else context, noise))
+
+    def attend(
+        self, tokens: Tensor, concepts: Tensor, slot_attention: Tensor | None = None
+    ) -> StreamOutput:
+        """The cross-attention, given the concept vectors (batch or 1, concepts, width)."""
+        attention = used = self._scores(tokens, concepts).softmax(-1)
+        if sealed := bool(self.vote_scale):  # the table sees only the mean that a reader is shown
+            attention = used = attention.mean(1, keepdim=True)
+        if self.top_k:
+            used = strongest(attention, self.top_k)
+            if self.training:  # half the images keep all, or a concept left out could never return
+                whole = torch.rand(len(tokens), 1, 1, 1, device=tokens.device) < 0.5
+                used = torch.where(whole, attention, used)
+            else:
+                attention = used
         # All after the softmax is linear, so average over tokens before meeting the values.
-        mixed = self.dropout(attention).mean(2) @ concepts  # (batch, heads, width)
-        readout = self._by_head(self.value.weight).mT @ self._by_head(self.out.weight.T)
-        logits = self.dropout(mixed.flatten(1) @ readout.flatten(0, 1) + self.out.bias)
+        readout, bias = self.readout, self.out.bias
+        logits = self.dropout(_logits(self.dropout(used).mean(2), concepts, readout, bias, sealed))
         concepts = concepts.expand(len(tokens), -1, -1)
-        bias = self.out.bias
-        return StreamOutput(logits, attention, slot_attention, concepts, readout, bias, tokens)
+        return StreamOutput(
+            logits, attention, slot_attention, concepts, readout, bias, tokens, sealed
+        )
 
     def _scores(self, tokens: Tensor, concepts: Tensor) -> Tensor:
         """Queries times keys, (batch, heads, length, concepts), in the cheapest order."""

@@ -25,6 +25,29 @@ profiles:
       cct-sa: {train: {explanation: 3}}
       cct-isa: {}
       cct-boqsa: {}
+      cct-sealed: {head: {steps: 1}}
+    settings:
+      shuffled:
+        spec: &shuffled {data: {shuffle_concepts: true}}
+        models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
+      untrained: {spec: &untrained {train: {epochs: 0}}, models: *audited}
+      finetuned:
+        spec:
+          data: {train_size: 10000, validation: 1000}
+          backbone: {name: timm/resnet18.a1_in1k, size: 64, pool: null, finetune: all, whiten: 0}
+          head: {heads: 2, dropout: 0.1, feature_dropout: 0, vote_scale: 10, top_k: null}
+          train:
+            {epochs: 5, batch: 64, lr: 1.0e-3, weight_decay: 0.05, explanation: 10, keep: last,
+             given: 0, concise: null}
+    sweeps:
+      sealed-reads: &sealed
+        {models: [cct-sealed], seeds: [0, 1, 2], vary: {head: {slots_read: [summary, patches]}}}
+      sealed-sparse: {<<: *sealed, vary: {head: {top_k: [null, 1]}}}
+      finetuned-rate:  # its tuning
+        setting: finetuned
+        models: [linear, ct, cct-sa, cct-isa, cct-boqsa, cct-sealed]
+        spec: {evaluate: validation}
+        vary: {train: {lr: [1.0e-3, 3.0e-3]}}
     tuning:
       spec: {train: {epochs: 3}}
       trials:
@@ -36,6 +59,7 @@ profiles:
         cct-sa: *three
         cct-isa: *three
         cct-boqsa: *three
+        cct-sealed: *three
 
   smoke:
     seeds: [0, 1]

@@ -73,6 +73,12 @@ profiles:
       cct-sa: {}
       cct-isa: {}
       cct-boqsa: {train: {lr: 5.0e-3}}
+      cct-sealed: &sealed
+        data: {all_global: true}
+        head: {width: 128, heads: 4, steps: 1, feature_dropout: 0.5, vote_scale: 100}
+        train:
+          {epochs: 20, lr: 1.0e-2, weight_decay: 0.1, smoothing: 0.5, explanation: 20, sparsity: 0,
+           given: 0.1, concise: 10}
     settings:
       transformer:
         spec: {backbone: {name: google/vit-base-patch16-224, size: 112}}
@@ -94,9 +100,29 @@ profiles:
       latent-regularised:
         spec: {<<: *small, train: {<<: *unlabelled, consistency: 10, distinctness: 3, balance: 3}}
         models: *one
+      shuffled:
+        spec: &shuffled {data: {shuffle_concepts: true}}
+        models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
+      untrained: {spec: &untrained {train: {epochs: 0}}, models: *audited}
+      as-sealed: {spec: *sealed, models: {ct: {}, cct-boqsa: {}}}
+      unrelated:
+        spec: {data: {all_global: false}, backbone: {pool: 8}, head: {spatial_slots: true}}
+        models: &related {cct-sa: {}, cct-sealed: {}}
+      related:
+        spec:
+          {data: {all_global: false}, backbone: {pool: 8}, head: {spatial_slots: true, relations: true}}
+        models: *related
     sweeps:
       <<: *sweeps
       epochs: {<<: *sweep, models: [ct], vary: {train: {epochs: [4, 8, 24]}}}
+      sealed-global: &of_sealed
+        {models: [cct-sealed], seeds: [0, 1, 2], vary: {data: {all_global: [true, false]}}}
+      sealed-reads: {<<: *of_sealed, vary: {head: {slots_read: [summary, patches]}}}
+      sealed-sparse: {<<: *of_sealed, vary: {head: {top_k: [null, 10]}}}
+      sealed-dropout: {<<: *of_sealed, vary: {head: {feature_dropout: [0.5, 0]}}}
+      sealed-scale: {<<: *of_sealed, vary: {head: {vote_scale: [100, 1]}}}
+      sealed-concise: {<<: *of_sealed, vary: {train: {concise: [10, null]}}}
+      sealed-given: {<<: *of_sealed, vary: {train: {given: [0.1, 0]}}}
     tuning:
       spec: {backbone: {pool: 4}}
       trials:
@@ -111,6 +137,10 @@ profiles:
         cct-sa: *trials
         cct-isa: *trials
         cct-boqsa: *trials
+        cct-sealed:
+          - train: {lr: 1.0e-2, explanation: 20}
+          - train: {lr: 5.0e-3, explanation: 20}
+          - train: {lr: 1.0e-2, explanation: 10}
 
   smoke:
     seeds: [0]

@@ -30,7 +30,8 @@ profiles:
         {name: compact, weights: untrained, finetune: all, options: {stem: [16, 32], dim: 64, dropout: 0}}
       # Six passes over the data, validated after each half.
       train: {epochs: 12, epoch_steps: 430, warmup: 1, batch: 64, lr: 2.0e-3, explanation: 2}
-    models: &alike {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+    models: &alike
+      {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {head: {steps: 1}}}
     train_sizes: *sizes
     settings:
       few-images:  # 1,000 steps at every size
@@ -38,6 +39,10 @@ profiles:
         models:
           ct: {train: {lr: 1.0e-2}}
           cct-sa: {train: {lr: 1.0e-2}}
+      shuffled:
+        spec: &shuffled {data: {shuffle_concepts: true}}
+        models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
+      untrained: {spec: &untrained {train: {epochs: 0}}, models: *audited}
     tuning:
       setting: few-images
       spec: {data: {train_size: 500}}

@@ -52,6 +52,7 @@ class Batches(Dataset[Batch]):
     augment: Augmentation = "none"
     features: np.ndarray | None = None  # a `FeatureCache`, in place of the images
     unlabelled: Tensor | None = None  # flags the images whose concept labels are withheld
+    donors: Tensor | None = None  # for each image, the one whose concept labels it takes
 
     def __getitem__(self, order: Order) -> Batch:
         ids, data = order.ids, self.data
@@ -65,9 +66,10 @@ class Batches(Dataset[Batch]):
             grid = self.grid if self.needs_patches else (0, 0)
             inputs = Tokens(rows[:, 0].float(), rows[:, 1:].float().unflatten(1, grid))
             points = _unaugmented_points(data, self.preprocessing)[ids] if parts else None
-        targets = {"global": data.concepts[ids]} if "global" in self.supervised else {}
+        source = ids if self.donors is None else self.donors[ids]
+        targets = {"global": data.concepts[source]} if "global" in self.supervised else {}
         if parts and points is not None:
-            targets["spatial"] = parts.targets(ids, points, self.grid)
+            targets["spatial"] = parts.targets(source, points, self.grid)
         if self.unlabelled is not None:
             for marks in targets.values():
                 marks[self.unlabelled[ids]] = torch.nan

@@ -1,7 +1,5 @@
 """Builds the model that a spec describes."""
 
-from typing import cast
-
 import torch
 
 from cctlib.data.base import ImageSet
@@ -10,6 +8,14 @@ from cctlib.models.head import ConceptHead
 from cctlib.models.slots import Variant
 from cctlib.spec import Spec, Strict
 from cctlib.training.pretrained import build_backbone
+
+SLOTS: dict[str, Variant | None] = {
+    "ct": None,
+    "cct-sa": "sa",
+    "cct-isa": "isa",
+    "cct-boqsa": "boqsa",
+    "cct-sealed": "boqsa",
+}
 
 
 class Names(Strict):
@@ -40,7 +46,8 @@ def build_head(
         classes,
         global_concepts,
         spatial_concepts,
-        slots=None if spec.model == "ct" else cast(Variant, spec.model.removeprefix("cct-")),
+        slots=SLOTS[spec.model],
+        sealed=spec.model == "cct-sealed",
         spatial_slots="same" if spec.head.spatial_slots else None,
         **spec.head.model_dump(exclude={"spatial_slots", "streams", "latent_concepts"}),
     )

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from cctlib.data import catalog
 from cctlib.data.base import ImageSet
-from cctlib.data.splits import split, unlabelled
+from cctlib.data.splits import donors, split, unlabelled
 from cctlib.models.backbones import Tokens
+from cctlib.models.classifier import Classifier
 from cctlib.spec import Spec
 from cctlib.training.batches import Batch, Batches, steps_per_epoch
 from cctlib.training.build import build_model, names_for
@@ -24,9 +25,14 @@ SCALE_SAMPLE = 4096  # training images behind the features' mean and deviation
 
 
 class Job:
-    """Cheap to make: no features are extracted before `prepare`."""
+    """Cheap to make: no features are extracted before `prepare`.
 
-    def __init__(self, spec: Spec, data: ImageSet | None = None) -> None:
+    `data` stands in for the set that the spec names, and `model` for a new one.
+    """
+
+    def __init__(
+        self, spec: Spec, data: ImageSet | None = None, model: Classifier | None = None
+    ) -> None:
         self.spec = spec
         self.data = catalog.for_spec(spec.data, data)
         self.splits = split(self.data, spec.data, spec.seed)
@@ -35,7 +41,7 @@ class Job:
         self.names = names_for(spec, self.data)
         self.device = choose_device()
         self.dtype = choose_dtype(spec.train.precision, self.device)
-        self.model = build_model(spec, self.names).to(self.device)
+        self.model = (model or build_model(spec, self.names)).to(self.device)
         self.frozen = spec.backbone.finetune == "none"
         self.preprocessing = preprocessing_for(spec.backbone)
 
@@ -58,9 +64,13 @@ class Job:
 
     @property
     def training_batches(self) -> Batches:
-        spec = self.spec
-        hidden = unlabelled(self.data, self.splits.train, spec.data, spec.seed)
-        return replace(self.batches, augment=spec.data.augment, unlabelled=hidden)
+        drawn = self.data, self.splits.train, self.spec.data, self.spec.seed
+        return replace(
+            self.batches,
+            augment=self.spec.data.augment,
+            unlabelled=unlabelled(*drawn),
+            donors=donors(*drawn),
+        )
 
     def in_order(self, ids: Tensor) -> Iterator[Batch]:
         """Unaugmented batches on the device."""
@@ -69,11 +79,15 @@ class Job:
         size = from_cache if self.cached else 2 * self.spec.train.part
         return self.batches.in_order(ids, size, self.device)
 
+    def extract(self, ids: Tensor) -> None:
+        """Serve these images from the feature cache, if the run has one, after filling it."""
+        if self.cached:
+            self.batches = replace(self.batches, features=self.cache.open(ids))
+
     @torch.no_grad()
     def prepare(self) -> None:
         """For a frozen backbone: fill the cache, and centre and scale on the training images."""
-        if self.cached:
-            self.batches = replace(self.batches, features=self.cache.open(self._used))
+        self.extract(self._used)
         if self.frozen:
             train = self.splits.train
             sample = self.in_order(train[:: math.ceil(len(train) / SCALE_SAMPLE)])

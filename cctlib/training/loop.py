@@ -25,7 +25,7 @@ BLOWN_UP = 100  # nats of validation cross-entropy; a blind guess among 1,000 cl
 
 class Fit(NamedTuple):
     history: list[dict[str, float]]
-    best_epoch: int  # the one kept; 0 if the first epoch diverged
+    best_epoch: int  # the one kept; 0 if there was none, or the first diverged
     diverged: bool
     seconds: float
     last_epoch: dict[str, float]  # its scores on the split `spec.evaluate`, if it is not the best
@@ -121,6 +121,8 @@ def backward(job: Job, batch: Batch, scaler: torch.GradScaler, meter: Meter) -> 
             explanation=train.explanation,
             sparsity=train.sparsity,
             smoothing=train.smoothing,
+            given=train.given,
+            concise=train.concise,
             location=train.location,
             consistency=train.consistency,
             distinctness=train.distinctness,

@@ -22,6 +22,7 @@ MODELS = {
     "cct-sa": Look("CCT (SA)", "#0072b2", "o", "-"),
     "cct-isa": Look("CCT (I-SA)", "#009e73", "^", "-."),
     "cct-boqsa": Look("CCT (BO-QSA)", "#cc79a7", "D", (0, (5, 1))),
+    "cct-sealed": Look("Sealed CCT (ours)", "#000000", "P", (0, (3, 1, 1, 1, 1, 1))),
 }
 SETTINGS: Any = {
     "font.family": "DejaVu Sans",

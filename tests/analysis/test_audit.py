@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cctlib.analysis.audit import audit
-from cctlib.models.head import HeadOutput
+from cctlib.models.output import HeadOutput
 from cctlib.models.stream import StreamOutput
 
 CONCEPTS = torch.arange(2000) % 4

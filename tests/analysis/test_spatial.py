@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from cctlib.analysis.spatial import Placement
-from cctlib.models.head import HeadOutput
+from cctlib.models.output import HeadOutput
 from cctlib.models.stream import StreamOutput
 
 

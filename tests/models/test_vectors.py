@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from cctlib.models import plain
-from cctlib.models.head import HeadOutput
 from cctlib.models.losses import concept_loss
+from cctlib.models.output import HeadOutput
 from cctlib.models.stream import Stream, StreamOutput
 
 FOLDER = Path(__file__).parents[1] / "vectors"

@@ -1,0 +1,121 @@
+"""What a concept head returns, and how to ask it "what if the attention were different?"."""
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+
+import torch
+from torch import Tensor
+
+from cctlib.errors import InputError
+from cctlib.models.stream import StreamOutput
+
+
+@dataclass(frozen=True)
+class HeadOutput:
+    """Logits and their explanation. Each dictionary has the keys "global" and/or "spatial"."""
+
+    logits: Tensor  # (batch, classes)
+    streams: dict[str, StreamOutput]
+
+    @classmethod
+    def of(cls, streams: dict[str, StreamOutput]) -> "HeadOutput":
+        return cls(torch.stack([out.logits for out in streams.values()]).sum(0), streams)
+
+    @property
+    def attention(self) -> dict[str, Tensor]:
+        """(batch, heads, tokens, concepts), summing to 1 over concepts."""
+        return {name: stream.attention for name, stream in self.streams.items()}
+
+    @property
+    def slot_attention(self) -> dict[str, Tensor | None]:
+        """(batch, concepts, tokens read), summing to 1 over tokens; None without slots."""
+        return {name: stream.slot_attention for name, stream in self.streams.items()}
+
+    @property
+    def contributions(self) -> dict[str, Tensor]:
+        """(batch, concepts, classes). In evaluation these and `bias` sum to the logits."""
+        return {name: stream.contributions for name, stream in self.streams.items()}
+
+    @property
+    def bias(self) -> Tensor:
+        return torch.stack([stream.bias for stream in self.streams.values()]).sum(0)
+
+    @property
+    def concept_scores(self) -> Tensor | None:
+        """Attention to the global concepts, averaged over heads: (batch, concepts)."""
+        return self.streams["global"].gamma.mean(1) if "global" in self.streams else None
+
+    def with_attention(self, attention: Tensor, stream: str | None = None) -> "HeadOutput":
+        """The output for other attention in one stream, with every vote as it was.
+
+        `attention` is broadcast to (batch, heads, tokens, concepts).
+        """
+        name = self._named(stream)
+        old = self.streams[name]
+        try:
+            attention = attention.to(old.attention).expand_as(old.attention)
+        except RuntimeError:
+            raise InputError(
+                f"Attention of the shape {tuple(attention.shape)} does not fit (batch, heads, "
+                f"tokens, concepts) = {tuple(old.attention.shape)}. Add axes of length 1."
+            ) from None
+        new = replace(old, attention=attention, logits=old.logits_for(attention.mean(2)))
+        return HeadOutput.of(self.streams | {name: new})
+
+    def intervene(
+        self,
+        concept: int,
+        *,
+        to: float | None = None,
+        scale: float | None = None,
+        stream: str | None = None,
+        patch: int | None = None,
+        renormalise: bool = True,
+    ) -> "HeadOutput":
+        """Set one concept's attention `to` a value, or `scale` it, in every head and image.
+
+        Args:
+            stream: "global" or "spatial"; needed only if the head has both.
+            patch: change this token alone, counted along the rows; None changes all.
+            renormalise: the other concepts share what is left of 1, in their old proportions.
+        """
+        old = self.streams[self._named(stream)].attention
+        tokens, concepts = old.shape[2:]
+        _check_index("concept", concept, concepts)
+        if (to is None) == (scale is None):
+            raise InputError("Give exactly one of to (0 to 1) and scale (0 or more).")
+        if to is not None:
+            own = torch.full_like(old[..., :1], _checked("to", to, 1))
+        else:
+            own = old[..., [concept]] * _checked("scale", scale, math.inf)
+        chosen = torch.arange(concepts, device=old.device) == concept
+        others = old
+        if renormalise:
+            own = own.clamp(max=1)
+            others = (old + 1e-20) * ~chosen  # if they had nothing, they share alike
+            others = others / others.sum(-1, keepdim=True).clamp(min=1e-30) * (1 - own)
+        new = torch.where(chosen, own, others)
+        if patch is not None:
+            _check_index("patch", patch, tokens)
+            new = torch.where(torch.arange(tokens, device=old.device)[:, None] == patch, new, old)
+        return self.with_attention(new, stream)
+
+    def _named(self, stream: str | None) -> str:
+        if stream is None and len(self.streams) == 1:
+            return next(iter(self.streams))
+        if stream is None or stream not in self.streams:
+            raise InputError(f"Set stream to one of {list(self.streams)}, not {stream!r}.")
+        return stream
+
+
+def _check_index(name: str, index: object, count: int) -> None:
+    if not isinstance(index, Integral) or not 0 <= int(index) < count:
+        raise InputError(f"{name} must be a whole number from 0 to {count - 1}, not {index!r}.")
+
+
+def _checked(name: str, value: object, most: float) -> float:
+    if not isinstance(value, Real) or not (math.isfinite(value) and 0 <= float(value) <= most):
+        span = "from 0 to 1" if most == 1 else "of 0 or more"
+        raise InputError(f"{name} must be a finite number {span}, not {value!r}.")
+    return float(value)
