@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cctlib.analysis.results import agreement
     from cctlib.errors import CCTError
     from cctlib.models.head import ConceptHead
     from cctlib.models.losses import concept_loss
     from cctlib.models.output import HeadOutput
+    from cctlib.runs.auditing import audit, audit_head
     from cctlib.runs.recipe import recipe
     from cctlib.runs.record import Record
     from cctlib.runs.runner import Runner
@@ -21,6 +23,9 @@ __all__ = [
     "Record",
     "Runner",
     "Spec",
+    "agreement",
+    "audit",
+    "audit_head",
     "concept_loss",
     "load",
     "recipe",
@@ -34,6 +39,9 @@ _HOMES = {
     "Record": "runs.record",
     "Runner": "runs.runner",
     "Spec": "spec",
+    "agreement": "analysis.results",
+    "audit": "runs.auditing",
+    "audit_head": "runs.auditing",
     "concept_loss": "models.losses",
     "load": "runs.saved",
     "recipe": "runs.recipe",

@@ -74,7 +74,8 @@ class Survey:
         maps = stream.attention.mean(1).flatten(0, 1).cpu().double()  # (patches, concepts)
         self._firsts = self._firsts + maps.argmax(1).bincount(minlength=maps.shape[1])
         self._products, self._sums = self._products + maps.T @ maps, self._sums + maps.sum(0)
-        views = (stream.gamma.mean(1), (stream.gamma @ stream.concepts).flatten(1), summary)
+        passed = stream.gamma if stream.sealed else stream.gamma @ stream.concepts
+        views = (stream.gamma.mean(1), passed.flatten(1), summary)
         for kept, view in zip(self._views.values(), views, strict=True):
             kept.append(view.to("cpu", copy=True))
 

@@ -3,13 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple, TypeVar, get_args
+from itertools import combinations
+from typing import NamedTuple, Protocol, TypeVar, get_args
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from cctlib.data.base import CLASS_LABELS
+from cctlib.errors import InputError
 from cctlib.runs.recipe import setting_of
 from cctlib.runs.record import Record
 from cctlib.spec import BackboneSpec, ModelName
@@ -23,6 +25,16 @@ RETRIEVED = (
 SEEN = ("cub", "imagenet")
 
 
+class Audited(Protocol):
+    """A record, or the audit of a trained model."""
+
+    @property
+    def metrics(self) -> dict[str, float]: ...
+    @property
+    def curves(self) -> dict[str, dict[int, float]]: ...
+    def answers(self, name: str) -> np.ndarray: ...
+
+
 class Estimate(NamedTuple):
     mean: float
     ci95: float  # half the width of Student's interval; NaN from one value
@@ -30,6 +42,9 @@ class Estimate(NamedTuple):
     def text(self, digits: int = 2) -> str:
         spread = "" if math.isnan(self.ci95) else f" ± {self.ci95:.{digits}f}"
         return f"{self.mean:.{digits}f}{spread}"
+
+    def signed(self, digits: int = 2) -> str:
+        return "+" * (self.mean >= 0) + self.text(digits)
 
 
 class Swept(NamedTuple):
@@ -80,10 +95,29 @@ def first_seed(records: Iterable[Record], *models: ModelName) -> list[Record]:
     return [min(groups[model], key=lambda run: run.spec.seed) for model in models or groups]
 
 
+def all_metrics(run: Audited) -> dict[str, float]:
+    """The metrics, and those points of the audit's curves that tables show."""
+    top, given = (run.curves.get(name, {}) for name in ("top_k", "given_random"))
+    points = {f"top_{count}_accuracy": top[count] for count in (1, 10) if count in top}
+    return run.metrics | points | ({"given_accuracy": given[max(given)]} if given else {})
+
+
+def agreement(runs: Sequence[Audited], name: str = "top_concept") -> float:
+    """How often two runs give an image the same `top_concept` or `prediction`.
+
+    In percent, and averaged over all pairs. Give records or audits of the same images.
+    """
+    answers = [run.answers(name) for run in runs]
+    if len(answers) < 2 or len({len(each) for each in answers}) > 1:
+        raise InputError("Agreement needs two or more runs, all scored on the same images.")
+    return 100 * float(np.mean([a == b for a, b in combinations(answers, 2)]))
+
+
 def values(records: Iterable[Record], metric: str) -> list[float]:
     """The metric of each record that has it. A `validation_` name reads the best epoch's row."""
     rows = (
-        run.metrics | (run.history[run.best_epoch - 1] if run.best_epoch else {}) for run in records
+        all_metrics(run) | (run.history[run.best_epoch - 1] if run.best_epoch else {})
+        for run in records
     )
     return [row[metric] for row in rows if metric in row]
 
@@ -104,11 +138,22 @@ def describe_backbone(spec: BackboneSpec) -> str:
     return f"{'compact transformer' if spec.name == 'compact' else spec.name} ({training}{size})"
 
 
-def _source(record: Record) -> str:
-    spec = record.spec
-    pool = spec.backbone.pool if record.data.spatial_concepts else None
-    patches = f", patches pooled to {pool} × {pool}" if pool else ""
-    return f"{spec.data.name} with {describe_backbone(spec.backbone)}{patches}"
+def _sources(records: Sequence[Record]) -> list[str]:
+    """Each data set with each backbone, and the pooling if any of those heads read patches."""
+
+    def source(record: Record) -> str:
+        return f"{record.spec.data.name} with {describe_backbone(record.spec.backbone)}"
+
+    def pool(record: Record) -> int | None:
+        head = record.spec.head
+        reads = record.data.spatial_concepts or "patches" in (head.slots_read, head.global_tokens)
+        return record.spec.backbone.pool if reads else None
+
+    found = []
+    for text, runs in grouped(records, source).items():
+        sides = " or ".join(f"{n} × {n}" for n in sorted(set(filter(None, map(pool, runs)))))
+        found.append(f"{text}, patches pooled to {sides}" if sides else text)
+    return found
 
 
 def _about_data(record: Record) -> list[str]:
@@ -124,8 +169,7 @@ def provenance(records: Sequence[Record]) -> str:
 
     specs = [record.spec for record in records]
     seeds = sorted({spec.seed for spec in specs})
-    found = [*map(_source, records)]
-    sources = (one for one in found if not any(other.startswith(f"{one},") for other in found))
+    sources = _sources(records)
     notes = [
         f"Profile {distinct(spec.profile for spec in specs)}; {distinct(sources, '; ')}; "
         f"seed{'s' * (len(seeds) > 1)} {distinct(seeds)}.",
@@ -135,6 +179,9 @@ def provenance(records: Sequence[Record]) -> str:
     copies = {(record.spec.data.name, record.data.fingerprint) for record in records}
     if len(copies) > len(dict(copies)):
         notes.append("These runs used differing copies of the data.")
+    for device, runs in grouped(records, lambda run: f"{run.device} ({run.precision})").items():
+        if not device.startswith("cpu"):
+            notes.append(f"{len(runs)} of {len(records)} runs were on {device.partition(' ')[2]}.")
     if diverged := sum(record.diverged for record in records):
         notes.append(f"{diverged} of {len(records)} runs diverged, and count at an earlier epoch.")
     return distinct(filter(None, notes), " ")
@@ -150,7 +197,7 @@ def summary(records: Iterable[Record]) -> pd.DataFrame:
     rows = []
     tested = (record for record in records if record.spec.evaluate == "test")
     for names, group in sorted(grouped(tested, key).items()):
-        for metric in sorted({name for record in group for name in record.metrics}):
+        for metric in sorted({name for record in group for name in all_metrics(record)}):
             found = values(group, metric)
             rows.append((*names, metric, *estimate(found), len(found)))
     columns = [*SUMMARY_KEYS, "metric", "mean", "ci95", "seeds"]

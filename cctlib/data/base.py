@@ -143,10 +143,8 @@ class ImageSet:
     @cached_property
     def class_of_concept(self) -> Tensor | None:
         """Each global concept's class, if every one occurs in a single class of training images."""
-        marks = self.concepts[: self.train_count].nan_to_num()
-        counts = marks.T @ torch.eye(len(self.class_names))[self.labels[: self.train_count]]
-        nested = len(counts) and ((counts > 0).sum(1) == 1).all()
-        return counts.argmax(1) if nested else None
+        train = slice(self.train_count)
+        return class_of_concept(self.concepts[train], self.labels[train], len(self.class_names))
 
     def describe(self) -> str:
         images = "images, read from disk"
@@ -159,6 +157,13 @@ class ImageSet:
             f"{images}\n{len(self.class_names)} classes, {len(self.concept_names)} global and "
             f"{spatial} spatial concepts\nfingerprint {self.fingerprint}\n{self.notice}"
         ).strip()
+
+
+def class_of_concept(concepts: Tensor, labels: Tensor, classes: int) -> Tensor | None:
+    marks = concepts.nan_to_num()
+    seen = marks.new_zeros(classes, marks.shape[1]).index_add(0, labels, marks) > 0
+    nested = seen.numel() and (seen.sum(0) == 1).all() and seen.any(1).sum() > 1
+    return seen.byte().argmax(0) if nested else None
 
 
 def _digest(*contents: Tensor | bytes | None) -> str:

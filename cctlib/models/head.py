@@ -1,9 +1,9 @@
 """The explainable classifier head: a global stream, a spatial stream, or both."""
 
-from numbers import Integral, Real
+import math
+from numbers import Integral
 from typing import Literal, cast
 
-import torch
 from torch import Tensor, nn
 
 from cctlib.errors import InputError
@@ -66,7 +66,7 @@ class ConceptHead(nn.Module):
         width = dim if width is None else width
         _at_least(1, dim=dim, classes=classes, width=width, heads=heads)
         _at_least(1, steps=1 if steps is None else steps, top_k=1 if top_k is None else top_k)
-        if not isinstance(vote_scale, Real) or not 0 < float(vote_scale) < torch.inf:
+        if not 0 < vote_scale < math.inf:
             raise InputError(f"vote_scale must be a number above 0, not {vote_scale!r}.")
         _at_least(0, global_concepts=global_concepts, spatial_concepts=spatial_concepts)
         _one_of((*STEPS, None), slots=slots)

@@ -102,8 +102,8 @@ class Stream(nn.Module):
         """(heads, concepts, classes), if they are the same for every image."""
         if self.vote_scale:
             return self.readout
-        constant = isinstance(self.source, ConstantConcepts)
-        return self.source.concepts @ self.readout if constant else None
+        source = self.source
+        return source.concepts @ self.readout if isinstance(source, ConstantConcepts) else None
 
     def forward(
         self, tokens: Tensor, context: Tensor | None = None, noise: Tensor | None = None

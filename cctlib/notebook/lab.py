@@ -81,9 +81,15 @@ class Lab:
 
     def table(self, name: str, table: Table) -> Table:
         """Save a table as CSV, Markdown and LaTeX, and show it."""
-        texts = {".csv": table.csv(), ".md": table.markdown(), ".tex": table.latex()}
-        self._save(self._path("results/tables", name), {k: v.encode() for k, v in texts.items()})
+        stem = self._path("results/tables", name)
+        up = "../" * len(stem.parent.relative_to(self.root).parts)
+        texts = {".csv": table.csv(), ".md": table.markdown(up), ".tex": table.latex()}
+        self._save(stem, {suffix: text.encode() for suffix, text in texts.items()})
         return table
+
+    def page(self, name: str, markdown: str) -> None:
+        """Save a generated page of the docs."""
+        self._save(self.root / "docs" / name, {".md": markdown.encode()})
 
     def figure(
         self, name: str | None, figure: Figure, records: Sequence[Record] = (), photos: bool = False

@@ -24,7 +24,7 @@ from cctlib.notebook.parameters import REDONE_VARIABLE, Parameters, assigned_nam
 from cctlib.progress import LOG_VARIABLE, duration
 
 KERNEL = "cctlib-current"
-README_TABLE = re.compile(r"(<!-- headline -->\n).*?(<!-- /headline -->)", re.DOTALL)
+README_TABLE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)  # named as its file
 SECTIONS = {
     "trained": "Trained",
     "redrew": "Redrew",
@@ -96,7 +96,7 @@ def reproduce(names: Sequence[str], values: dict[str, Any], update: bool = False
     if parameters.fresh and not report["failed"]:
         shutil.rmtree(redone, ignore_errors=True)
     if update and not report["failed"]:
-        write_text(project_dir() / "README.md", readme_with_table())
+        write_text(project_dir() / "README.md", readme_with_tables())
 
     for kind, title in SECTIONS.items():
         if report[kind] or kind in ("trained", "redrew"):
@@ -105,12 +105,12 @@ def reproduce(names: Sequence[str], values: dict[str, Any], update: bool = False
     return not report["failed"]
 
 
-def readme_with_table() -> str:
-    readme, table = (
-        (project_dir() / name).read_text("utf-8")
-        for name in ("README.md", "results/tables/headline.md")
-    )
-    return README_TABLE.sub(lambda match: match[1] + table + match[2], readme)
+def readme_with_tables() -> str:
+    def filled(match: re.Match[str]) -> str:
+        table = project_dir() / "results" / "tables" / f"{match[2]}.md"
+        return match[1] + table.read_text("utf-8") + match[3]
+
+    return README_TABLE.sub(filled, (project_dir() / "README.md").read_text("utf-8"))
 
 
 @contextmanager

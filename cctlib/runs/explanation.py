@@ -1,6 +1,10 @@
 """What a trained model says about one photo."""
 
-from dataclasses import dataclass
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,13 +12,14 @@ from torch import Tensor
 
 from cctlib.errors import InputError
 from cctlib.files import write_bytes
-from cctlib.models.classifier import LinearOutput, Output
+from cctlib.models.output import HeadOutput
 from cctlib.training.build import Names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CLASSES_KEPT = 5
+EDITED = "The attention was edited."
 FORMATS = ("png", "pdf", "svg")
 
 
@@ -29,58 +34,113 @@ class Concept(NamedTuple):
 class Explanation:
     """Draws itself in a notebook. Concepts are listed by falling attention."""
 
-    prediction: str
-    probabilities: dict[str, float]  # of the likeliest classes
-    logit: float  # the prediction's: `bias` plus every concept's contribution
-    bias: float
-    global_concepts: list[Concept]
-    spatial_concepts: list[Concept]
-    maps: dict[str, Tensor]  # each spatial concept's attention: (rows, columns) over `image`
+    output: HeadOutput  # for this one photo
+    names: Names
+    grid: tuple[int, int]  # rows and columns of patches
+    smoothing: float  # the label smoothing that the model was trained with
     model: str
     image: Tensor  # the part of the photo that the model saw
     corner: tuple[int, int]  # where that part starts in the photo
     notice: str = ""
 
-    @classmethod
-    def of(
-        cls, output: Output, names: Names, grid: tuple[int, int], smoothing: float, **seen: Any
+    @cached_property
+    def answer(self) -> int:
+        return int(self.output.logits[0].argmax())
+
+    @property
+    def prediction(self) -> str:
+        return self.names.classes[self.answer]
+
+    @cached_property
+    def chances(self) -> Tensor:
+        """Every class's probability, less the fixed share that label smoothing hands to each."""
+        shares = self.output.logits[0].softmax(0).cpu()
+        earned = (shares - self.smoothing / len(shares)).clamp(min=0)
+        return earned / earned.sum()
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        """Of the likeliest classes."""
+        order = self.output.logits[0].argsort(descending=True, stable=True)[:CLASSES_KEPT].tolist()
+        return {self.names.classes[n]: self.chances[n].item() for n in order}
+
+    @property
+    def logit(self) -> float:
+        """The prediction's: `bias` plus every concept's contribution."""
+        return self.output.logits[0, self.answer].item()
+
+    @property
+    def bias(self) -> float:
+        return self.output.bias[self.answer].item()
+
+    @cached_property
+    def global_concepts(self) -> list[Concept]:
+        return self._concepts("global")
+
+    @cached_property
+    def spatial_concepts(self) -> list[Concept]:
+        return self._concepts("spatial")
+
+    @cached_property
+    def maps(self) -> dict[str, Tensor]:
+        """Each spatial concept's attention: (rows, columns) over `image`."""
+        if "spatial" not in self.output.streams:
+            return {}
+        maps = self.output.attention["spatial"][0].mean(0).T.cpu().unflatten(1, self.grid)
+        return dict(zip(self.names.spatial_concepts, maps, strict=True))
+
+    def _concepts(self, stream: str) -> list[Concept]:
+        if not (out := self.output.streams.get(stream)):
+            return []
+        votes, attention = out.contributions[0, :, self.answer].tolist(), out.attention[0].mean(0)
+        if stream == "global":
+            found = map(Concept, self.names.global_concepts, attention.mean(0).tolist(), votes)
+        else:
+            peaks, patches = (each.tolist() for each in attention.max(0))
+            places = map(self._centre, patches)
+            found = map(Concept, self.names.spatial_concepts, peaks, votes, places)
+        return sorted(found, key=lambda concept: -concept.attention)
+
+    def _centre(self, patch: int) -> tuple[float, float]:
+        (height, width), (left, top) = self.image.shape[1:], self.corner
+        (rows, columns), (row, column) = self.grid, divmod(patch, self.grid[1])
+        return left + (column + 0.5) * width / columns, top + (row + 0.5) * height / rows
+
+    def intervene(
+        self,
+        concept: str,
+        *,
+        to: float | None = None,
+        scale: float | None = None,
+        patch: tuple[int, int] | None = None,
+        renormalise: bool = True,
     ) -> "Explanation":
-        """`output` is for one image; `seen` has the fields from `model` on."""
-        if isinstance(output, LinearOutput):
-            raise InputError("A linear model has no concepts to show. Explain with a CT or a CCT.")
-        # Label smoothing teaches a model to hand every class a fixed share. Take that back.
-        earned = (output.logits[0].softmax(0) - smoothing / len(names.classes)).clamp(min=0)
-        likeliest = (earned / earned.sum()).topk(min(CLASSES_KEPT, len(names.classes)))
-        answer = int(likeliest.indices[0])
-        (height, width), (left, top) = seen["image"].shape[1:], seen["corner"]
-        found: dict[str, list[Concept]] = {"global": [], "spatial": []}
-        maps = {}
-        for stream, out in output.streams.items():
-            titles = names.global_concepts if stream == "global" else names.spatial_concepts
-            votes, columns = out.contributions[0, :, answer], out.attention[0].mean(0).T.cpu()
-            for name, vote, attention in zip(titles, votes.tolist(), columns, strict=True):
-                if stream == "global":
-                    found[stream].append(Concept(name, attention.mean().item(), vote))
-                    continue
-                maps[name] = attention.view(grid)
-                row, column = divmod(int(attention.argmax()), grid[1])
-                place = (
-                    left + (column + 0.5) * width / grid[1],
-                    top + (row + 0.5) * height / grid[0],
-                )
-                found[stream].append(Concept(name, attention.max().item(), vote, place))
-        for concepts in found.values():
-            concepts.sort(key=lambda concept: -concept.attention)
-        return cls(
-            names.classes[answer],
-            {names.classes[n]: p.item() for p, n in zip(*likeliest, strict=True)},
-            output.logits[0, answer].item(),
-            output.bias[answer].item(),
-            found["global"],
-            found["spatial"],
-            maps,
-            **seen,
+        """What the model says with one concept's attention set `to` a value, or scaled.
+
+        Args:
+            patch: a row and column of `maps`, to change a spatial concept there alone.
+            renormalise: the other concepts share what is left of 1, in their old proportions.
+        """
+        stream = next((s for s in self.output.streams if concept in self.names.of(s)), None)
+        if stream is None:
+            known = self.names.global_concepts + self.names.spatial_concepts
+            close = difflib.get_close_matches(str(concept), known, 3, 0)
+            raise InputError(f"The model has no concept {concept!r}. The nearest are {close}.")
+        if patch is not None and stream == "global":
+            raise InputError(f"{concept!r} is a global concept. Leave patch out.")
+        patches = [*product(*map(range, self.grid))]
+        if patch is not None and (not isinstance(patch, Sequence) or tuple(patch) not in patches):
+            raise InputError(f"patch is a (row, column) from (0, 0) to {patches[-1]}, not {patch}.")
+        output = self.output.intervene(
+            self.names.of(stream).index(concept),
+            to=to,
+            scale=scale,
+            stream=stream,
+            patch=None if patch is None else patches.index(tuple(patch)),
+            renormalise=renormalise,
         )
+        notice = f"{self.notice.removesuffix(EDITED).strip()} {EDITED}".strip()
+        return replace(self, output=output, notice=notice)
 
     def to_dict(self) -> dict[str, Any]:
         """All but the pixels and the maps, ready for JSON."""

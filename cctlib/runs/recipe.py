@@ -64,6 +64,14 @@ class Task(Strict):
     global_concepts: int = 0
     spatial_concepts: int = 0
 
+    def counts(self, spec: Spec) -> dict[str, int]:
+        moved = self.spatial_concepts * spec.data.all_global
+        return {
+            "classes": self.classes,
+            "global_concepts": self.global_concepts + moved,
+            "spatial_concepts": self.spatial_concepts - moved,
+        }
+
 
 class Recipe(Strict):
     title: str
@@ -149,16 +157,33 @@ def names() -> list[str]:
 
 def differences(spec: Spec, base: Spec) -> dict[str, Any]:
     """The fields in which `spec` departs from `base`, the seed aside."""
+    return dict(_walk(_fields(spec), _fields(base)))
 
-    def walk(ours: Changes, theirs: Changes, prefix: str) -> Iterator[tuple[str, Any]]:
-        for name in dict.fromkeys([*ours, *theirs]):
-            value = ours.get(name)
-            if isinstance(value, dict):
-                yield from walk(value, theirs[name], f"{prefix}{name}.")
-            elif value != theirs.get(name):
-                yield prefix + name, value
 
-    return dict(walk(spec.model_dump(exclude={"seed"}), base.model_dump(exclude={"seed"}), ""))
+def _fields(spec: Spec) -> Changes:
+    return spec.model_dump(exclude={"seed"})
+
+
+def _walk(ours: Changes, theirs: Changes, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name in dict.fromkeys([*ours, *theirs]):
+        value = ours.get(name)
+        if isinstance(value, dict) and isinstance(theirs.get(name), dict):
+            yield from _walk(value, theirs[name], f"{prefix}{name}.")
+        elif value != theirs.get(name):
+            yield prefix + name, value
+
+
+@cache
+def _settings(data: str, model: ModelName, profile: Profile) -> list[tuple[str, Changes]]:
+    """Each setting that runs this model on this data, with its spec's fields."""
+    return [
+        (setting, _fields(each.spec(model, profile, setting=setting)))
+        for each in map(recipe, names())
+        if (plan := each.profiles.get(profile))
+        and model in plan.models
+        and plan.spec["data"]["name"] == data
+        for setting in ("", *plan.settings)
+    ]
 
 
 def setting_of(spec: Spec) -> str:
@@ -166,12 +191,8 @@ def setting_of(spec: Spec) -> str:
 
     So a record made under an earlier recipe can never pass for a headline result.
     """
-    options = []
-    for each in map(recipe, names()):
-        plan = each.profiles.get(spec.profile)
-        if plan and spec.model in plan.models and plan.spec["data"]["name"] == spec.data.name:
-            for setting in ("", *plan.settings):
-                changed = differences(spec, each.spec(spec.model, spec.profile, setting=setting))
-                words = [setting, *(f"{name}={value}" for name, value in changed.items())]
-                options.append((len(changed), " ".join(words).strip()))
-    return min(options)[1] if options else f"custom {spec.update({'seed': 0}).key[-10:]}"
+    options, own = [], _fields(spec)
+    for setting, fields in _settings(spec.data.name, spec.model, spec.profile):
+        changed = [f"{name}={value}" for name, value in _walk(own, fields)]
+        options.append((len(changed), bool(setting), " ".join([setting, *changed]).strip()))
+    return min(options)[2] if options else f"custom {spec.update({'seed': 0}).key[-10:]}"

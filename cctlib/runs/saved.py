@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import safetensors.torch
 import torch
@@ -15,12 +16,17 @@ from cctlib.errors import InputError, MissingWeightsError
 from cctlib.files import project_dir, write_bytes
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import Classifier, Output
+from cctlib.models.head import ConceptHead
+from cctlib.models.output import HeadOutput
 from cctlib.runs import recipe
 from cctlib.runs.explanation import Explanation
 from cctlib.runs.record import read_versioned
 from cctlib.spec import Spec, Strict
 from cctlib.training.build import Names, build_model
 from cctlib.training.features import weights_digest
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1
 UNCROPPED = (
@@ -56,6 +62,32 @@ class TrainedModel:
             )
         return self.network(self._tokens(images))
 
+    def concepts(self, images: Tensor | Sequence[Tensor]) -> HeadOutput:
+        """The same, from a model that must have concepts."""
+        return _with_concepts(self(images))
+
+    def votes(self, stream: str | None = None) -> "pd.DataFrame":
+        """What all the attention on a concept (a row) adds to each class's logit (a column).
+
+        Only CT and the sealed CCT have such a table. Each row is less its mean, which no class
+        gains by. CT's heads are added up, as if they attended alike.
+        """
+        import pandas as pd
+
+        head = self.network.head
+        streams = list(head.streams) if isinstance(head, ConceptHead) else []
+        stream = stream or next(iter(streams), "")
+        if not isinstance(head, ConceptHead) or stream not in streams:
+            raise InputError(f"This model's streams are {streams}, so it has no {stream!r} votes.")
+        if (votes := head.stream(stream).votes) is None:
+            raise InputError(
+                "This stream's votes depend on the image, so there is no table. Read them from an "
+                "output's beta, or train cct-sealed."
+            )
+        table = votes.detach().sum(0).cpu()
+        centred = (table - table.mean(1, keepdim=True)).numpy()
+        return pd.DataFrame(centred, self.names.of(stream), self.names.classes)
+
     @torch.no_grad()
     def explain(self, photo: Photo, box: Sequence[float] | None = None) -> Explanation:
         """Classify one photo, and say which concepts the model attends to, and where.
@@ -71,8 +103,8 @@ class TrainedModel:
         x0, y0, x1, y1 = self.preprocessing.frame(*image.shape[1:])
         tokens = self._tokens([image])
         rows, columns = tokens.patches.shape[1:3]
-        return Explanation.of(
-            self.network(tokens),
+        return Explanation(
+            _with_concepts(self.network(tokens)),
             self.names,
             (rows, columns),
             self.spec.train.smoothing,
@@ -100,6 +132,12 @@ class TrainedModel:
         write_bytes(Path(file), safetensors.torch.save(state, {"cctlib": card.model_dump_json()}))
 
 
+def _with_concepts(output: Output) -> HeadOutput:
+    if not isinstance(output, HeadOutput):
+        raise InputError("A linear model has no concepts to show. Explain with a CT or a CCT.")
+    return output
+
+
 def _holds_backbone(spec: Spec) -> bool:
     """Only a frozen backbone that can be fetched by name is left out of the file."""
     return spec.backbone.finetune != "none" or spec.backbone.weights != "pretrained"
@@ -123,9 +161,8 @@ def read_card(file: Path) -> Card:
 def load(model: str | Path) -> TrainedModel:
     """Open a shipped model by its name, such as "cub" or "cifar100-ct", or any by its path."""
     shipped = {file.stem: file for file in project_dir().glob("results/heads/*.safetensors")}
-    defaults = {name: recipe.recipe(name).default_head for name in recipe.names()}
-    shipped |= {name: shipped[head] for name, head in defaults.items() if head in shipped}
-    file = shipped.get(str(model), Path(model).expanduser())
+    name = recipe.recipe(str(model)).default_head if model in recipe.names() else str(model)
+    file = shipped.get(name, Path(model).expanduser())
     if not file.is_file():
         raise MissingWeightsError(
             f"There is no model file or shipped model named {str(model)!r}. The shipped ones are: "

@@ -1,13 +1,16 @@
 """Builds the model that a spec describes."""
 
+from functools import cache
+from typing import NamedTuple
+
 import torch
 
 from cctlib.data.base import ImageSet
 from cctlib.models.classifier import Classifier, LinearHead
 from cctlib.models.head import ConceptHead
 from cctlib.models.slots import Variant
-from cctlib.spec import Spec, Strict
-from cctlib.training.pretrained import build_backbone
+from cctlib.spec import BackboneSpec, Spec, Strict
+from cctlib.training.pretrained import build_backbone, preprocessing_for
 
 SLOTS: dict[str, Variant | None] = {
     "ct": None,
@@ -24,6 +27,9 @@ class Names(Strict):
     classes: tuple[str, ...]
     global_concepts: tuple[str, ...]
     spatial_concepts: tuple[str, ...]
+
+    def of(self, stream: str) -> tuple[str, ...]:
+        return self.global_concepts if stream == "global" else self.spatial_concepts
 
 
 def names_for(spec: Spec, data: ImageSet) -> Names:
@@ -63,3 +69,27 @@ def build_model(spec: Spec, names: Names) -> Classifier:
         counts = map(len, (names.classes, names.global_concepts, names.spatial_concepts))
         head = build_head(spec, backbone.dim, *counts)
         return Classifier(backbone, head, spec.backbone.pool, bool(spec.backbone.whiten))
+
+
+class Shape(NamedTuple):
+    parameters: int
+    size: int
+    rows: int
+    columns: int
+    dim: int
+
+
+def shape_of(spec: BackboneSpec) -> Shape:
+    return _shape(spec.model_dump_json(include={"name", "options", "size"}))
+
+
+@cache
+def _shape(backbone_json: str) -> Shape:
+    """Built on the meta device: shapes without memory, and no weights to fetch."""
+    spec = BackboneSpec.model_validate_json(backbone_json)
+    preprocessing = preprocessing_for(spec)
+    with torch.device("meta"), torch.no_grad():
+        backbone = build_backbone(spec.model_copy(update={"weights": "untrained"})).eval()
+        image = torch.empty(1, len(preprocessing.mean), preprocessing.size, preprocessing.size)
+        count = sum(weight.numel() for weight in backbone.parameters())
+        return Shape(count, preprocessing.size, *backbone(image).patches.shape[1:])

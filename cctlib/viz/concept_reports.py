@@ -20,7 +20,7 @@ Groups = Mapping[str, Sequence[Record]]  # runs by the name of their setting
 VIEWS = {"attention": "concept attention", "vectors": "concept vectors", "plain": "plain features"}
 
 
-def _table(
+def by_setting(
     groups: Groups,
     first: str,
     columns: dict[str, str],
@@ -51,7 +51,9 @@ def _caption(text: str, groups: Groups) -> str:
 def by_backbone(records: Sequence[Record]) -> Table:
     groups = grouped(records, lambda run: describe_backbone(run.spec.backbone))
     columns = {"accuracy": "Accuracy", "uniform_attention_accuracy": "with uniform attention"}
-    return _table(groups, "Backbone", columns, "Test accuracy (%).", "accuracy", with_linear=True)
+    return by_setting(
+        groups, "Backbone", columns, "Test accuracy (%).", "accuracy", with_linear=True
+    )
 
 
 def placement(groups: Groups) -> Table:
@@ -76,7 +78,7 @@ def placement(groups: Groups) -> Table:
     found = {title: values(every, metric) for metric, title in blind.items()}
     if scores := [f"{xs[0]:.1f} {title}" for title, xs in found.items() if xs]:
         caption += f" Ignoring the image scores {'; '.join(scores)}."
-    return _table(groups, "Loss", columns, caption, each="pointing")
+    return by_setting(groups, "Loss", columns, caption, each="pointing")
 
 
 def faithfulness(records: Sequence[Record]) -> Table:
@@ -90,7 +92,7 @@ def faithfulness(records: Sequence[Record]) -> Table:
         "Test accuracy (%). With mean votes, the image's own attention stays, and each concept's "
         "vote is its mean over the test set."
     )
-    return _table({"": records}, "", columns, caption)
+    return by_setting({"": records}, "", columns, caption)
 
 
 def health(groups: Groups) -> Table:
@@ -107,7 +109,7 @@ def health(groups: Groups) -> Table:
         f"under {latent.ALIVE:.0%} of the patches. A living one is a duplicate if its attention "
         f"over all patches correlates above {latent.DUPLICATE} with another living one's."
     )
-    return _table(groups, "Loss", columns, caption, each="alive_distinct_concepts", digits=1)
+    return by_setting(groups, "Loss", columns, caption, each="alive_distinct_concepts", digits=1)
 
 
 def _at_k(runs: Sequence[Record], curve: str, ks: Sequence[int], name: str) -> dict[str, str]:

@@ -20,6 +20,7 @@ LONGEST = 640  # pixels a side that are worth drawing
 YELLOW = "#f0e442"
 HALO = [patheffects.withStroke(linewidth=2.4, foreground="white")]
 Truth = dict[str, bool]  # whether the image has each concept; empty if that is not known
+LEAKY = ("cct-sa", "cct-isa", "cct-boqsa")
 LEAK = (
     "CCT's decision also passes through its concept vectors, so this attention shows what the "
     "model recognises, and not all of why it decides."
@@ -108,6 +109,6 @@ def explanation(shown: Explanation) -> Figure:
     pointers = (
         "Each spatial concept points to the patch that attends to it most, with that attention."
     )
-    notes = [pointers * bool(shown.maps), LEAK * shown.model.startswith("cct"), shown.notice]
+    notes = [pointers * bool(shown.maps), LEAK * (shown.model in LEAKY), shown.notice]
     footnote(figure, " ".join(filter(None, notes)))
     return figure

@@ -155,8 +155,8 @@ def _verdicts(records: Sequence[Record], metric: str, rival: Sequence[float]) ->
                 verdict = "one seed, so no verdict"
             elif abs(gap.mean) <= gap.ci95:
                 verdict = "no clear difference"
-            sign, digits = "+" * (gap.mean >= 0), 3 if max(abs(gap.mean), gap.ci95) < 0.1 else 2
-            verdicts.append(f"{MODELS[model].label} {sign}{gap.text(digits)} ({verdict})")
+            digits = 3 if max(abs(gap.mean), gap.ci95) < 0.1 else 2
+            verdicts.append(f"{MODELS[model].label} {gap.signed(digits)} ({verdict})")
     return "; ".join(verdicts)
 
 
@@ -165,18 +165,11 @@ def compare(records: Sequence[Record], metric: str, title: str, rival: ModelName
     return Text(f"{title}, against {MODELS[rival].label}: {_verdicts(records, metric, theirs)}.")
 
 
-def against_mapped_probe(records: Sequence[Record], title: str) -> Text:
-    """Against the class of the concept that the linear probe picks."""
-    theirs = values(by_model(records)["linear"], "class_of_top_concept_accuracy")
-    return Text(
-        f"{title}, against the mapped probe's {estimate(theirs).text()}: "
-        f"{_verdicts(records, 'accuracy', theirs)}."
-    )
-
-
-def against_runs(records: Sequence[Record], rivals: Sequence[Record], title: str) -> Text:
-    """Accuracy against other runs, which `title` names."""
-    theirs = values(rivals, "accuracy")
+def against_runs(
+    records: Sequence[Record], rivals: Sequence[Record], title: str, metric: str = "accuracy"
+) -> Text:
+    """Accuracy against a metric of other runs, which `title` names."""
+    theirs = values(rivals, metric)
     return Text(
         f"{title}: {estimate(theirs).text()}. Against it: {_verdicts(records, 'accuracy', theirs)}."
     )

@@ -1,8 +1,6 @@
 """The set-up tables, computed from the recipes, the models that they build, and the records."""
 
 from collections.abc import Iterator
-from functools import cache
-from typing import NamedTuple
 
 import torch
 
@@ -12,21 +10,13 @@ from cctlib.data import catalog
 from cctlib.data.splits import split
 from cctlib.runs.recipe import recipe
 from cctlib.runs.runner import Runner
-from cctlib.spec import BackboneSpec, Profile, Spec
-from cctlib.training.build import build_head
-from cctlib.training.pretrained import build_backbone, preprocessing_for
+from cctlib.spec import Profile, Spec
+from cctlib.training.build import build_head, shape_of
 from cctlib.viz.style import MODELS
 from cctlib.viz.text import Table
 
 RECIPES = ("mnist", "cifar100", "cub", "imagenet")
-
-
-class Shape(NamedTuple):
-    parameters: int
-    size: int
-    rows: int
-    columns: int
-    dim: int
+CONTROLS = ("shuffled", "untrained")  # they take the headline runs' settings
 
 
 def _specs(*profiles: Profile) -> Iterator[tuple[str, str, Spec]]:
@@ -34,24 +24,13 @@ def _specs(*profiles: Profile) -> Iterator[tuple[str, str, Spec]]:
     for profile in profiles:
         for name in RECIPES:
             if plan := recipe(name).profiles.get(profile):
-                for setting in ("", *plan.settings):
+                for setting in ("", *(each for each in plan.settings if each not in CONTROLS)):
                     for spec in recipe(name).specs(profile, setting, plan.seeds[:1]):
                         yield name, setting, spec
 
 
 def _count(module: torch.nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters())
-
-
-@cache
-def _shape(backbone_json: str) -> Shape:
-    """Built on the meta device: shapes without memory, and no weights to fetch."""
-    spec = BackboneSpec.model_validate_json(backbone_json)
-    preprocessing = preprocessing_for(spec)
-    with torch.device("meta"), torch.no_grad():
-        backbone = build_backbone(spec.model_copy(update={"weights": "untrained"})).eval()
-        image = torch.empty(1, len(preprocessing.mean), preprocessing.size, preprocessing.size)
-        return Shape(_count(backbone), preprocessing.size, *backbone(image).patches.shape[1:])
 
 
 def data_sizes(runner: Runner) -> Table:
@@ -83,7 +62,7 @@ def data_sizes(runner: Runner) -> Table:
 def backbones() -> Table:
     rows = {}
     for name, _, spec in _specs("paper", "laptop"):
-        shape = _shape(spec.backbone.model_dump_json(include={"name", "options", "size"}))
+        shape = shape_of(spec.backbone)
         rows[spec.profile, name, spec.backbone.name, shape.size] = {
             "Profile": spec.profile,
             "Data": recipe(name).title,
@@ -101,9 +80,9 @@ def parameter_counts() -> Table:
     for name, setting, spec in _specs("paper", "laptop"):
         if setting and spec.backbone.name == recipe(name).specs(spec.profile)[0].backbone.name:
             continue  # a variant of a run that is listed
-        shape = _shape(spec.backbone.model_dump_json(include={"name", "options", "size"}))
+        shape = shape_of(spec.backbone)
         with torch.device("meta"):
-            head = _count(build_head(spec, shape.dim, **dict(recipe(name).task)))
+            head = _count(build_head(spec, shape.dim, **recipe(name).task.counts(spec)))
         stated = published.PARAMETERS.get((name, spec.model), "")
         rows[spec.profile, name, spec.backbone.name, spec.model] = {
             "Profile": spec.profile,
@@ -119,10 +98,17 @@ def parameter_counts() -> Table:
 
 def _extras(spec: Spec) -> str:
     """The options that the paper's recipes do not have."""
-    names = ("smoothing", "location", "consistency", "distinctness", "balance")
+    names = ("smoothing", "given", "concise", "location", "consistency", "distinctness", "balance")
     weights = {name: getattr(spec.train, name) for name in names} | {"whiten": spec.backbone.whiten}
+    weights |= spec.head.model_dump(include={"feature_dropout", "top_k"})
+    weights["vote_scale"] = spec.head.vote_scale * (spec.model == "cct-sealed")
+    switches = {
+        "all concepts global": spec.data.all_global,
+        "relations": spec.head.relations,
+        "last epoch tested": spec.train.keep == "last",
+    }
     words = [f"{name} {weight:g}" for name, weight in weights.items() if weight]
-    return ", ".join(words + ["last epoch tested"] * (spec.train.keep == "last"))
+    return ", ".join(words + [name for name, on in switches.items() if on])
 
 
 def hyperparameters() -> Table:

@@ -1,7 +1,10 @@
 """Tables and sentences, in every format that they are saved or shown in. Text stays text."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
 
 import pandas as pd
 
@@ -58,26 +61,44 @@ class Text:
         return "\n\n".join(map(_markdown, self.text.splitlines()))
 
 
+@dataclass(frozen=True)
+class Link:
+    """A cell that leads to one of the project's files."""
+
+    file: str
+
+    def __str__(self) -> str:
+        return PurePosixPath(self.file).stem
+
+
 @dataclass(frozen=True, repr=False)
 class Table:
-    rows: list[dict[str, str]]
+    rows: Sequence[Mapping[str, str | Link]]
     caption: str
 
     @property
     def frame(self) -> pd.DataFrame:
         """The rows, less any column that is empty throughout."""
-        frame = pd.DataFrame(self.rows).fillna("")
-        return frame.loc[:, (frame != "").any()]
+        head, *body = self._lines()
+        return pd.DataFrame([[*map(str, line)] for line in body], columns=head)
 
-    def _lines(self) -> list[list[str]]:
-        return [list(self.frame.columns), *self.frame.to_numpy().tolist()]
+    def _lines(self) -> list[list[Any]]:
+        names = dict.fromkeys(name for row in self.rows for name in row)
+        head = [name for name in names if any(row.get(name) for row in self.rows)]
+        return [head, *([row.get(name, "") for name in head] for row in self.rows)]
 
     def csv(self) -> str:
         """The caption is the first cell of a last column, `note`."""
         return csv_text(self.frame.assign(note=pd.Series([self.caption])).fillna(""))
 
-    def markdown(self) -> str:
-        head, *body = ([_markdown(cell) for cell in line] for line in self._lines())
+    def markdown(self, root: str = "../") -> str:
+        """`root` leads from the page that shows the table to the project's folder."""
+
+        def shown(cell: object) -> str:
+            text = _markdown(cell)
+            return f"[{text}]({root}{cell.file})" if isinstance(cell, Link) else text
+
+        head, *body = ([*map(shown, line)] for line in self._lines())
         lines = (f"| {' | '.join(line)} |\n" for line in [head, ["---"] * len(head), *body])
         return f"{''.join(lines)}\n{_markdown(self.caption)}\n"
 

@@ -1,0 +1,74 @@
+# Where the papers and the authors' released code differ, and what cctlib does. The ledger shows these.
+- Topic: Cross-attention's softmax
+  Papers: v1 prints it over tokens
+  Released code: over concepts
+  cctlib: over concepts
+- Topic: GRU state
+  Papers: after LayerNorm
+  Released code: before it
+  cctlib: before it
+- Topic: Heads
+  Papers: '"multi-head"'
+  Released code: '2'
+  cctlib: 2; any number on request
+- Topic: Steps of I-SA and BO-QSA
+  Papers: '3'
+  Released code: 1 to 3, by backbone
+  cctlib: '3'
+- Topic: Slots in the spatial stream
+  Papers: 'v1: none'
+  Released code: by backbone and variant
+  cctlib: 'each stream names its source. CUB: none on laptop, as the code on paper. Latent concepts:
+    slots'
+- Topic: I-SA's starting slots
+  Papers: ''
+  Released code: never trained
+  cctlib: the same
+- Topic: SA's noise at test time
+  Papers: ''
+  Released code: drawn afresh
+  cctlib: one fixed draw, saved with the model
+- Topic: Joining the streams
+  Papers: 'v1: mean'
+  Released code: sum
+  cctlib: sum
+- Topic: Attention in the loss
+  Papers: ''
+  Released code: after dropout
+  cctlib: before dropout
+- Topic: Output dropout
+  Papers: ''
+  Released code: on each token's logits
+  cctlib: on their mean
+- Topic: Weights tested
+  Papers: ''
+  Released code: the last
+  cctlib: the best by validation cross-entropy; the last for CUB and ImageNet on laptop
+- Topic: Warm-up
+  Papers: '"iterations"'
+  Released code: epochs
+  cctlib: epochs
+- Topic: CIFAR-100 training images
+  Papers: 55,000
+  Released code: 45,000
+  cctlib: 45,000
+- Topic: CUB images
+  Papers: ''
+  Released code: cropped to the true box
+  cctlib: the same, and every caption says so
+- Topic: CUB validation
+  Papers: 1,000 images, leaving 4,794 to test
+  Released code: drawn from the test set, which is then used whole
+  cctlib: 3 a class, held out of training; all 5,794 are tested
+- Topic: CUB forehead attributes
+  Papers: ''
+  Released code: also mark the crown
+  cctlib: the forehead only
+- Topic: ImageNet validation
+  Papers: 10,000 images
+  Released code: training images that are also trained on
+  cctlib: held out of training
+- Topic: Swin's and ConvNeXt's tokens
+  Papers: ''
+  Released code: mixed into 196 by a learned layer
+  cctlib: the backbone's own grid
