@@ -48,7 +48,7 @@ def test_only_image_independent_votes_make_a_table():
 
 
 def test_top_k_keeps_the_strongest_in_their_proportions():
-    dense, sparse = (head_and_tokens(6, sealed=True, top_k=k) for k in (None, 2))
+    dense, sparse = (head_and_tokens(6, slots="boqsa", sealed=True, top_k=k) for k in (None, 2))
     whole, kept = (head(summary).concept_scores for head, summary, _ in (dense, sparse))
     values, places = whole.topk(2)
     assert_close(kept.gather(1, places), values / values.sum(1, keepdim=True))
