@@ -96,7 +96,8 @@ def audit(
         with_mean_votes = votes.predict(votes.gamma, beta_sum / len(labels))
         hits["mean_value_accuracy", 0].append(with_mean_votes == truth)
         if class_of_concept is not None:
-            wrong = (class_of_concept != truth[:, None]).float()
+            in_task = class_of_concept < len(votes.bias)  # a run may have only the first classes
+            wrong = ((class_of_concept != truth[:, None]) & in_task).float()
             forced = torch.multinomial(wrong, 1, generator=random)
             attention = votes.with_global(F.one_hot(forced, votes.sizes[0]))
             followed = votes.predict(attention) == class_of_concept[forced[:, 0]]

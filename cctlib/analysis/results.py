@@ -44,7 +44,7 @@ class Estimate(NamedTuple):
         return f"{self.mean:.{digits}f}{spread}"
 
     def signed(self, digits: int = 2) -> str:
-        return "+" * (self.mean >= 0) + self.text(digits)
+        return ("+" if self.mean >= 0 else "") + self.text(digits)
 
 
 class Swept(NamedTuple):

@@ -11,7 +11,14 @@ profiles:
       data: {name: cifar100, validation: 5000, augment: resized-crop}
       backbone: {name: vit_tiny_patch16_224, stretch: true, finetune: all}
       train: {epochs: 20, warmup: 10, batch: 64, lr: 5.0e-5, explanation: 1, sparsity: 0.5}
-    models: &all {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+    models: &all
+      {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {head: {steps: 1}}}
+    settings:
+      shuffled:
+        spec: {data: {shuffle_concepts: true}}
+        models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
+      untrained: &untrained {spec: {train: {epochs: 0}}, models: *audited}
+      finetuned: {models: &three_kinds {ct: {}, cct-sa: {}, cct-sealed: {}}}  # the main runs are
 
   laptop:
     spec:
@@ -28,26 +35,18 @@ profiles:
       cct-sealed: {head: {steps: 1}}
     settings:
       shuffled:
-        spec: &shuffled {data: {shuffle_concepts: true}}
-        models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
-      untrained: {spec: &untrained {train: {epochs: 0}}, models: *audited}
+        spec: {data: {shuffle_concepts: true}, train: {epochs: 1, warmup: 0.125}}
+        models: *audited
+      untrained: *untrained
       finetuned:
         spec:
-          data: {train_size: 10000, validation: 1000}
+          data: {classes: 5, train_size: 3000, validation: 300}
           backbone: {name: timm/resnet18.a1_in1k, size: 64, pool: null, finetune: all, whiten: 0}
-          head: {heads: 2, dropout: 0.1, feature_dropout: 0, vote_scale: 10, top_k: null}
+          head: {dropout: 0, feature_dropout: 0}
           train:
-            {epochs: 5, batch: 64, lr: 1.0e-3, weight_decay: 0.05, explanation: 10, keep: last,
-             given: 0, concise: null}
-    sweeps:
-      sealed-reads: &sealed
-        {models: [cct-sealed], seeds: [0, 1, 2], vary: {head: {slots_read: [summary, patches]}}}
-      sealed-sparse: {<<: *sealed, vary: {head: {top_k: [null, 1]}}}
-      finetuned-rate:  # its tuning
-        setting: finetuned
-        models: [linear, ct, cct-sa, cct-isa, cct-boqsa, cct-sealed]
-        spec: {evaluate: validation}
-        vary: {train: {lr: [1.0e-3, 3.0e-3]}}
+            {epochs: 3, batch: 32, lr: 1.5e-3, weight_decay: 0.05, explanation: 10, keep: last,
+             concise: null}
+        models: *three_kinds
     tuning:
       spec: {train: {epochs: 3}}
       trials:
@@ -75,6 +74,12 @@ profiles:
       head: {width: 16, streams: global}
       train: {epochs: 3, batch: 64, lr: 2.0e-2, explanation: 2, sparsity: 0.5}
     models: *all
+    settings:
+      shuffled: {spec: {data: {shuffle_concepts: true}}, models: {ct: {}}}
+      untrained: {<<: *untrained, models: {ct: {}}}
+      finetuned:
+        spec: {data: {classes: 3}, backbone: {finetune: all}, train: {epochs: 1}}
+        models: {cct-sealed: {}}
     tuning:
       trials:
         ct: &two [train: {lr: 2.0e-3}, train: {lr: 2.0e-2}]

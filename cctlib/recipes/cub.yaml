@@ -18,6 +18,10 @@ profiles:
       cct-sa: {head: {spatial_slots: false}}
       cct-isa: {head: {spatial_position: false}}
       cct-boqsa: {head: {spatial_position: false}}
+      cct-sealed: &additions  # ours, with what served it on laptop
+        data: {all_global: true}
+        head: {heads: 4, steps: 1, feature_dropout: 0.5, vote_scale: 100}
+        train: {lr: 5.0e-5, explanation: 20, sparsity: 0, given: 0.1, concise: 10}
     settings:
       transformer:
         spec:
@@ -45,6 +49,17 @@ profiles:
           head: *latent
           train: {explanation: 0, sparsity: 0, consistency: 10, distinctness: 3, balance: 3}
         models: *one
+      shuffled:
+        spec: {data: {shuffle_concepts: true}}
+        models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
+      untrained: {spec: {train: {epochs: 0}}, models: *audited}
+      as-sealed: {spec: *additions, models: {ct: {}, cct-boqsa: {}}}
+      unrelated:
+        spec: &unrelated {data: {all_global: false}, head: {spatial_slots: true}}
+        models: &pair {cct-sa: {}, cct-sealed: {}}
+      related:
+        spec: &related {data: {all_global: false}, head: {spatial_slots: true, relations: true}}
+        models: *pair
     sweeps: &sweeps
       lambda: &sweep
         setting: ablation
@@ -58,6 +73,14 @@ profiles:
       reads: {<<: *sweep, vary: {head: {slots_read: [summary, patches]}}}
       labels: {<<: *sweep, vary: {data: {labelled: [0.01, 0.03, 0.1, 0.3, 1]}}}
       epochs: {<<: *sweep, models: [ct], vary: {train: {epochs: [50, 150]}}}
+      # Each changes one thing about the sealed model.
+      sealed-streams: &of_sealed {models: [cct-sealed], vary: {data: {all_global: [false]}}}
+      sealed-reads: &reads {<<: *of_sealed, vary: {head: {slots_read: [patches]}}}
+      sealed-sparse: {<<: *of_sealed, vary: {head: {top_k: [10]}}}
+      sealed-dropout: {<<: *of_sealed, vary: {head: {feature_dropout: [0]}}}
+      sealed-scale: {<<: *of_sealed, vary: {head: {vote_scale: [1]}}}
+      sealed-concise: {<<: *of_sealed, vary: {train: {concise: [null]}}}
+      sealed-given: {<<: *of_sealed, vary: {train: {given: [0]}}}
 
   laptop:
     spec:
@@ -101,28 +124,25 @@ profiles:
         spec: {<<: *small, train: {<<: *unlabelled, consistency: 10, distinctness: 3, balance: 3}}
         models: *one
       shuffled:
-        spec: &shuffled {data: {shuffle_concepts: true}}
-        models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
-      untrained: {spec: &untrained {train: {epochs: 0}}, models: *audited}
+        spec: {data: {shuffle_concepts: true}, backbone: {pool: 4}}
+        models: *audited
+      untrained: {spec: {backbone: {pool: 4}, train: {epochs: 0}}, models: *audited}
       as-sealed: {spec: *sealed, models: {ct: {}, cct-boqsa: {}}}
       unrelated:
-        spec: {data: {all_global: false}, backbone: {pool: 8}, head: {spatial_slots: true}}
-        models: &related {cct-sa: {}, cct-sealed: {}}
+        spec: &both_slots
+          data: {all_global: false}
+          backbone: {pool: 4}
+          head: {spatial_slots: true, width: 96}
+          train: {epochs: 6}
+        models: *pair
       related:
-        spec:
-          {data: {all_global: false}, backbone: {pool: 8}, head: {spatial_slots: true, relations: true}}
-        models: *related
+        spec: {<<: *both_slots, head: {spatial_slots: true, width: 96, relations: true}}
+        models: *pair
     sweeps:
       <<: *sweeps
       epochs: {<<: *sweep, models: [ct], vary: {train: {epochs: [4, 8, 24]}}}
-      sealed-global: &of_sealed
-        {models: [cct-sealed], seeds: [0, 1, 2], vary: {data: {all_global: [true, false]}}}
-      sealed-reads: {<<: *of_sealed, vary: {head: {slots_read: [summary, patches]}}}
-      sealed-sparse: {<<: *of_sealed, vary: {head: {top_k: [null, 10]}}}
-      sealed-dropout: {<<: *of_sealed, vary: {head: {feature_dropout: [0.5, 0]}}}
-      sealed-scale: {<<: *of_sealed, vary: {head: {vote_scale: [100, 1]}}}
-      sealed-concise: {<<: *of_sealed, vary: {train: {concise: [10, null]}}}
-      sealed-given: {<<: *of_sealed, vary: {train: {given: [0.1, 0]}}}
+      sealed-streams: {<<: *of_sealed, spec: {backbone: {pool: 4}}}
+      sealed-reads: {<<: *reads, spec: {backbone: {pool: 4}}}
     tuning:
       spec: {backbone: {pool: 4}}
       trials:
@@ -155,7 +175,9 @@ profiles:
         whiten: 0.4
       head: {width: 16, spatial_slots: false}
       train: {epochs: 2, batch: 32, lr: 2.0e-2, smoothing: 0.1, explanation: 3, sparsity: 0.5}
-    models: {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+    models:
+      {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {},
+       cct-sealed: &few_additions {data: {all_global: true}, train: {given: 0.1, concise: 3}}}
     settings:
       transformer:
         spec: {backbone: {options: {embed_dim: 24}}}
@@ -171,9 +193,15 @@ profiles:
       latent-regularised:
         spec: {head: *few, train: {explanation: 0, sparsity: 0, consistency: 10, distinctness: 3, balance: 3}}
         models: *one
+      shuffled: {spec: {data: {shuffle_concepts: true}}, models: {ct: {}}}
+      untrained: {spec: {train: {epochs: 0}}, models: {ct: {}}}
+      as-sealed: {spec: *few_additions, models: {ct: {}}}
+      unrelated: {spec: *unrelated, models: {cct-sa: {}}}
+      related: {spec: *related, models: {cct-sa: {}}}
     tuning:
       trials: {ct: [train: {lr: 2.0e-3}, train: {lr: 2.0e-2}]}
     sweeps:
+      <<: *sweeps
       lambda: {<<: *sweep, vary: {train: {explanation: [0, 3]}}}
       rate: {<<: *sweep, vary: {train: {lr: [2.0e-2, 1.0e+20], explanation: [0, 3]}}}
       steps: {<<: *sweep, vary: {head: {steps: [1]}}}

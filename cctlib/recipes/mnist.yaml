@@ -17,11 +17,16 @@ profiles:
       cct-sa: {}
       cct-isa: {}
       cct-boqsa: {}
+      cct-sealed: {head: {steps: 1}}
     train_sizes: &sizes [100, 200, 500, 1000, 3000]
     settings:
       few-images:
         spec: {train: {epochs: 150, warmup: 20}}
         models: {ct: {}, cct-sa: {}}
+      shuffled:
+        spec: {data: {shuffle_concepts: true}}
+        models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
+      untrained: &untrained {spec: {train: {epochs: 0}}, models: *audited}
 
   laptop:
     spec:
@@ -39,10 +44,10 @@ profiles:
         models:
           ct: {train: {lr: 1.0e-2}}
           cct-sa: {train: {lr: 1.0e-2}}
-      shuffled:
-        spec: &shuffled {data: {shuffle_concepts: true}}
-        models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
-      untrained: {spec: &untrained {train: {epochs: 0}}, models: *audited}
+      shuffled:  # one pass over the data
+        spec: {data: {shuffle_concepts: true}, train: {epochs: 2, warmup: 0.25}}
+        models: *audited
+      untrained: *untrained
     tuning:
       setting: few-images
       spec: {data: {train_size: 500}}
@@ -60,6 +65,8 @@ profiles:
     train_sizes: [50, 200]
     settings:
       few-images: {spec: {train: {batch: 16}}, models: {ct: {}, cct-sa: {}}}
+      shuffled: {spec: {data: {shuffle_concepts: true}}, models: {ct: {}}}
+      untrained: {<<: *untrained, models: {ct: {}}}
     tuning:
       setting: few-images
       trials:
