@@ -8,9 +8,9 @@ import cctlib
 from cctlib.analysis import results
 from cctlib.data.splits import split
 from cctlib.files import project_dir
-from cctlib.notebook.reproduce import README_TABLE
+from cctlib.notebook.reproduce import readme_with_tables
 from cctlib.runs.saved import read_card
-from cctlib.viz import reports
+from cctlib.viz import ledger, reports
 from cctlib.viz.text import csv_text
 
 RUNNER = cctlib.Runner(project_dir(), train=False)
@@ -22,9 +22,9 @@ def text(name):
 
 
 def test_the_readme_shows_the_records_table():
-    shown = README_TABLE.search(text("README.md"))
-    table = reports.headline(RUNNER.records(), "laptop").markdown()
-    assert shown[0] == shown[1] + table + shown[2], "run `make notebooks`"
+    assert text("README.md") == readme_with_tables(), "run `make notebooks`"
+    assert reports.headline(RUNNER.records(), "laptop").markdown() in text("README.md")
+    assert ledger.tally(ledger.judged(RUNNER.find, "laptop")).markdown() in text("README.md")
 
 
 def test_the_summary_is_the_records():
@@ -77,6 +77,20 @@ def test_cubs_cct_meets_its_floors(setting, metric, floor):
     ]
     assert len(runs) == 3
     assert results.estimate(results.values(runs, metric)).mean >= floor
+
+
+def test_the_sealed_model_meets_its_floors():
+    def mean(name, metric, model="cct-sealed"):
+        runs = [RUNNER.run(cctlib.recipe(name).spec(model, seed=seed)) for seed in range(3)]
+        return results.estimate(results.values(runs, metric)).mean
+
+    own = mean("cifar100", "accuracy")
+    assert own - mean("cifar100", "top_1_accuracy") <= 1
+    assert mean("cifar100", "follows_forced_concept") >= 99
+    assert (
+        max(mean("cifar100", "accuracy", f"cct-{v}") for v in ("sa", "isa", "boqsa")) - own <= 0.5
+    )
+    assert mean("cub", "accuracy") >= 84
 
 
 def test_shipped_heads_are_small_and_each_has_its_record():

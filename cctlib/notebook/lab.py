@@ -50,7 +50,7 @@ class Lab:
     def _overridden(self, spec: Spec, swept: Sequence[tuple[str, str]] = ()) -> Spec:
         epochs, rate, own = self.parameters.epochs, self.parameters.lr, spec.train
         train = {"lr": rate} if rate and ("train", "lr") not in swept else {}
-        if epochs and epochs != own.epochs and ("train", "epochs") not in swept:
+        if epochs and own.epochs not in (0, epochs) and ("train", "epochs") not in swept:
             # The warm-up keeps its share of the run.
             train |= {"epochs": epochs, "warmup": round(own.warmup * epochs / own.epochs, 4)}
         return spec.update({"train": train})

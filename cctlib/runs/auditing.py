@@ -77,7 +77,8 @@ def audit(
         raise InputError("A linear model has no attention to audit. Audit a CT or a CCT.")
     if images is not None and (not isinstance(images, int) or images < 2):
         raise InputError(f"images must be a whole number, 2 or more, not {images!r}.")
-    job = Job(model.spec, data, model.network)
+    untouched = {"validation": 1, "validation_per_class": None, "train_size": None}  # any size fits
+    job = Job(model.spec.update({"data": untouched}), data, model.network)
     if job.names != model.names:
         raise InputError(
             f"The classes or concepts of {job.data.name} are not the model's. Audit it on data "

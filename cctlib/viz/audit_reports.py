@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from cctlib.analysis.results import (
     Audited,
+    Swept,
     agreement,
     all_metrics,
     by_model,
@@ -45,6 +46,11 @@ FAITHFUL = {
 }
 
 
+def _several(records: Sequence[Record]) -> bool:
+    """Whether an image has several true concepts, as on CUB, so that mAP is the fairer score."""
+    return records[0].spec.data.name == "cub"
+
+
 def single(audit: Audited, images: int, classes: int) -> Table:
     """One model's audit, with what a faithful model would score."""
     found = all_metrics(audit)
@@ -75,9 +81,7 @@ def quality(groups: Groups) -> Table:
     rows = []
     for name, records in groups.items():
         for model, runs in by_model(r for r in records if r.spec.model != "linear").items():
-            # One concept an image is scored by accuracy, and several by mAP too.
-            several = "follows_forced_concept" not in runs[0].metrics
-            shown = {m: title for m, title in QUALITY.items() if several or "accuracy" in m}
+            shown = {m: title for m, title in QUALITY.items() if _several(runs) or "accuracy" in m}
             row = {"Data": name, "Model": MODELS[model].label} | dict.fromkeys(QUALITY.values(), "")
             row |= {title: cell(runs, metric, 1) for metric, title in shown.items()}
             row |= {title: cell(runs, metric) for metric, title in SPREAD.items()}
@@ -97,16 +101,29 @@ def quality(groups: Groups) -> Table:
 def controls(groups: Mapping[str, Groups]) -> Table:
     """`groups` has, for each data set, the runs of each kind of training."""
     rows, used = [], []
-    columns = {"accuracy": "class", "concept_accuracy": "concept"}
     for name, kinds in groups.items():
+        concept = "global_average_precision" if _several(kinds["trained"]) else "concept_accuracy"
+        columns = {"accuracy": "class", concept: "concepts"}
         for model in by_model([*kinds.values()][-1]):
             row = {"Data": name, "Model": MODELS[model].label}
             for kind, records in kinds.items():
                 used += (runs := by_model(records).get(model, []))
                 row |= {f"{kind}: {title}": cell(runs, m, 1) for m, title in columns.items()}
             rows.append(row)
-    caption = "Test accuracy (%) on the class, and of the top global concept."
+    caption = (
+        "On the test set, in percent: accuracy on the class, and on the global concepts, for which "
+        "CUB has mAP."
+    )
     return Table(rows, f"{caption} {INTERVALS} {provenance(used)}")
+
+
+def changes(base: Sequence[Record], sweeps: Mapping[str, Swept]) -> Table:
+    """A model, and the same with one thing changed."""
+    groups = {"none": base} | {name: swept.records for name, swept in sweeps.items()}
+    names = ("accuracy", "top_10_accuracy", "given_accuracy", "global_average_precision")
+    columns = {name: (LEAK | QUALITY)[name] for name in names}
+    caption = "On the test set, in percent. A row with no interval is one seed."
+    return by_setting(groups, "Change", columns, caption, digits=1)
 
 
 def effect(before: Sequence[Record], after: Sequence[Record], metrics: Sequence[str]) -> Text:

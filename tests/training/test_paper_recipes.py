@@ -1,5 +1,7 @@
 """A few steps of every `paper` recipe, on untrained backbones and the built-in images."""
 
+import re
+
 import pytest
 import torch
 
@@ -8,12 +10,13 @@ from cctlib.runs.recipe import recipe
 from cctlib.training.job import Job
 from cctlib.training.loop import fit
 
+OURS = ("as-sealed", "unrelated", "related")  # one model of each is enough
 RUNS = [
     pytest.param(spec, id=f"{name}-{setting or 'main'}-{spec.model}")
     for name in ("mnist", "cifar100", "cub", "imagenet")
     for setting in ("", *recipe(name).plan("paper").settings)
-    if setting != "ablation"  # a main run under another name
-    for spec in recipe(name).specs("paper", setting, seeds=[0])
+    if setting not in ("ablation", "finetuned", "shuffled", "untrained")  # main runs, renamed
+    for spec in recipe(name).specs("paper", setting, seeds=[0])[:: 1 + (setting in OURS)]
 ]
 # The large backbones keep their widths and grids, with one block a stage.
 SHALLOW = {
@@ -44,7 +47,7 @@ def test_a_few_steps(spec):
 
 
 def test_cub_has_all_nine_pairs():
-    specs = [run.values[0] for run in RUNS if run.id.startswith("cub") and "cct" in run.id]
+    specs = [run.values[0] for run in RUNS if re.match(r"cub.*cct-(sa|isa|boqsa)", run.id)]
     assert len({(spec.backbone.name, spec.model) for spec in specs}) == 9
 
 
