@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cctlib.analysis.results import agreement
+    from cctlib.data.own import read_folder
     from cctlib.errors import CCTError
     from cctlib.models.head import ConceptHead
     from cctlib.models.losses import concept_loss
     from cctlib.models.output import HeadOutput
     from cctlib.runs.auditing import audit, audit_head
+    from cctlib.runs.own import train
     from cctlib.runs.recipe import recipe
     from cctlib.runs.record import Record
     from cctlib.runs.runner import Runner
@@ -28,7 +30,9 @@ __all__ = [
     "audit_head",
     "concept_loss",
     "load",
+    "read_folder",
     "recipe",
+    "train",
 ]
 
 # Imported on first use, so that `import cctlib` and `cctlib --help` do not wait for torch.
@@ -44,7 +48,9 @@ _HOMES = {
     "audit_head": "runs.auditing",
     "concept_loss": "models.losses",
     "load": "runs.saved",
+    "read_folder": "data.own",
     "recipe": "runs.recipe",
+    "train": "runs.own",
 }
 
 

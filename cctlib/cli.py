@@ -34,6 +34,35 @@ def parser() -> argparse.ArgumentParser:
     data.add_argument(
         "name", metavar="NAME", help="mnist, cifar100, cub, imagenet, digits or scenes"
     )
+
+    text = "train an explainable head on your own images, and write a report beside it"
+    add = commands.add_parser("train", help=text, description=text, allow_abbrev=False).add_argument
+    add(
+        "folder", metavar="FOLDER", help="a subfolder a class, with or without train/val/test above"
+    )
+    add("--concepts", metavar="FILE", help="a CSV of concepts; without it they are latent")
+    add("--out", metavar="MODEL", required=True, help="the file for the model")
+    add("--model", default="cct-boqsa", help="cct-boqsa (default), cct-sealed, cct-sa, cct-isa, ct")
+    add("--skip-bad", action="store_true", help="leave out images that cannot be used")
+    add("--latent-concepts", type=int, metavar="N", help="how many, with no CSV; default: 12")
+    add("--backbone", metavar="NAME", help="default: facebook/dinov2-small")
+    add("--epochs", type=int, metavar="N", help="default: 8")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add(
+        "--profile",
+        choices=("smoke", "laptop"),
+        default="laptop",
+        help="smoke takes a tiny untrained backbone, and downloads nothing",
+    )
+
+    text = "classify images, and write a figure of each one's explanation"
+    explain = commands.add_parser("explain", help=text, description=text, allow_abbrev=False)
+    add = explain.add_argument
+    add("model", metavar="MODEL", help="a file, or a shipped name such as cub")
+    add("images", nargs="+", metavar="IMAGE")
+    add("--json", action="store_true", help="print a list, with an object for each image")
+    add("--out", metavar="DIR", help="the figures' folder; default: this one, or none with --json")
+    add("--box", nargs=4, type=float, metavar=("X", "Y", "W", "H"), help="use only its inside")
     return top
 
 
@@ -45,6 +74,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
             print(fetch(options.name).describe())
             return 0
+        if options.command in ("train", "explain"):
+            from cctlib import commands
+
+            return getattr(commands, options.command)(options)
         from cctlib.notebook.reproduce import reproduce
 
         flags = {name: getattr(options, name) for name in ("profile", "fresh", "out")}

@@ -13,6 +13,8 @@ from cctlib.data.photos import ImageFiles
 from cctlib.errors import InputError
 
 CLASS_LABELS = "Concept labels come from the class table and visible parts, not from each image."
+OWN = "folder"  # the name of any data set that is read from a user's folder
+NO_CONCEPT = "(no concept)"  # takes the attention that none of a user's concepts should get
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,8 @@ class ImageSet:
     concept_labels: Literal["image", "class"] = "image"  # "class": each image takes its class's
     crop: bool = False  # see `cropped`
     origin: "ImageSet | None" = None  # the set that this one is a view of; see `all_global`
+    validation_count: int = 0  # of a user's folder: the last so many training images
+    skipped: tuple[str, ...] = ()  # of a user's folder: a line on each image left out
 
     def __len__(self) -> int:
         return len(self.labels)

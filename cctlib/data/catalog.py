@@ -11,7 +11,7 @@ from filelock import FileLock
 from torchvision.datasets import MNIST
 
 from cctlib.data import cifar, cub, imagenet, mnist, scenes
-from cctlib.data.base import ImageSet
+from cctlib.data.base import OWN, ImageSet
 from cctlib.data.download import Download, retrieve, unpack, unpack_whole, verify
 from cctlib.errors import CCTError, InputError, MissingDataError
 from cctlib.files import data_dir
@@ -69,6 +69,10 @@ def load(name: str, attributes: AttributeRule | None = None) -> ImageSet:
         raise InputError(f"The attribute rule is for cub alone. Leave it out for {name}.")
     if name in BUILT_IN:
         return BUILT_IN[name]()
+    if name == OWN:
+        raise MissingDataError(
+            "This model was trained on a folder. Pass cctlib.read_folder(folder, concepts) as data."
+        )
     if not (files := locate(name)):
         remedy = f"Fetch it with `cctlib data {name}`" if SOURCES[name].downloads else BY_HAND
         raise MissingDataError(

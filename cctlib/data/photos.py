@@ -7,27 +7,47 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 from torchvision.transforms.v2.functional import pil_to_tensor
 
 from cctlib.errors import InputError
 
 Photo = str | os.PathLike[str] | Image.Image | Tensor
+MOST_PIXELS = 100_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
+TOO_LARGE = f"is over {MOST_PIXELS // 10**6} megapixels. Shrink it."
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[Image.Image]:
+def opened(file: Path | BinaryIO, name: object = None) -> Iterator[Image.Image]:
+    """An image of which only the header is read so far. Damage becomes an `InputError`."""
+    name = name or file
+    Image.init()
     try:
-        with Image.open(file) as image:
+        with Image.open(file, formats=[each for each in FORMATS if each in Image.OPEN]) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
             yield image
     except FileNotFoundError:
-        raise InputError(f"There is no image at {file}. Check the path.") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read {file} as an image ({error}). Replace it.") from error
+        raise InputError(f"There is no image at {name}. Check the path.") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"Cannot use {name}, which {TOO_LARGE}") from None
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        unknown = isinstance(error, UnidentifiedImageError)
+        reason = "it is damaged, or not JPEG, PNG, WebP or the like" if unknown else error
+        raise InputError(f"Cannot read {name} as an image ({reason}). Replace it.") from error
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """Width and height, once the image is turned as its EXIF data says."""
+    turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    # Pillow gives a TIFF's size as upright already.
+    return (image.height, image.width) if turned and image.format != "TIFF" else image.size
 
 
 def pixels(image: Image.Image) -> Tensor:
@@ -52,7 +72,7 @@ def is_pixels(image: object) -> bool:
 def as_pixels(photo: Photo) -> Tensor:
     """A user's photo, turned upright as its EXIF data says."""
     if isinstance(photo, str | os.PathLike):
-        with _opened(Path(photo).expanduser()) as image:
+        with opened(Path(photo).expanduser()) as image:
             return as_pixels(image)
     if isinstance(photo, Image.Image):
         return pixels(ImageOps.exif_transpose(photo))
@@ -81,10 +101,10 @@ def corners(box: Sequence[float], height: int, width: int) -> tuple[int, int, in
 
 
 class ImageFiles:
-    """A data set's files under `root`. EXIF rotation is ignored, as its annotations ignore it."""
+    """Files under `root`. Published annotations ignore EXIF rotation; a user's are `upright`."""
 
-    def __init__(self, root: Path, names: Iterable[str]) -> None:
-        self.root = root
+    def __init__(self, root: Path, names: Iterable[str], upright: bool = False) -> None:
+        self.root, self.upright = root, upright
         # One block of bytes: a list of strings would be copied into every loader process.
         self._names = np.array([os.fsencode(name) for name in names])
 
@@ -92,16 +112,17 @@ class ImageFiles:
         return len(self._names)
 
     def __getitem__(self, index: int) -> Tensor:
-        with _opened(self.file(index)) as image:
-            return pixels(image)
+        with opened(self.file(index)) as image:
+            return as_pixels(image) if self.upright else pixels(image)
 
     def file(self, index: int) -> Path:
         return self.root / os.fsdecode(self._names[index])
 
     def size(self, index: int) -> tuple[int, int]:
         """Height and width, from the header alone."""
-        with _opened(self.file(index)) as image:
-            return image.height, image.width
+        with opened(self.file(index)) as image:
+            width, height = upright_size(image) if self.upright else image.size
+        return height, width
 
     @cached_property
     def digests(self) -> tuple[bytes, bytes]:

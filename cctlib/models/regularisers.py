@@ -14,13 +14,15 @@ def location_loss(attention: Tensor, targets: Tensor) -> Tensor:
     The explanation loss leaves unmarked patches free, so a concept may peak on one of them. A
     marked concept costs -log of the share of its attention that is on its patches. An unmarked one
     costs -log(1 - its peak), or the background would be handed to some rare concept. An image's
-    sum is divided by its number of marked concepts, and images with none do not count.
+    sum is divided by its number of marked concepts, and images with none do not count. Nor does
+    a concept that is NaN.
     """
     marks = (targets > 0).to(attention.dtype)
     marked = marks.amax(1)
     share = (attention * marks).sum(1) / attention.sum(1).clamp(min=1e-12)
     right = torch.where(marked > 0, share, 1 - attention.amax(1))
-    by_image = -(right.clamp(min=0) + 1e-8).log().sum(1) / marked.sum(1).clamp(min=1)
+    costs = -(right.clamp(min=0) + 1e-8).log() * ~targets[:, 0].isnan()
+    by_image = costs.sum(1) / marked.sum(1).clamp(min=1)
     labelled = marked.amax(1)
     return (by_image * labelled).sum() / labelled.sum().clamp(min=1)
 

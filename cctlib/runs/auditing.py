@@ -56,10 +56,10 @@ class Audit:
         return audit_plots.single(self)
 
     def __repr__(self) -> str:
-        return repr(self.table())
+        return self.table().plain()
 
     def _repr_markdown_(self) -> str:
-        return repr(self)
+        return self.table().markdown()
 
 
 def audit(

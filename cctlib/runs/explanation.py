@@ -113,19 +113,25 @@ class Explanation:
         to: float | None = None,
         scale: float | None = None,
         patch: tuple[int, int] | None = None,
+        stream: str | None = None,
         renormalise: bool = True,
     ) -> "Explanation":
         """What the model says with one concept's attention set `to` a value, or scaled.
 
         Args:
             patch: a row and column of `maps`, to change a spatial concept there alone.
+            stream: for a name that both streams have; the default is "global", or with a `patch`
+                "spatial".
             renormalise: the other concepts share what is left of 1, in their old proportions.
         """
-        stream = next((s for s in self.output.streams if concept in self.names.of(s)), None)
-        if stream is None:
+        streams = [
+            s for s in self.output.streams if concept in self.names.of(s) and stream in (s, None)
+        ]
+        if not streams:
             known = self.names.global_concepts + self.names.spatial_concepts
             close = difflib.get_close_matches(str(concept), known, 3, 0)
             raise InputError(f"The model has no concept {concept!r}. The nearest are {close}.")
+        stream = streams[0 if patch is None else -1]
         if patch is not None and stream == "global":
             raise InputError(f"{concept!r} is a global concept. Leave patch out.")
         patches = [*product(*map(range, self.grid))]

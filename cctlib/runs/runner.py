@@ -1,6 +1,6 @@
 """Asks for runs: a run with a record costs nothing, and any other is trained."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
@@ -89,7 +89,8 @@ class Runner:
             write_bytes(target, source.read_bytes())
 
     def _model_file(self, record: Record) -> Path:
-        shipped = [file for folder in self._folders for file in folder.glob("heads/*.safetensors")]
+        named = f"heads/*-{record.spec.model}.safetensors"
+        shipped = [file for folder in self._folders for file in folder.glob(named)]
         for file in [*shipped, _cached_model(record.spec, record.weights)]:
             if file.exists() and read_card(file).weights == record.weights:
                 return file
@@ -111,15 +112,12 @@ class Runner:
                 f"{estimate}. The laptop profile is made for two cores."
             )
         say(f"Training {name} on {job.device.type}: about {estimate}.")
-        inputs = digest([job.data.fingerprint, job.cache.folder.name, str(job.dtype)])
-        checkpoint = cache_dir() / "checkpoints" / f"{spec.key}-{inputs}.pt"
-        fitted = fit(job, checkpoint)
 
-        trained = TrainedModel(job.model, spec, job.names, job.preprocessing)
-        record = measure(job, fitted, weights_digest(trained.state()))
-        trained.save(_cached_model(spec, record.weights))
-        record.save(self.results / "runs" / f"{spec.key}.json")
-        checkpoint.unlink(missing_ok=True)
+        def keep(trained: TrainedModel, record: Record) -> None:
+            trained.save(_cached_model(spec, record.weights))
+            record.save(self.results / "runs" / f"{spec.key}.json")
+
+        _, record = train_job(job, keep)
         self._trained.add(spec.key)
         if self._redone:
             write_bytes(self._redone / spec.key, b"")
@@ -143,6 +141,20 @@ class Runner:
                 f"({fingerprint}); another row order is enough for that. The records are served "
                 "as they are. FRESH=1, or --fresh, retrains on yours."
             )
+
+
+def train_job(
+    job: Job, keep: Callable[[TrainedModel, Record], None] = lambda *_: None
+) -> tuple[TrainedModel, Record]:
+    """Train and measure. The checkpoint stays until `keep` has stored what is to be kept."""
+    inputs = digest([job.data.fingerprint, job.cache.folder.name, str(job.dtype)])
+    checkpoint = cache_dir() / "checkpoints" / f"{job.spec.key}-{inputs}.pt"
+    fitted = fit(job, checkpoint)
+    trained = TrainedModel(job.model, job.spec, job.names, job.preprocessing)
+    record = measure(job, fitted, weights_digest(trained.state()))
+    keep(trained, record)
+    checkpoint.unlink(missing_ok=True)
+    return trained, record
 
 
 def _cached_model(spec: Spec, weights: str) -> Path:

@@ -5,6 +5,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import asdict
 from pathlib import Path
@@ -71,7 +72,8 @@ class FeatureCache:
     @torch.no_grad()
     def compute(self, ids: range) -> Tokens:
         """Unpooled, and rounded as the cache rounds them."""
-        images = torch.stack([self.transform(self.data.image(index)) for index in ids])
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # large photos decode slowly
+            images = torch.stack([*pool.map(lambda n: self.transform(self.data.image(n)), ids)])
         device = next(self.backbone.parameters()).device
         summary, patches = self.backbone(images.to(device))
         return Tokens(summary.cpu().half().float(), patches.cpu().half().float())

@@ -36,6 +36,7 @@ HUB_MODELS = {
     ),
 }
 COMPACT = Preprocessing(28, (0.1307,), (0.3081,), "bilinear")
+COMPACT_COLOUR = Preprocessing(32, (0.5,) * 3, (0.25,) * 3, "bilinear")
 
 # Names in Hugging Face's ViT and DINOv2 checkpoints, and timm's for the same tensors.
 RENAMES = {
@@ -57,7 +58,7 @@ RENAMES = {
 
 def preprocessing_for(spec: BackboneSpec) -> Preprocessing:
     if spec.name == "compact":
-        own = COMPACT
+        own = COMPACT if spec.options.get("channels", 1) == 1 else COMPACT_COLOUR
     elif spec.name in HUB_MODELS:
         own = HUB_MODELS[spec.name].preprocessing
     else:

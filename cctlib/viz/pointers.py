@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
+from cctlib.data.base import NO_CONCEPT
 from cctlib.runs.explanation import Concept, Explanation
 from cctlib.viz.attention import frame, mark
 from cctlib.viz.style import MODELS, footnote, styled
@@ -46,7 +47,7 @@ def caption(concept: Concept, truth: Truth) -> str:
 def pointed(shown: Explanation) -> list[Concept]:
     """The strongest spatial concepts, at most one a patch and one a kind (`wing color`, say)."""
     chosen: list[Concept] = []
-    for concept in shown.spatial_concepts:
+    for concept in (each for each in shown.spatial_concepts if each.name != NO_CONCEPT):
         kind = concept.name.partition(":")[0]
         if all(c.place != concept.place and c.name.partition(":")[0] != kind for c in chosen):
             chosen.append(concept)

@@ -67,6 +67,7 @@ def accuracy(records: Sequence[Record], paper: str, target: str, concept: str = 
 def headline(records: Sequence[Record], profile: str) -> Table:
     """The headline runs of one profile, for every data set that has any."""
     chosen = [run for run in records if run.spec.profile == profile and not setting_of(run.spec)]
+    chosen = [run for run in chosen if profile == "smoke" or run.spec.data.name in published.NOTES]
     groups = grouped(chosen, lambda run: run.spec.data.name)
     columns = {
         "accuracy": "Class",

@@ -1,8 +1,10 @@
 """Tables and sentences, in every format that they are saved or shown in. Text stays text."""
 
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from html import escape
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -60,6 +62,9 @@ class Text:
     def _repr_markdown_(self) -> str:
         return "\n\n".join(map(_markdown, self.text.splitlines()))
 
+    def plain(self) -> str:
+        return textwrap.fill(self.text, 100, break_long_words=False, break_on_hyphens=False)
+
 
 @dataclass(frozen=True)
 class Link:
@@ -102,6 +107,16 @@ class Table:
         lines = (f"| {' | '.join(line)} |\n" for line in [head, ["---"] * len(head), *body])
         return f"{''.join(lines)}\n{_markdown(self.caption)}\n"
 
+    def html(self) -> str:
+        def row(line: list[Any], tag: str) -> str:
+            return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in line)}</tr>\n"
+
+        head, *body = self._lines()
+        return (
+            f"<table><caption>{escape(self.caption)}</caption>\n<thead>{row(head, 'th')}</thead>"
+            f"<tbody>{''.join(row(line, 'td') for line in body)}</tbody></table>"
+        )
+
     def latex(self) -> str:
         """A float that needs the packages booktabs and adjustbox."""
         head, *body = (
@@ -120,6 +135,13 @@ class Table:
 
     def __repr__(self) -> str:
         return self.markdown()
+
+    def plain(self) -> str:
+        """For a terminal."""
+        lines = [[*map(str, line)] for line in self._lines()]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        rows = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return "\n".join([*rows, textwrap.fill(self.caption, 100)])
 
     def _repr_markdown_(self) -> str:
         return self.markdown()
