@@ -13,11 +13,15 @@ from cctlib.models.slots import ConceptSlots
 from cctlib.models.stream import Stream
 
 
+def compete(csa: ConceptSlots, slots: Tensor, inputs: Tensor) -> Tensor:
+    """Each token's shares to the slots (B C L). `inputs` are the tokens after LayerNorm."""
+    scores = csa.query(csa.norm_slots(slots)) @ csa.key(inputs).mT / math.sqrt(slots.shape[-1])
+    return scores.softmax(dim=1)
+
+
 def slot_step(csa: ConceptSlots, slots: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """One round of competition. `inputs` are the tokens after LayerNorm."""
-    width = slots.shape[-1]
-    scores = csa.query(csa.norm_slots(slots)) @ csa.key(inputs).mT / math.sqrt(width)  # B C L
-    attention = csa.share_out(scores.softmax(dim=1))  # compete over slots, then sum to 1 over L
+    """One round of competition."""
+    attention = csa.share_out(compete(csa, slots, inputs))  # each slot's weights sum to 1 over L
     updates = attention @ csa.value(inputs)  # B C d
     return csa.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view_as(updates), attention
 

@@ -29,13 +29,16 @@ class Parameters(Strict):
     epochs: PositiveInt | None = None
     lr: PositiveFloat | None = None
     train_sizes: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
+    folder: Path | None = None  # this and the next two are for the user's own data
+    concepts: Path | None = None
+    model: str | None = None
 
     @pydantic.field_validator("*", mode="before")
     @classmethod
     def _from_text(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
         if isinstance(value, str) and value.strip() in ("", "None", "none", "null"):
             return None
-        if info.field_name == "out" and type(value) is int:  # a folder named 2026
+        if info.field_name in ("out", "folder") and type(value) is int:  # a folder named 2026
             return str(value)
         if info.field_name in ("seeds", "train_sizes") and isinstance(value, str):
             try:

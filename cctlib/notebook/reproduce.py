@@ -24,6 +24,7 @@ from cctlib.notebook.parameters import REDONE_VARIABLE, Parameters, assigned_nam
 from cctlib.progress import LOG_VARIABLE, duration
 
 KERNEL = "cctlib-current"
+WIDGET = "application/vnd.jupyter.widget-view+json"
 README_TABLE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)  # named as its file
 SECTIONS = {
     "trained": "Trained",
@@ -152,6 +153,8 @@ def _store(executed: Path, target: Path) -> None:
     notebook.cells = [c for c in notebook.cells if "injected-parameters" not in c.metadata.tags]
     for cell in notebook.cells:
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.tags else {}
+        for output in cell.get("outputs", ()):  # with no kernel behind it, a widget is an error
+            output.get("data", {}).pop(WIDGET, None)
     for count, cell in enumerate((c for c in notebook.cells if c.cell_type == "code"), 1):
         for item in (cell, *cell.outputs):
             if "execution_count" in item:

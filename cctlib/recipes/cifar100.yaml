@@ -40,7 +40,7 @@ profiles:
       untrained: *untrained
       finetuned:
         spec:
-          data: {classes: 5, train_size: 3000, validation: 300}
+          data: {classes: 5, train_size: 2000, validation: 300}
           backbone: {name: timm/resnet18.a1_in1k, size: 64, pool: null, finetune: all, whiten: 0}
           head: {dropout: 0, feature_dropout: 0}
           train:

@@ -60,7 +60,7 @@ class TrainedModel:
                 "Pass a list or batch of uint8 tensors, each (1 or 3, height, width), as "
                 "torchvision.io.decode_image(path, 'RGB') gives."
             )
-        return self.network(self._tokens(images))
+        return self.network(self.tokens(images))
 
     def concepts(self, images: Tensor | Sequence[Tensor]) -> HeadOutput:
         """The same, from a model that must have concepts."""
@@ -101,7 +101,7 @@ class TrainedModel:
             left, top, right, bottom = corners(box, *image.shape[1:])
             image = image[:, top:bottom, left:right]
         x0, y0, x1, y1 = self.preprocessing.frame(*image.shape[1:])
-        tokens = self._tokens([image])
+        tokens = self.tokens([image])
         rows, columns = tokens.patches.shape[1:3]
         return Explanation(
             _with_concepts(self.network(tokens)),
@@ -114,7 +114,9 @@ class TrainedModel:
             notice=UNCROPPED if self.spec.data.crop_to_box and box is None else "",
         )
 
-    def _tokens(self, images: Tensor | Sequence[Tensor]) -> Tokens:
+    @torch.no_grad()
+    def tokens(self, images: Tensor | Sequence[Tensor]) -> Tokens:
+        """The backbone's part, which `network` takes in place of the images."""
         inputs = torch.stack([*map(Transform(self.preprocessing), images)])
         return self.network.eval().tokens(inputs.to(self.network.centre.device))
 
