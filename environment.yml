@@ -22,6 +22,7 @@ dependencies:
   - filelock>=3.16
   - platformdirs>=4
   - pooch>=1.8
+  - beautifulsoup4>=4.13
   - tqdm>=4.66
   - ipywidgets>=8.1
   - ipykernel>=6.29
@@ -31,8 +32,11 @@ dependencies:
   - hatchling>=1.25
   - editables>=0.5
   - pytest>=8
+  - pytest-xdist>=3.6
   - nbval>=0.11
   - hypothesis>=6.100
+  - playwright-python=1.58
+  - playwright=1.58  # its driver, which must match
   - ruff>=0.8
   - mypy>=1.13
   - types-pyyaml>=6

@@ -5,12 +5,14 @@ kinds, which are the global concepts. Each colour of each part is a spatial conc
 """
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
 from cctlib.data.base import ImageSet, Parts, one_hot
+from cctlib.files import atomic, write_text
 
 SIZE, COUNT, TRAIN_COUNT = 64, 720, 540
 MARGIN = 9  # pixels from the outermost parts to the box
@@ -49,6 +51,21 @@ def scenes() -> ImageSet:
         .long()
         .clamp(min=0),
     )
+
+
+def write_example(folder: Path, count: int = 180) -> tuple[Path, Path]:
+    """Some of the birds as a user would have them: a folder of images, and a CSV of concepts."""
+    data, lines = scenes(), ["image,concept,x,y"]
+    assert data.parts
+    for index in range(count):
+        name = f"{data.class_names[data.labels[index]]}/{index:03}.png"
+        with atomic(folder / "images" / name) as scratch:
+            Image.fromarray(data.image(index).permute(1, 2, 0).numpy()).save(scratch, "png")
+        present = data.parts.present[index].nonzero()[:, 0].tolist()
+        for concept, (x, y) in zip(present, data.points(index).tolist(), strict=True):
+            lines.append(f"{name},{data.parts.names[concept]},{x:g},{y:g}")
+    write_text(folder / "concepts.csv", "\n".join(lines) + "\n")
+    return folder / "images", folder / "concepts.csv"
 
 
 def _draw(kind: tuple[str, ...], random: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:

@@ -79,6 +79,10 @@ class Lab:
         self.runner = Runner(cache_dir() / "scratch", fresh=True)
         return self.runs()
 
+    def scratch(self, name: str) -> Path:
+        """A folder for files that are no part of the results."""
+        return (cache_dir() / "scratch" if self.checking else self.root / "build") / name
+
     def table(self, name: str, table: Table) -> Table:
         """Save a table as CSV, Markdown and LaTeX, and show it."""
         stem = self._path("results/tables", name)

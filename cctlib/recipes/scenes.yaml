@@ -13,15 +13,16 @@ profiles:
         weights: untrained
         finetune: all
         size: 64
-        options: {channels: 3, stem: [8, 16], dim: 32, depth: 1, dropout: 0}
+        options: {channels: 3, stem: [8, 16], dim: 32, depth: 0}  # so that a patch knows only its own place
       head: {dropout: 0, spatial_slots: false}
-      train: {epochs: 12, batch: 32, lr: 1.0e-2, smoothing: 0.05, explanation: 3, location: 0.3, keep: last}
+      train: {epochs: 16, batch: 32, lr: 1.0e-2, smoothing: 0.05, explanation: 3, location: 1, keep: last}
     models: {ct: {}, cct-boqsa: {}, cct-sealed: {head: {steps: 1}, train: {given: 0.3}}}
     settings:
       latent:
         spec:
-          head: {latent_concepts: 8, spatial_slots: true}
-          train: {explanation: 0, location: 0, consistency: 3, distinctness: 1, balance: 0.3}
-        models: {cct-boqsa: {}}
+          backbone: {name: vit_tiny_patch16_224, finetune: none, stretch: true, options: null}
+          head: {latent_concepts: 8, spatial_slots: true, width: 32}
+          train: {explanation: 0, location: 0, consistency: 10, distinctness: 1, balance: 0.3}
+        models: {cct-boqsa: {backbone: {options: {patch_size: 8, depth: 1, embed_dim: 24}}}}
   paper: *small
   smoke: {<<: *small, spec: {<<: *spec, train: {epochs: 1, epoch_steps: 2, lr: 1.0e-2}}}

@@ -23,6 +23,12 @@ EDITED = "The attention was edited."
 FORMATS = ("png", "pdf", "svg")
 
 
+def chances(logits: Tensor, smoothing: float) -> Tensor:
+    """Class probabilities, less the fixed share that label smoothing hands to each class."""
+    earned = (logits.softmax(0).cpu() - smoothing / len(logits)).clamp(min=0)
+    return earned / earned.sum()
+
+
 class Concept(NamedTuple):
     name: str
     attention: float  # a spatial concept's is on the patch that attends to it most
@@ -52,17 +58,12 @@ class Explanation:
         return self.names.classes[self.answer]
 
     @cached_property
-    def chances(self) -> Tensor:
-        """Every class's probability, less the fixed share that label smoothing hands to each."""
-        shares = self.output.logits[0].softmax(0).cpu()
-        earned = (shares - self.smoothing / len(shares)).clamp(min=0)
-        return earned / earned.sum()
-
-    @property
     def probabilities(self) -> dict[str, float]:
         """Of the likeliest classes."""
-        order = self.output.logits[0].argsort(descending=True, stable=True)[:CLASSES_KEPT].tolist()
-        return {self.names.classes[n]: self.chances[n].item() for n in order}
+        logits = self.output.logits[0]
+        order = logits.argsort(descending=True, stable=True)[:CLASSES_KEPT].tolist()
+        shares = chances(logits, self.smoothing)
+        return {self.names.classes[n]: shares[n].item() for n in order}
 
     @property
     def logit(self) -> float:
