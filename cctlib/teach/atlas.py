@@ -15,7 +15,7 @@ from cctlib.data.folder import images_in, tidy
 from cctlib.data.photos import as_pixels
 from cctlib.errors import InputError
 from cctlib.progress import bar
-from cctlib.runs.saved import TrainedModel, load
+from cctlib.runs.saved import TrainedModel
 from cctlib.teach import pictures
 from cctlib.teach.demo import LOOK, Demo, choice, note, slider
 from cctlib.viz.sheet import BLUE, GREY, Box, Label, Picture, Sheet, short
@@ -76,8 +76,9 @@ class Atlas(Demo):
         options: pictures.Options = {}
         for number, file in enumerate(_spread([*files], self.images), 1):
             options[f"{number}: {tidy(file.name)}"] = partial(as_pixels, file)
-        chosen = self.own_model if own else None
-        model = load(chosen) if chosen else pictures.shipped(SOURCES[self["source"]])
+        model = pictures.opened_model(
+            self.own_model if own and self.own_model else SOURCES[self["source"]]
+        )
         options = options if own else pictures.drawn_for(model, self.images)
         entries, skipped = [], []
         with bar("images", len(options), "image") as progress:
@@ -102,7 +103,9 @@ class Atlas(Demo):
                 self._indexes[source] = self._index()
             self.model, entries, notice = self._indexes[source]
             self.entries, self._source, self.status.value = [*entries], source, note(notice)
-            self.controls["concept"].max = len(entries[0].maps)
+            peaks = torch.stack([each.maps for each in entries]).amax((0, 2, 3))
+            self.controls["concept"].max = len(peaks)
+            self.set(concept=1 + int((peaks - self.profiles.mean(0)).argmax()))  # a sharp one
         if upload := name == "upload" and self["upload"]:
             self.entries.append(entry(self.model, *pictures.uploaded(self.controls["upload"])))
         self.controls["query"].max = len(self.entries)

@@ -9,9 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cctlib.runs.explanation import Explanation
-from cctlib.runs.saved import load
 from cctlib.teach.demo import Demo, choice, note, slider
-from cctlib.teach.pictures import Picker, shipped, thumbnail
+from cctlib.teach.pictures import Picker, opened_model, thumbnail
 from cctlib.viz.sheet import BLUE, GREY, INK, ORANGE, Box, Label, Line, Picture, Sheet, short
 
 MODELS: tuple[str, ...] = (
@@ -48,7 +47,7 @@ class Decision(Demo):
             **self.picker.controls,
             concept=choice("concept"),
             head=choice("head"),
-            threshold=slider("threshold", 0.3, 0, 1, 0.01),
+            threshold=slider("threshold", 0.6, 0, 1, 0.01),
             opacity=slider("opacity", 0.7, 0, 1, 0.05),
             row=slider("patch row", 0, 0, 1),
             column=slider("patch column", 0, 0, 1),
@@ -58,7 +57,7 @@ class Decision(Demo):
 
     def react(self, name: str) -> None:
         if switched := self._loaded != self["model"]:
-            self.model = (load if Path(self["model"]).is_file() else shipped)(self["model"])
+            self.model = opened_model(self["model"])
             self.status.value, self._loaded = note(self.picker.offer(self.model)), self["model"]
         if name == "upload":
             self.picker.take_upload()

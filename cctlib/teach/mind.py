@@ -10,7 +10,7 @@ from torch import Tensor
 from cctlib.models.output import HeadOutput
 from cctlib.runs.explanation import chances
 from cctlib.teach.demo import Demo, choice, note, slider
-from cctlib.teach.pictures import Picker, shipped, thumbnail
+from cctlib.teach.pictures import Picker, opened_model, thumbnail
 from cctlib.viz.sheet import GREY, Label, Picture, Sheet, short
 from cctlib.viz.style import MODELS
 
@@ -45,8 +45,8 @@ class ChangeItsMind(Demo):
         chooser = {"data": choice("data", [*families]), **self.picker.controls, "reset": reset}
         super().__init__(**chooser, **sliders, other=other)
         # A slider's own label would be typeset as LaTeX, so the names stand beside them.
-        self._labels = [widgets.HTML(layout={"width": "200px"}) for _ in range(TOP)]
-        pairs = zip([*self._labels, other], sliders.values(), strict=True)
+        self.labels = [widgets.HTML(layout={"width": "200px"}) for _ in range(TOP)]
+        pairs = zip([*self.labels, other], sliders.values(), strict=True)
         self.panel.children = [*chooser.values()]
         rows = widgets.VBox([*map(widgets.HBox, pairs)])
         self.widget.children = [self.panel, rows, self.status, self.view]
@@ -54,7 +54,7 @@ class ChangeItsMind(Demo):
 
     def react(self, name: str) -> None:
         if switched := self._loaded != self["data"]:
-            self.models = [*map(shipped, self.families[self["data"]])]
+            self.models = [*map(opened_model, self.families[self["data"]])]
             self.status.value = note(self.picker.offer(self.models[0]))
             self._loaded = self["data"]
         if name == "upload":
@@ -92,7 +92,7 @@ class ChangeItsMind(Demo):
         self._top = order[:TOP]
         self.controls["other"].options = sorted(order[TOP:])
         self.set(other=order[-1])
-        for label, concept in zip(self._labels, self._top, strict=True):
+        for label, concept in zip(self.labels, self._top, strict=True):
             label.value = escape(short(concept, 28))
 
     @property

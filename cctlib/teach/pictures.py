@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
@@ -22,7 +23,12 @@ from cctlib.teach.demo import choice
 
 OFFERED = 24
 Options = dict[str, Callable[[], Tensor]]
-shipped = cache(load)
+_shipped = cache(load)
+
+
+def opened_model(name: str | Path) -> TrainedModel:
+    """A shipped model is opened once. A user's file is read afresh, as it may be retrained."""
+    return load(name) if Path(name).expanduser().is_file() else _shipped(name)
 
 
 def drawn_for(model: TrainedModel, count: int) -> Options:

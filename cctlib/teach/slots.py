@@ -53,7 +53,7 @@ def _by_hand(variant: Variant, temperature: float) -> ConceptSlots:
     csa.gru.bias_ih[WIDTH : 2 * WIDTH] = -30  # keep nothing of the old state
     csa.gru.weight_ih[2 * WIDTH :] = one
     csa.key.weight[:], csa.value.weight[:] = one, 0.1 * one  # small, so that tanh is all but linear
-    csa.query.weight[:] = one * (40 if variant == "isa" else 4) / temperature  # I-SA has no norm
+    csa.query.weight[:] = one * (80 if variant == "isa" else 8) / temperature  # I-SA has no norm
     return csa
 
 

@@ -65,7 +65,7 @@ def _audit(record: Record) -> Table:
     return audit_reports.single(record, record.data.test, record.data.classes)
 
 
-def _by_class(result: "Trained") -> Table:
+def by_class(result: "Trained") -> Table:
     data = result.data
     labels = data.labels[data.train_count :].numpy()
     rows = [
@@ -127,7 +127,7 @@ def page(result: "Trained", head: str) -> str:
         ),
         "Latent concepts": _latent(result),
         "Test images, drawn at random": _examples(result),
-        "By class": _by_class(result).html(),
+        "By class": by_class(result).html(),
         "Images left out": skipped and f"<ul>{skipped}</ul>",
         "Settings": f"<pre>{escape(settings)}</pre>",
     }

@@ -15,6 +15,9 @@ from cctlib.runs.recipe import recipe
 
 PROJECT = Path(__file__).parents[2]
 NOTEBOOKS = sorted(PROJECT.glob("notebooks/*.ipynb"))
+FRESH = [
+    file for file in NOTEBOOKS if file.stem.endswith(("quickstart", "your_data"))
+]  # they train
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda file: file.stem)
 
 
@@ -48,7 +51,8 @@ def test_papermill_at_smoke_from_another_folder(notebook, clone, tmp_path):
     assert status == 0, shown
     assert contents(clone) == before
     made = contents(clone / "build" / "smoke")
-    assert any(name.endswith((".png", ".tex")) for name in made)
+    reports = list(clone.glob("build/smoke/build/*/*.html"))
+    assert reports or any(name.endswith((".png", ".tex")) for name in made)
     for name in made:
         for suffix, twins in {".png": [".pdf"], ".tex": [".csv", ".md"]}.items():
             assert all(name.replace(suffix, twin) in made for twin in twins)
@@ -96,7 +100,9 @@ def test_a_redraw_needs_no_data_and_one_failure_stops_nothing(clone, capsys):
     shutil.rmtree(clone / "results" / "tables")
     (clone / "figures" / "mnist_train_size.png").unlink()
 
-    assert main(["reproduce", "broken", *(file.name for file in NOTEBOOKS[1:])]) == 1
+    assert (
+        main(["reproduce", "broken", *(file.name for file in NOTEBOOKS if file not in FRESH)]) == 1
+    )
     report = capsys.readouterr().out
     assert "Trained:\n  nothing" in report
     assert "figures/mnist_train_size.png" in report.split("Redrew:")[1]
@@ -140,5 +146,5 @@ def test_committed_with_outputs_and_with_every_table_checked(notebook):
         for output in cell.outputs:
             assert output.output_type != "error"
             assert output.get("name") != "stderr"
-            if "text/markdown" in output.get("data", {}) and "quickstart" not in notebook.name:
+            if "text/markdown" in output.get("data", {}) and notebook not in FRESH:
                 assert "nbval-check-output" in cell.metadata.get("tags", []), cell.source
