@@ -152,9 +152,8 @@ class Labels:
             for name, (present, _) in (pair for source in sources for pair in source.items()):
                 row[column[name]] = present
         located = sorted({name for _, name in self.points}, key=str.casefold)
-        # With no global concepts, nothing would read the summary token, which knows the class best.
-        whole = [name for name in names if name not in located] or names
-        marks = torch.from_numpy(has[:, [column[name] for name in whole]])
+        # Located concepts are global too: only those read the summary, which knows the class best.
+        whole, marks = names, torch.from_numpy(has)
         # Attention sums to 1, so an image with none of the concepts needs somewhere to put it.
         if NO_CONCEPT not in whole and ((none := marks.sum(1) == 0).any() or len(whole) == 1):
             rest = torch.where(none, 1, torch.where(marks.nansum(1) > 0, 0, torch.nan))

@@ -19,6 +19,7 @@ profiles:
         models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
       untrained: &untrained {spec: {train: {epochs: 0}}, models: *audited}
       finetuned: {models: &three_kinds {ct: {}, cct-sa: {}, cct-sealed: {}}}  # the main runs are
+      as-sealed: {spec: &dropped {head: {feature_dropout: 0.15}}, models: {ct: {}}}
 
   laptop:
     spec:
@@ -32,8 +33,10 @@ profiles:
       cct-sa: {train: {explanation: 3}}
       cct-isa: {}
       cct-boqsa: {}
-      cct-sealed: {head: {steps: 1}}
+      cct-sealed: &sealed
+        {backbone: {whiten: 0.4}, head: {steps: 1, dropout: 0, feature_dropout: 0.15, vote_scale: 3}}
     settings:
+      as-sealed: {spec: *sealed, models: {ct: {}}}
       shuffled:
         spec: {data: {shuffle_concepts: true}, train: {epochs: 1, warmup: 0.125}}
         models: *audited
@@ -42,10 +45,9 @@ profiles:
         spec:
           data: {classes: 5, train_size: 2000, validation: 300}
           backbone: {name: timm/resnet18.a1_in1k, size: 64, pool: null, finetune: all, whiten: 0}
-          head: {dropout: 0, feature_dropout: 0}
+          head: {dropout: 0, feature_dropout: 0, vote_scale: 10}
           train:
-            {epochs: 3, batch: 32, lr: 1.5e-3, weight_decay: 0.05, explanation: 10, keep: last,
-             concise: null}
+            {epochs: 3, batch: 32, lr: 1.5e-3, weight_decay: 0.05, explanation: 10, keep: last}
         models: *three_kinds
     tuning:
       spec: {train: {epochs: 3}}
@@ -77,6 +79,7 @@ profiles:
     settings:
       shuffled: {spec: {data: {shuffle_concepts: true}}, models: {ct: {}}}
       untrained: {<<: *untrained, models: {ct: {}}}
+      as-sealed: {spec: *dropped, models: {ct: {}}}
       finetuned:
         spec: {data: {classes: 3}, backbone: {finetune: all}, train: {epochs: 1}}
         models: {cct-sealed: {}}

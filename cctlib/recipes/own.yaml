@@ -20,7 +20,9 @@ profiles:
       cct-sa: {}
       cct-isa: {}
       cct-boqsa: {}
-      cct-sealed: {head: {steps: 1, vote_scale: 30, feature_dropout: 0.2}, train: {given: 0.1}}
+      cct-sealed:
+        head: {steps: 1, heads: 4, vote_scale: 100, feature_dropout: 0.3}
+        train: {explanation: 20, smoothing: 0.3, given: 0.1}
     settings: &latent
       latent:
         spec:

@@ -27,9 +27,11 @@ PHOTO, STEPS = 300, 8
 
 def waterfall(shown: Explanation) -> list[tuple[str, float]]:
     """The bias, the largest contributions and the rest. They add up to the predicted logit."""
-    concepts = sorted(
-        shown.global_concepts + shown.spatial_concepts, key=lambda c: -abs(c.contribution)
-    )
+    twice = {concept.name for concept in shown.global_concepts}
+    local = [
+        c._replace(name=c.name + " (patches)" * (c.name in twice)) for c in shown.spatial_concepts
+    ]
+    concepts = sorted(shown.global_concepts + local, key=lambda c: -abs(c.contribution))
     largest = sorted(concepts[:STEPS], key=lambda concept: -concept.contribution)
     steps = [("bias", shown.bias), *((c.name, c.contribution) for c in largest)]
     if rest := concepts[STEPS:]:

@@ -67,10 +67,13 @@ def same(a, b):
 def test_a_clean_table(root):
     data = read(root, text(CLEAN))
     assert data.class_names == tuple(CLASSES)
-    assert (data.concept_names, data.parts.names) == (("spotted", NO_CONCEPT), ("beak", NO_CONCEPT))
+    assert (data.concept_names, data.parts.names) == (
+        ("beak", "spotted", NO_CONCEPT),
+        ("beak", NO_CONCEPT),
+    )
     first, second, third = (of(data, row[0][:-4]) for row in CLEAN[1:])
-    assert data.concepts[[first, second]].tolist() == [[1, 0], [0, 1]]
-    assert data.concepts[third].isnan().all()
+    assert data.concepts[[first, second]].tolist() == [[1, 1, 0], [0, 0, 1]]
+    assert data.concepts[third].nan_to_num(9).tolist() == [1, 9, 0]
     assert data.points(first).tolist() == [[10.5, 4]]
     assert data.parts.present[[first, second, third], 0].tolist() == [1, 0, 1]
     assert (data.train_count, data.validation_count, len(data)) == (12, 3, 15)
