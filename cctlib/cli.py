@@ -44,7 +44,12 @@ def parser() -> argparse.ArgumentParser:
     add("--out", metavar="MODEL", required=True, help="the file for the model")
     add("--model", default="cct-boqsa", help="cct-boqsa (default), cct-sealed, cct-sa, cct-isa, ct")
     add("--skip-bad", action="store_true", help="leave out images that cannot be used")
-    add("--latent-concepts", type=int, metavar="N", help="how many, with no CSV; default: 12")
+    add(
+        "--latent-concepts",
+        type=int,
+        metavar="N",
+        help="how many, with no CSV; default: 12; sealed: 32",
+    )
     add("--backbone", metavar="NAME", help="default: facebook/dinov2-small")
     add("--epochs", type=int, metavar="N", help="default: 8")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")

@@ -28,6 +28,10 @@ profiles:
         spec:
           head: {latent_concepts: 12, spatial_slots: true, feature_dropout: 0}
           train: {explanation: 0, location: 0, consistency: 3, distinctness: 1, balance: 1}
+        models:
+          cct-boqsa: {}
+          cct-sealed:  # the class has to pass through its concepts, so it needs more, and freer ones
+            {head: {latent_concepts: 32}, train: {consistency: 1, distinctness: 0.3, balance: 0.3}}
 
   smoke:
     seeds: [0]

@@ -40,7 +40,7 @@ def jupyterlab(tmp_path):
         "LabApp.extension_manager": "readonly",
     }
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"]
-    folders = dict.fromkeys(("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR"), str(private))
+    folders = {f"JUPYTER_{kind}_DIR": str(private) for kind in ("CONFIG", "DATA", "RUNTIME")}
     server = subprocess.Popen(
         [*command, *(f"--{name}={value}" for name, value in options.items())],
         cwd=tmp_path,
@@ -63,7 +63,10 @@ def test_a_slider_changes_the_picture(chromium, jupyterlab):
         page = browser.new_page(viewport={"width": 1500, "height": 2400})
         page.set_default_timeout(PATIENCE)
         page.goto(jupyterlab)
-        page.wait_for_selector(".jp-Notebook-ExecutionIndicator[data-status=idle]")
+        session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
+        page.wait_for_function(
+            f"() => {session}?.isReady && {session}.kernelDisplayStatus == 'idle'"
+        )
         page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells'); null")
         view = page.locator(".cctlib-view svg")
         expect(view).to_contain_text("class probability", timeout=PATIENCE)
