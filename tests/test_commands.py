@@ -13,6 +13,7 @@ import cctlib
 from cctlib.cli import main
 from cctlib.data.scenes import write_example
 from cctlib.errors import InputError, MissingDataError
+from cctlib.teach.mind import ChangeItsMind
 from cctlib.viz import own_report
 
 AWKWARD = ["<b>x<b>", "$a_b$ $\\oops$", "50%", "=1+1"]
@@ -68,6 +69,9 @@ def test_names_stay_text(example, tmp_path):
     assert not page.select("b, i, s")
     assert set(AWKWARD) <= {cell.text for cell in page.select("td")}
     assert result.model.votes().loc["<i>=1+1</i>"].idxmax() == "=1+1"
+    few = ChangeItsMind({"mine": [str(result.file)]})  # it has fewer concepts than sliders
+    few.set(attention_5=1)
+    assert next(iter(few.probabilities(0))) == few["other"][3:-4]
     table = own_report.by_class(result)
     assert "'=1+1" in [row[0] for row in csv.reader(io.StringIO(table.csv()))]
     assert all(text in table.latex() for text in (r"50\%", r"\$a\_b\$", r"\textless{}b"))

@@ -15,6 +15,7 @@ from torch import Tensor
 from cctlib.models.output import HeadOutput
 
 COUNTS = (1, 2, 3, 5, 10, 20, 30, 50, 75)  # of concepts, along each curve
+SMALLEST_GROUP = 5  # images, on average; in smaller groups anything looks consistent
 
 
 class Audit(NamedTuple):
@@ -160,10 +161,11 @@ def _spread(
         between = (sums.square().sum(1) / groups.bincount().clamp(min=1)).sum()
         return (between / rows.square().sum().clamp(min=1e-12)).item()
 
-    metrics = {
-        "attention_entropy": torch.special.entr(attention).sum(1).mean().item() / streams,
-        "class_consistency": consistency(labels, attention),
-    }
+    metrics = {"attention_entropy": torch.special.entr(attention).sum(1).mean().item() / streams}
+    groupings = {"class_consistency": (labels, attention)}
     if targets is not None and (single := targets.sum(1) == 1).any():
-        metrics["concept_consistency"] = consistency(targets[single].argmax(1), attention[single])
+        groupings["concept_consistency"] = targets[single].argmax(1), attention[single]
+    for name, (groups, rows) in groupings.items():
+        if len(groups) >= SMALLEST_GROUP * len(groups.unique()):
+            metrics[name] = consistency(groups, rows)
     return metrics

@@ -74,12 +74,15 @@ def in_words() -> list[Claim]:
     claims = [_beats("CCT beats CT", name, ("ct",), metric) for name, metric in TASKS]
     claims += [
         _beats("CCT beats the plain backbone", "cifar100", ("linear",)),
+        _beats("CCT beats Wide ResNet 28-10", "cifar100", ("wide-resnet",)),
         _beats("CCT beats the constraint methods", "cifar100", CONSTRAINED),
         *(
             _beats("CCT beats the prototype and concept methods", name, (*EXPLAINABLE, "cem"))
             for name in ("cifar100", "cub", "imagenet")
         ),
     ]
+    best = str(max((published.MULTI_STAGE | published.END_TO_END).values()))
+    claims.append(_accuracy("CCT beats the best method quoted", "cub", "cct-sa", "accuracy", best))
     claims += [Claim(text, IN_WORDS, measure, file, "design") for text, file, measure in DESIGN]
     return claims + [Claim(text, IN_WORDS, measure, file) for text, file, measure in COMPARISONS]
 
@@ -95,18 +98,10 @@ DESIGN: list[Row] = [
         "docs/method.md",
         evidence.proposition,
     ),
-    *(
-        (
-            f"Faithful, in the sense that the attention shown carries the decision: {title}",
-            _figure("audit_leak"),
-            partial(evidence.carried, name=name, setting=setting),
-        )
-        for title, name, setting in [
-            ("MNIST, trained end to end", "mnist", ""),
-            ("CIFAR-100", "cifar100", ""),
-            ("CIFAR-100, fine-tuned", "cifar100", "finetuned"),
-            ("CUB", "cub", ""),
-        ]
+    (
+        "Faithful by design, in our stronger reading: the attention shown carries the decision",
+        _figure("audit_leak"),
+        evidence.carried,
     ),
     (
         "CCT has no appreciable cost over CT: parameters",
@@ -172,10 +167,10 @@ COMPARISONS: list[Row] = [
                 lambda spec: spec.train.explanation > 10,
             ),
             (
-                "1e-4 is the best rate swept (against 1e-3, the next)",
+                "1e-4 is the best rate swept",
                 *("cub_rate", "rate", "cct-boqsa"),
                 lambda spec: spec.train.lr == 1e-4,
-                lambda spec: spec.train.lr == 1e-3,
+                lambda spec: spec.train.lr != 1e-4,
             ),
             (
                 "One step serves SA better than several",

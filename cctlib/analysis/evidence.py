@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.metrics import normalized_mutual_info_score
 
 from cctlib.analysis.ledger import Finding, NoRecords, Shelf
-from cctlib.analysis.results import Estimate, difference, estimate, values
+from cctlib.analysis.results import Estimate, difference, estimate, grouped, values
 from cctlib.models.head import ConceptHead
 from cctlib.runs.recipe import recipe
 from cctlib.runs.record import Record
@@ -18,6 +18,12 @@ from cctlib.spec import ModelName, Spec
 from cctlib.training.build import build_head, shape_of
 
 Score = str | Callable[[Record], float]  # a metric's name, or a function of a record
+AUDITED = [
+    ("MNIST, end to end", "mnist", ""),
+    ("CIFAR-100, fine-tuned", "cifar100", "finetuned"),
+    ("CIFAR-100", "cifar100", ""),
+    ("CUB", "cub", ""),
+]
 APPRECIABLE = 10  # percent more than CT
 
 
@@ -67,13 +73,13 @@ def ahead(
     if not theirs:
         raise NoRecords
     best = max(theirs, key=lambda runs: np.mean(_scores(runs, score)))
-    return _gap(_scores(ours, score), _scores(best, score), [*ours, *best], len(rivals) > 1)
+    which = f" ({best[0].spec.model}, the best of {len(theirs)} run out of {len(rivals)})"
+    return _gap(_scores(ours, score), _scores(best, score), ours + best, which * (len(rivals) > 1))
 
 
-def _gap(ours: list[float], theirs: list[float], runs: list[Record], name: bool = False) -> Finding:
+def _gap(ours: list[float], theirs: list[float], runs: list[Record], rival: str = "") -> Finding:
     gap, means = difference(ours, theirs), (np.mean(ours), np.mean(theirs))
     digits = 3 if max(means) < 1 else 2
-    rival = f" ({runs[-1].spec.model})" * name
     text = f"{means[0]:.{digits}f} against {means[1]:.{digits}f}{rival}: {gap.signed(digits)}"
     return Finding(text, gap, runs)
 
@@ -121,13 +127,21 @@ def proposition(shelf: Shelf, images: int = 200, concepts: int = 10) -> Finding:
     return Finding(text, Estimate(0.5 - rises, 0))
 
 
-def carried(shelf: Shelf, name: str, setting: str = "") -> Finding:
+def carried(shelf: Shelf) -> Finding:
+    """The share of CCT's lead over chance that uniform attention takes, at its highest."""
+
     def lost(run: Record) -> float:
         own, uniform = run.metrics["accuracy"], run.metrics["uniform_attention_accuracy"]
         return 100 * (own - uniform) / max(own - 100 / run.data.classes, 1e-9)
 
-    runs = shelf.runs(name, "cct-sa", setting)
-    return _over(runs, lost, 50, "% of its lead over chance is lost with uniform attention")
+    groups = {title: shelf.runs(name, "cct-sa", setting) for title, name, setting in AUDITED}
+    found = {title: estimate(_scores(runs, lost)) for title, runs in groups.items()}
+    each, most = "; ".join(f"{t} {x.text(1)}" for t, x in found.items()), max(found.values())
+    text = (
+        f"Percent of its lead over chance that uniform attention takes (over 50 is needed): {each}"
+    )
+    records = [run for runs in groups.values() for run in runs]
+    return Finding(text, Estimate(most.mean - 50, most.ci95), records)
 
 
 def fewer_images(shelf: Shelf) -> Finding:
@@ -165,9 +179,13 @@ def ablation(
     rival: Callable[[Spec], bool],
     model: str = "cct-boqsa",
 ) -> Finding:
-    """Mean accuracy of some of CUB's points against others. They borrow the base's spread."""
+    """The best of some of CUB's points against the best of others, with the base's spread."""
     runs = shelf.sweep("cub", sweep, model)
-    groups = [values((r for r in runs if take(r.spec)), "accuracy") for take in (claimed, rival)]
+    points = grouped(runs, lambda run: run.spec.update({"seed": 0}).key).values()
+    groups = [
+        max((values(p, "accuracy") for p in points if take(p[0].spec)), key=np.mean, default=[])
+        for take in (claimed, rival)
+    ]
     if not all(groups):
         raise NoRecords
     base = _scores(shelf.runs("cub", "cct-boqsa", "ablation"), "accuracy")

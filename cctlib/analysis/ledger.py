@@ -16,7 +16,7 @@ SMALL, UNTESTED = "not tested at the paper's scale", "not tested"
 VERDICTS = (HOLDS, FAILS, INCONCLUSIVE, SMALL, UNTESTED)
 RULES = {
     HOLDS: "Our 95% interval lies wholly on the claim's side. A published accuracy holds only in "
-    "runs at the paper's scale, if our interval reaches its range or lies above it.",
+    "runs at the paper's scale, if our mean lies in its range or above it.",
     FAILS: "The interval lies wholly on the other side, and either the runs are at the paper's "
     "scale, or the claim is about the design, so that any model can refute it.",
     INCONCLUSIVE: "The interval takes in both sides, or there is no interval.",
@@ -93,7 +93,9 @@ def verdict(claim: Claim, finding: Finding) -> str:
     decisive = claim.kind == "design" or at_scale(finding.records)
     lean = side(finding.margin)
     if claim.kind == "accuracy":
-        return SMALL if not decisive else FAILS if lean < 0 else HOLDS
+        if not decisive:
+            return SMALL
+        lean = 1 if finding.margin.mean >= 0 else lean
     if lean < 0:
         return FAILS if decisive else SMALL
     return HOLDS if lean else INCONCLUSIVE

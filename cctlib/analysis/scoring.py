@@ -14,7 +14,7 @@ from cctlib.models.head import ConceptHead
 from cctlib.models.losses import concept_loss
 from cctlib.models.output import HeadOutput
 from cctlib.training.batches import Batch
-from cctlib.training.evaluate import Meter, concept_right
+from cctlib.training.evaluate import Meter, can_judge, concept_right
 from cctlib.training.job import Job
 
 KEPT_VALUES = 2**26  # tokens are kept for the audit's passes up to this many numbers
@@ -61,7 +61,7 @@ def score(job: Job, ids: Tensor) -> Scores:
         answers["top_concept"] = torch.cat(scores).argmax(1)
         answers["concept_right"] = concept_right(torch.cat(scores), targets)
         by_wrong_concept = answers["class_right"] & ~answers["concept_right"]
-        if (annotated := (targets > 0).any(1)).any():
+        if (annotated := can_judge(torch.cat(scores), targets)).any():
             result.metrics["right_class_wrong_concept"] = _percent(by_wrong_concept[annotated])
     if class_of is not None:
         agrees = class_of[answers["top_concept"]] == labels

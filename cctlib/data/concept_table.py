@@ -25,7 +25,7 @@ HEADINGS = {
     "value": "value present",
     "x": "x",
     "y": "y",
-    "note": "note notes comment comments",
+    "note": "note notes comment comments remark remarks",
 }
 ROLES = {word: role for role, words in HEADINGS.items() for word in words.split()}
 VALUES: dict[str, bool | None] = {
@@ -145,6 +145,8 @@ def _mark(name: str, cells: dict[int | None, str], at: Columns, commas: bool, lo
         return Mark(name, True if long and at.value is None else VALUES[word])
     if x is None or y is None:
         raise InputError(f"{name!r} has only one of x and y. Give both or neither.")
+    if (x, y) == (0, 0) and VALUES[word] is None:
+        raise InputError(f"{name!r} is at 0, 0, which often means hidden. Blank it, or write 1, 1.")
     if VALUES[word] is False and (x, y) != (0, 0):
         raise InputError(f"{name!r} is absent, and yet has a point. Remove one of them.")
     return Mark(name, False) if VALUES[word] is False else Mark(name, True, (x, y))

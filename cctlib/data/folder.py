@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import unicodedata
 import warnings
 from collections import Counter, defaultdict
@@ -21,8 +22,8 @@ SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", 
 SUFFIXES |= {".tiff", ".ppm", ".pgm"}
 # Photos that cannot be read. They are reported, where any other file is passed over.
 SUFFIXES |= {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
-SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")
+# As in train, Training, train_set or seg_test.
+SPLIT = re.compile(r"(?<![a-z])(train|test|val)(ing|id|idation|set)?(?![a-z])", re.IGNORECASE)
 HELD_OUT = {"test": 0.2, "validation": 0.1}
 
 
@@ -60,14 +61,22 @@ def images_in(folder: Path, above: Sequence[Path] = ()) -> Iterator[Path]:
             yield path
 
 
+def _split_of(folder: Path) -> str:
+    found = SPLIT.search(folder.name)
+    return found[1].lower().replace("val", "validation") if found else ""
+
+
 def _split_folders(root: Path, faults: Faults) -> dict[Path, str]:
     folders = [path for path in _entries(root) if path.is_dir()]
-    named = {path: SPLITS[key] for path in folders if (key := tidy(path.name).lower()) in SPLITS}
+    named = {path: split for path in folders if (split := _split_of(path))}
+    inner = {path: [each for each in _entries(path) if each.is_dir()] for path in folders}
     # A class may be called "train" too, but then it holds images.
-    nested = [path for path, split in named.items() if split == "train"]
-    if not nested or not any(p.is_dir() for p in _entries(nested[0])):
-        return {root: "train"}
-    if len(named) == 1 and len(folders) > 1 and any(map(_is_image, _entries(nested[0]))):
+    trains = [path for path, split in named.items() if split == "train" and inner[path]]
+    if not trains or (len(named) == 1 and any(map(_is_image, _entries(trains[0]))) and folders[1:]):
+        if len(named) == len(folders) > 1:
+            faults.add(root, "has splits with no classes in them. Give each a subfolder a class.")
+        elif folders and all({"train"} < set(map(_split_of, each)) for each in inner.values()):
+            faults.add(root, "has its splits inside the classes. Put train and test on top.")
         return {root: "train"}
     for path in folders:
         if path not in named and any(images_in(path)):
@@ -110,7 +119,7 @@ def scan(root: Path, faults: Faults, skip_bad: bool) -> tuple[list[Item], list[s
         faults.add(file, f"{what} Or skip such images with --skip-bad.", "image")
     _check_copies([item for item in items if item.digest], faults)
     _check_classes(root, items, faults)
-    return items, [f"{file}: {what}" for file, what in bad]
+    return items, [tidy(f"{file}: {what}") for file, what in bad]
 
 
 def _check_copies(items: list[Item], faults: Faults) -> None:

@@ -52,10 +52,15 @@ def explanation_loss(attention: Tensor, targets: Tensor, rows: Tensor | None = N
             f"{tuple(targets.shape)}. Give a 0/1 row for each image (global) or patch (spatial), "
             "with NaN where it is not annotated."
         )
+    targets_are_images = targets.ndim == 2
     annotated = _annotated(targets)  # few patches are, so leave the rest out at once
     attention, targets = attention[annotated], targets[annotated]
-    squares = (attention - _shares(targets.to(attention.dtype))).square()
-    distance = (squares * ~targets.isnan()).sum()
+    shares, gaps = _shares(targets.to(attention.dtype)), targets.isnan()
+    if targets_are_images and gaps.any():  # a gap may be a true concept, so it may keep its share
+        marked = targets.nansum(-1, keepdim=True)
+        least = marked / (marked + gaps.sum(-1, keepdim=True))
+        shares = shares * (attention.detach() * ~gaps).sum(-1, keepdim=True).maximum(least)
+    distance = ((attention - shares).square() * ~gaps).sum()
     return _mean_over_annotated(distance, targets, rows)
 
 

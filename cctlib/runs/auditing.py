@@ -16,7 +16,7 @@ from cctlib.errors import InputError
 from cctlib.models.head import ConceptHead
 from cctlib.models.output import HeadOutput
 from cctlib.runs.saved import TrainedModel, load
-from cctlib.training.evaluate import concept_right
+from cctlib.training.evaluate import can_judge, concept_right
 from cctlib.training.job import Job
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Audit:
     """Has a record's `metrics`, `curves` and `answers`, and shows itself as a table."""
 
     scores: Scores
-    classes: int
+    labels: Tensor
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -48,7 +48,7 @@ class Audit:
     def table(self) -> "Table":
         from cctlib.viz import audit_reports  # plots depend on runs, so not at the top
 
-        return audit_reports.single(self, len(self.answers("prediction")), self.classes)
+        return audit_reports.single(self, self.labels.numpy())
 
     def figure(self) -> "Figure":
         from cctlib.viz import audit_plots
@@ -89,7 +89,7 @@ def audit(
         job.extract(ids)
     else:
         ids = ids[np.sort(np.random.RandomState(0).permutation(len(ids))[:images])]
-    return Audit(score(job, ids), len(model.names.classes))
+    return Audit(score(job, ids), job.data.labels[ids])
 
 
 @torch.no_grad()
@@ -138,10 +138,10 @@ def audit_head(
                     f"concepts has the shape {tuple(concepts.shape)}. It needs a row for each "
                     "image, and a column for each of the head's global concepts."
                 )
-            right = concept_right(shown, concepts)[(concepts > 0).any(1)]
+            right = concept_right(shown, concepts)[can_judge(shown, concepts)]
             metrics["concept_accuracy"] = 100 * right.double().mean().item()
             class_of = class_of_concept(concepts, labels, classes)
         tested = interventions.audit(outputs, labels, concepts, class_of)
     finally:
         head.train(was_training)
-    return Audit(Scores(metrics | tested.metrics, tested.curves, answers, {}), classes)
+    return Audit(Scores(metrics | tested.metrics, tested.curves, answers, {}), labels)

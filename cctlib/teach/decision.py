@@ -59,12 +59,14 @@ class Decision(Demo):
 
     def react(self, name: str) -> None:
         if switched := self._loaded != self["model"]:
+            self._loaded = ""  # until all of this has worked
             self.model = opened_model(self["model"])
-            self.status.value, self._loaded = note(self.picker.offer(self.model)), self["model"]
+            self.status.value = note(self.picker.offer(self.model))
         if name == "upload":
             self.picker.take_upload()
         if switched or name in ("image", "upload"):
             self._look()
+            self._loaded = self["model"]
         if switched or name in ("image", "upload", "concept"):  # go to where the concept peaks
             self.controls["row"].max, self.controls["column"].max = (n - 1 for n in self.shown.grid)
             row, column = divmod(int(self.map().argmax()), self.shown.grid[1])

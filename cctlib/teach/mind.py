@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from html import escape
+from itertools import zip_longest
 
 import ipywidgets as widgets
 import torch
 from torch import Tensor
 
+from cctlib.errors import InputError
 from cctlib.models.output import HeadOutput
 from cctlib.runs.explanation import chances
 from cctlib.teach.demo import Demo, choice, note, slider
@@ -48,34 +50,38 @@ class ChangeItsMind(Demo):
         self.labels = [widgets.HTML(layout={"width": "200px"}) for _ in range(TOP)]
         pairs = zip([*self.labels, other], sliders.values(), strict=True)
         self.panel.children = [*chooser.values()]
-        rows = widgets.VBox([*map(widgets.HBox, pairs)])
-        self.widget.children = [self.panel, rows, self.status, self.view]
+        self._rows = [*map(widgets.HBox, pairs)]
+        self.widget.children = [self.panel, *self._rows, self.status, self.view]
         self.changed("data")
 
     def react(self, name: str) -> None:
         if switched := self._loaded != self["data"]:
+            self._loaded = ""  # until all of this has worked
             self.models = [*map(opened_model, self.families[self["data"]])]
             self.status.value = note(self.picker.offer(self.models[0]))
-            self._loaded = self["data"]
         if name == "upload":
             self.picker.take_upload()
         if switched or name in ("image", "upload"):
             self._look()
-        if name in SLIDERS:
-            self.pins[self.concepts[SLIDERS.index(name)]] = self[name]
+            self._loaded = self["data"]
+        sliders = [*SLIDERS[: len(self._top)], SLIDERS[-1]]
+        if name in sliders:
+            self.pins[self.concepts[sliders.index(name)]] = self[name]
         elif name == "other":
             self.pins = {c: share for c, share in self.pins.items() if c in self.concepts}
         else:
             self.pins = {}
         self.set(reset=False)
         own = torch.stack([*map(self.attention, range(len(self.models)))]).mean(0)
-        for control, concept, share in zip(SLIDERS, self.concepts, own.tolist(), strict=True):
+        for control, concept, share in zip(sliders, self.concepts, own.tolist(), strict=True):
             if concept not in self.pins:
                 self.set(**{control: round(share, 2)})
 
     def _look(self) -> None:
         """The one place where a backbone runs. Frozen ones that are alike run once between them."""
         image, first = self.picker.image, self.models[0]
+        if not all(model.names.global_concepts for model in self.models):
+            raise InputError("These sliders need global concepts. Train with a concept table.")
         self._photo, tokens = thumbnail(image, 150, 150), first.tokens([image])
         self._own: list[HeadOutput] = []
         for model in self.models:
@@ -89,11 +95,12 @@ class ChangeItsMind(Demo):
         names = first.names.global_concepts  # the sealed CUB model has these and more
         scores = sum(out.attention["global"].mean((0, 1, 2))[: len(names)] for out in self._own)
         order = [names[n] for n in torch.as_tensor(scores).argsort(descending=True).tolist()]
-        self._top = order[:TOP]
-        self.controls["other"].options = sorted(order[TOP:])
+        self._top = order[:-1][:TOP]
+        self.controls["other"].options = sorted(order[len(self._top) :])
         self.set(other=order[-1])
-        for label, concept in zip(self.labels, self._top, strict=True):
-            label.value = escape(short(concept, 28))
+        for label, row, concept in zip_longest(self.labels, self._rows[:TOP], self._top):
+            label.value = escape(short(concept or "", 28))
+            row.layout.display = None if concept else "none"
 
     @property
     def concepts(self) -> list[str]:

@@ -16,6 +16,13 @@ def concept_right(scores: Tensor, targets: Tensor) -> Tensor:
     return targets.gather(1, scores.argmax(1, keepdim=True))[:, 0] > 0
 
 
+def can_judge(scores: Tensor, targets: Tensor) -> Tensor:
+    """Whether each image is annotated, and its top concept is not a gap."""
+    return (targets.nansum(1) > 0) & ~targets.gather(1, scores.argmax(1, keepdim=True))[
+        :, 0
+    ].isnan()
+
+
 class Meter:
     """Means over many batches, each weighted by the images or annotated rows behind it."""
 
@@ -31,7 +38,7 @@ class Meter:
         scores = output.concept_scores
         if scores is not None and (targets := batch.targets.get("global")) is not None:
             right = concept_right(scores, targets)
-            self._add("concept_accuracy", 100 * right.sum(), annotated_rows(targets))
+            self._add("concept_accuracy", 100 * right.sum(), can_judge(scores, targets).sum())
         if not isinstance(output, LinearOutput):
             for name, targets in batch.targets.items():
                 rows = annotated_rows(targets)

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from cctlib.analysis.results import (
     Audited,
     Swept,
@@ -51,7 +53,12 @@ def _several(records: Sequence[Record]) -> bool:
     return records[0].spec.data.name == "cub"
 
 
-def single(audit: Audited, images: int, classes: int) -> Table:
+def commonest(labels: np.ndarray) -> float:
+    """The accuracy of always naming the commonest class, which is the most that chance can do."""
+    return 100 * float(np.bincount(labels).max()) / len(labels)
+
+
+def single(audit: Audited, labels: np.ndarray) -> Table:
     """One model's audit, with what a faithful model would score."""
     found = all_metrics(audit)
     rows = [
@@ -63,9 +70,8 @@ def single(audit: Audited, images: int, classes: int) -> Table:
         for metric, title in (LEAK | QUALITY | SPREAD).items()
         if metric in found
     ]
-    chance = 100 / classes
-    caption = f"On {images:,} images; percent, but for entropy and consistency (0 to 1). "
-    return Table(rows, f"{caption}Chance is {chance:.3g}%.")
+    caption = f"On {len(labels):,} images; percent, but for entropy and consistency (0 to 1). "
+    return Table(rows, f"{caption}Chance (the commonest class) is {commonest(labels):.3g}%.")
 
 
 def leak(groups: Groups, first: str = "Data", concepts: bool = False) -> Table:

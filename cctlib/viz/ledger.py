@@ -21,8 +21,8 @@ PAPERS = {
 }
 CAPTIONS = {
     WORDS: "A difference has Welch's 95% interval over the seeds. CUB's ablations have one seed a "
-    "point, and borrow the spread of their base setting's three. CCT is the SA variant; on "
-    "ImageNet, in CUB's ablations and with latent concepts it is BO-QSA.",
+    "point, and borrow the spread of their base setting's three; the best points count. CCT is the "
+    "SA variant; on ImageNet, in CUB's ablations and with latent concepts it is BO-QSA.",
     NUMBERS: "Test accuracy (%) with Student's 95% interval, or a count. The published MNIST "
     "spreads are standard deviations. The WACV text's tables were not available to us.",
     QUOTED: "Test accuracy (%) of other papers' methods, as the CCT paper lists them.",
@@ -33,8 +33,8 @@ INTRODUCTION = """\
 [The ledger notebook](../notebooks/11_ledger.ipynb) writes this page from the run records. A claim
 is judged by the `paper` profile's records where they exist, and otherwise by `laptop`'s.
 
-The authors call CCT faithful in a precise sense, and in that sense it is. The rows on whether the
-attention carries the decision test a stronger reading, which the paper's figures invite and its
+The authors call CCT faithful in a precise sense, and in that sense it is. The row on whether the
+attention carries the decision tests a stronger reading, which the paper's figures invite and its
 proposition does not promise. [The audit](../notebooks/09_audit.ipynb) has the details.
 """
 FINE_PRINT = """
@@ -55,6 +55,8 @@ def _protocol(entry: Entry) -> str:
         return "needs no training"
     if at_scale(records):
         return "the paper's recipe and data"
+    if len({record.spec.data.name for record in records}) > 1:
+        return "smaller backbones than the paper's, frozen and trained; see the caption"
     spec, seeds = records[0].spec, len({record.spec.seed for record in records})
     sizes = sorted({record.data.train for record in records})
     images = " to ".join(f"{size:,}" for size in dict.fromkeys([sizes[0], sizes[-1]]))
@@ -92,7 +94,7 @@ def tally(ledger: Ledger) -> Table:
         | {verdict: str(sum(e.verdict == verdict for e in entries)) for verdict in VERDICTS}
         for title, entries in ledger.items()
     ]
-    return Table(rows, "Rows of the ledger, by verdict. A claim has a row for each data set.")
+    return Table(rows, "Rows of the ledger, by verdict. Some claims have a row for each data set.")
 
 
 def rules() -> Table:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from scipy.stats import binomtest
 
 from cctlib.analysis import examples
+from cctlib.data.folder import tidy
 from cctlib.runs.record import Record
 from cctlib.viz import audit_plots, audit_reports, galleries, style
 from cctlib.viz.text import Table, Text
@@ -47,12 +48,18 @@ def accuracy(result: "Trained") -> Table:
     return Table(rows, caption)
 
 
-def reading(record: Record) -> Text:
+def _labels(result: "Trained") -> np.ndarray:
+    return result.data.labels[result.data.train_count :].numpy()
+
+
+def reading(result: "Trained") -> Text:
     """The audit in a sentence."""
+    record, chance = result.record, audit_reports.commonest(_labels(result))
     own, uniform = (record.metrics[m] for m in ("accuracy", "uniform_attention_accuracy"))
-    chance = 100 / record.data.classes
     if record.spec.model in ("ct", "cct-sealed"):
         return Text("This model's classifier sees the attention and nothing else.")
+    if own - chance < 5:
+        return Text("The model is too near chance for the audit to say what it decides by.")
     if own - uniform > (own - chance) / 2:
         return Text(f"The attention carries most of the decision: without it, {uniform:.0f}%.")
     return Text(
@@ -61,13 +68,12 @@ def reading(record: Record) -> Text:
     )
 
 
-def _audit(record: Record) -> Table:
-    return audit_reports.single(record, record.data.test, record.data.classes)
+def _audit(result: "Trained") -> Table:
+    return audit_reports.single(result.record, _labels(result))
 
 
 def by_class(result: "Trained") -> Table:
-    data = result.data
-    labels = data.labels[data.train_count :].numpy()
+    data, labels = result.data, _labels(result)
     rows = [
         {"Class": name, "Test images": str((labels == n).sum())}
         | {
@@ -84,7 +90,7 @@ def by_class(result: "Trained") -> Table:
 
 def summary(result: "Trained") -> list[Table | Text]:
     files = Text(f"Saved {result.file.name}, and the report {result.report.name} beside it.")
-    return [accuracy(result), _audit(result.record), reading(result.record), files]
+    return [accuracy(result), _audit(result), reading(result), files]
 
 
 def _image(figure: Figure, caption: str, kind: str = "jpeg") -> str:
@@ -100,7 +106,7 @@ def _examples(result: "Trained") -> str:
     for title, chosen in {"Right": right, "Wrong": ~right}.items():
         for position in np.random.RandomState(0).permutation(np.flatnonzero(chosen))[:EXAMPLES]:
             index = data.train_count + int(position)
-            name, truth = data.image_digest(index), data.class_names[data.labels[index]]
+            name, truth = tidy(data.image_digest(index)), data.class_names[data.labels[index]]
             figure = result.model.explain(data.image(index)).figure()
             shown.append(_image(figure, f"{title}: {name}, of the class {truth}"))
     return "".join(shown)
@@ -123,7 +129,7 @@ def page(result: "Trained", head: str) -> str:
     sections = {
         "Accuracy": accuracy(result).html(),
         "Does the explanation carry the decision?": (
-            f"<p>{escape(reading(record).text)}</p>{_audit(record).html()}{curves}"
+            f"<p>{escape(reading(result).text)}</p>{_audit(result).html()}{curves}"
         ),
         "Latent concepts": _latent(result),
         "Test images, drawn at random": _examples(result),
@@ -132,7 +138,7 @@ def page(result: "Trained", head: str) -> str:
         "Settings": f"<pre>{escape(settings)}</pre>",
     }
     body = "".join(f"<h2>{title}</h2>\n{html}\n" for title, html in sections.items() if html)
-    title = escape(result.file.name)
+    title = escape(tidy(result.file.name))
     return (
         f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8">{head}\n'
         f'<meta name="viewport" content="width=device-width"><title>{title}</title>'

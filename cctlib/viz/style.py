@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
 
 class Look(NamedTuple):
@@ -24,8 +25,10 @@ MODELS = {
     "cct-boqsa": Look("CCT (BO-QSA)", "#cc79a7", "D", (0, (5, 1))),
     "cct-sealed": Look("Sealed CCT (ours)", "#000000", "P", (0, (3, 1, 1, 1, 1, 1))),
 }
+# Fonts for the names that DejaVu cannot draw, if the machine has one.
+CJK = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic")
 SETTINGS: Any = {
-    "font.family": "DejaVu Sans",
+    "font.family": ["DejaVu Sans", *(name for name in CJK if name in fontManager.get_font_names())],
     "font.size": 9,
     "axes.titlesize": 9.5,
     "axes.spines.top": False,

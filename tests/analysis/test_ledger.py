@@ -37,7 +37,8 @@ def named(start):
         ("comparison", Estimate(9, math.nan), INCONCLUSIVE, INCONCLUSIVE),
         ("design", AGAINST, FAILS, FAILS),
         ("accuracy", FOR, SMALL, HOLDS),
-        ("accuracy", BOTH, SMALL, HOLDS),
+        ("accuracy", Estimate(1, 2), SMALL, HOLDS),
+        ("accuracy", BOTH, SMALL, INCONCLUSIVE),
         ("accuracy", AGAINST, SMALL, FAILS),
     ],
 )

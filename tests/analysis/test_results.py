@@ -47,6 +47,8 @@ def test_the_summary_keeps_headline_rows_for_todays_recipe(record):
     ]
     frame = results.summary(runs)
     assert ",".join(frame) == "dataset,model,backbone,profile,setting,metric,mean,ci95,seeds"
+    assert "top_1_accuracy" in set(frame.metric)
+    frame = frame[frame.metric == "accuracy"]
     assert frame[["setting", "mean", "seeds"]].to_numpy().tolist() == [
         ["", 91, 3],
         ["train.lr=0.5", 10, 1],

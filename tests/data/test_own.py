@@ -165,7 +165,7 @@ def test_images_as_people_have_them(root, name):
     [
         (["Train", "valid", "test"], (15, 15, 15)),
         (["train", "val"], (12, 3, 15)),
-        (["train", "test"], (12, 3, 15)),
+        (["train_set", "test_set"], (12, 3, 15)),
         (["train"], (9, 3, 3)),
     ],
 )
@@ -179,7 +179,13 @@ def test_given_splits_are_kept(tmp_path, splits, counts):
 
 
 def test_a_class_called_train(tmp_path):
-    assert read_folder(fill(tmp_path / "set", ["test", "train"])).class_names == ("test", "train")
+    assert read_folder(fill(tmp_path / "set", ["bus", "train"])).class_names == ("bus", "train")
+
+
+@pytest.mark.parametrize("folders", [["train", "test"], ["a/train", "a/val", "b/train", "b/val"]])
+def test_splits_are_never_taken_for_classes(tmp_path, folders):
+    with pytest.raises(InputError, match="splits"):
+        read_folder(fill(tmp_path / "set", folders))
 
 
 def test_an_images_copies_stay_in_one_split(root):
@@ -271,6 +277,7 @@ def test_too_little_to_learn_from(tmp_path, classes, count, message):
         ("class,a\nNA,0", "no concept as present"),
         ("class,concept,x,y\nNA,a,3,3", "a class has no x and y"),
         ("image,concept,x,y\nNA/0.png,a,0.3,0.7", "Give pixels"),
+        ("image,a x,a y\nNA/0.png,0,0", "often means hidden"),
         ("image,concept,x,y\nNA/0.png,a,inf,2", "not a number"),
         ("class,a\n" + "NA,1\n" * 21, "over 20 rows"),
         ("class,a\n" + " " * 1000, "MB"),

@@ -17,7 +17,7 @@ ATTENTION = torch.tensor([[0.5, 0.25, 0.25]] * 3)
     [
         ([[1, 1, 0], [nan, nan, nan], [0, 0, 0]], 0.125),  # only the first row counts
         ([[1, 0, 0], [1, 1, 0], [nan, nan, nan]], (0.375 + 0.125) / 2),
-        ([[1, nan, 0], [0, 0, 0], [0, 0, 0]], 0.3125),  # an unknown entry is not an absent one
+        ([[1, nan, 0], [0, 0, 0], [0, 0, 0]], 0.125),  # a gap may keep its 0.25: the aim is 0.75
         ([[nan] * 3] * 3, 0),
     ],
 )
@@ -67,3 +67,11 @@ def test_concept_labels_never_reach_the_plain_backbone():
     losses = [concept_loss(head(summary), labels, t).total for t in ({}, {"global": torch.eye(3)})]
     assert losses[1] > losses[0]
     assert torch.equal(*(torch.autograd.grad(loss, summary)[0] for loss in losses))
+
+
+@pytest.mark.parametrize(
+    ("attention", "expected"), [([1, 0, 0], 0), ([0.5, 0.5, 0], 0), ([0, 1, 0], 0.25)]
+)
+def test_a_gap_may_take_a_true_concepts_share_and_no_more(attention, expected):
+    targets = torch.tensor([[1, torch.nan, 0]])
+    assert explanation_loss(torch.tensor([attention]).float(), targets) == expected

@@ -111,7 +111,8 @@ def test_the_papers_rule_lists_concepts_in_lit_patches_only(model, photo):
     first, second, third = (concept.name for concept in shown.spatial_concepts[:3])
     maps = {name: torch.zeros(1, 2) for name in shown.maps}
     maps[first][0, 0], maps[second][0, 0], maps[third][0, 1] = 0.65, 0.35, 0.55
-    lit, concepts = panels.in_lit_patches(replace(shown, maps=maps))
+    vars(shown)["maps"] = maps
+    lit, concepts = panels.in_lit_patches(shown)
     assert (lit.tolist(), [c.name for c in concepts]) == ([[True, False]], [first, second])
 
 
@@ -121,5 +122,23 @@ def test_label_smoothing_is_taken_back_out_of_the_probabilities(model, photo):
         model([model.explain(photo).image]), logits=(0.5 * truth + 0.5 / 6).log()[None]
     )
     seen = {"model": "ct", "image": torch.zeros(3, 4, 4), "corner": (0, 0)}
-    shown = Explanation.of(output, model.names, (4, 4), 0.5, **seen)
+    shown = Explanation(output, model.names, (4, 4), 0.5, **seen)
     assert list(shown.probabilities.values()) == pytest.approx(truth[:5].tolist(), abs=1e-6)
+
+
+def test_an_intervention_by_name_and_patch(model, photo):
+    shown = model.explain(photo)
+    weakest, local = shown.global_concepts[-1].name, shown.spatial_concepts[-1].name
+    forced = shown.intervene(weakest, to=1).intervene(local, to=0.9, patch=(0, 1))
+    assert forced.global_concepts[0][:2] == (weakest, 1)
+    assert (forced.maps[local] != shown.maps[local]).nonzero().tolist() == [[0, 1]]
+    parts = sum(c.contribution for c in forced.global_concepts + forced.spatial_concepts)
+    assert forced.logit == pytest.approx(forced.bias + parts, abs=1e-4)
+    assert forced.notice.count("edited") == 1
+    for concept, patch, message in [
+        ("nothing", None, "nearest"),
+        (weakest, (0, 0), "global"),
+        (local, (9, 9), "row, column"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            shown.intervene(concept, to=0, patch=patch)

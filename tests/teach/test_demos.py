@@ -95,6 +95,10 @@ def test_from_attention_to_decision(backbone_calls):
     assert (demo.shown.model, demo.shown.prediction) == ("ct", "red-green")
     demo.set(upload=file(name="<i>empty.png"))
     assert "Cannot read &lt;i&gt;empty.png" in demo.status.value
+    demo.controls["model"].options += ("gone",)
+    demo.set(model="gone", image=demo.controls["image"].options[2])
+    move(demo, model="scenes")
+    assert demo["image"].endswith(demo.shown.prediction)
     move(demo, model="mnist")
     assert "built-in" in demo.status.value
     assert demo.controls["row"].disabled
