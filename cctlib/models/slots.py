@@ -23,7 +23,7 @@ class ConstantConcepts(nn.Module):
         nn.init.trunc_normal_(self.concepts, std=width**-0.5)
 
     def forward(self, tokens: Tensor, noise: Tensor | None = None) -> tuple[Tensor, None]:
-        return self.concepts[None], None
+        return self.concepts[None].clone(), None
 
 
 class ConceptSlots(nn.Module):

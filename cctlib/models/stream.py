@@ -126,7 +126,7 @@ class Stream(nn.Module):
             else:
                 attention = used
         # All after the softmax is linear, so average over tokens before meeting the values.
-        readout, bias = self.readout, self.out.bias
+        readout, bias = self.readout, self.out.bias.clone()  # an output holds no live weights
         logits = self.dropout(_logits(self.dropout(used).mean(2), concepts, readout, bias, sealed))
         concepts = concepts.expand(len(tokens), -1, -1)
         return StreamOutput(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import ScalarFormatter
+from matplotlib.ticker import LogLocator
 
 from cctlib.analysis.results import Audited, by_model, values
 from cctlib.runs.record import Record
@@ -29,6 +29,14 @@ CURVES = [
 
 def _concept_models(records: Sequence[Record]) -> list[tuple[Look, list[Record]]]:
     return [(MODELS[model], runs) for model, runs in by_model(records).items() if model != "linear"]
+
+
+def _widen(axes: Axes, least: float = 2) -> None:
+    """So that a few hundredths of a point do not look like an effect."""
+    low, high = axes.get_ylim()
+    if high - low < least:
+        top = min((low + high + least) / 2, 100.1)
+        axes.set_ylim(top - least, top)
 
 
 def _legend(figure: Figure, title: str) -> None:
@@ -73,8 +81,9 @@ def _curves(axes: Axes, runs: Sequence[Audited], look: Look, name: str, random: 
             [*runs[0].curves[curve]], means, c=look.colour, **(faint if curve == random else style)
         )
     axes.set(xscale="log", axisbelow=True)
-    axes.xaxis.set_major_formatter(ScalarFormatter())
-    axes.tick_params(which="minor", labelbottom=False)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
     axes.grid(axis="y")
 
 
@@ -88,8 +97,9 @@ def curves(groups: Groups) -> Figure:
             for look, runs in _concept_models(records):
                 _curves(axes, runs, look, curve, random)
             axes.set_xlabel(label)
+            _widen(axes)
         row[0].set_ylabel(f"{name}\ntest accuracy (%)")
-    _legend(figure, "Means over seeds. Faint plain lines: the same in random order.")
+    _legend(figure, "Means over seeds. Faint lines: random order. Each panel has its own scale.")
     return figure
 
 
@@ -129,6 +139,7 @@ def against_faithfulness(groups: Groups) -> Figure:
         if plain := by_model(records).get("linear"):
             level = float(np.mean(values(plain, "accuracy")))
             axes.axhline(level, c=MODELS["linear"].colour, ls=":", lw=1, label="Linear")
+        _widen(axes)
         axes.set(title=f"{name}, k = {k}", xlim=(-6, 102 - 100 / records[0].data.classes))
     row[0].set_ylabel("test accuracy (%)")
     figure.supxlabel(
