@@ -53,7 +53,7 @@ profiles:
         spec: {data: {shuffle_concepts: true}}
         models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
       untrained: {spec: {train: {epochs: 0}}, models: *audited}
-      as-sealed: {spec: *additions, models: {ct: {}, cct-boqsa: {}}}
+      as-sealed: {spec: *additions, models: {ct: {}}}
       unrelated:
         spec: &unrelated {data: {all_global: false}, head: {spatial_slots: true}}
         models: &pair {cct-sa: {}, cct-sealed: {}}
@@ -127,7 +127,7 @@ profiles:
         spec: {data: {shuffle_concepts: true}, backbone: {pool: 4}}
         models: *audited
       untrained: {spec: {backbone: {pool: 4}, train: {epochs: 0}}, models: *audited}
-      as-sealed: {spec: *sealed, models: {ct: {}, cct-boqsa: {}}}
+      as-sealed: {spec: *sealed, models: {ct: {}}}
       unrelated:
         spec: &both_slots
           data: {all_global: false}

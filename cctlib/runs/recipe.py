@@ -67,7 +67,7 @@ class Task(Strict):
     def counts(self, spec: Spec) -> dict[str, int]:
         moved = self.spatial_concepts * spec.data.all_global
         return {
-            "classes": self.classes,
+            "classes": spec.data.classes or self.classes,
             "global_concepts": self.global_concepts + moved,
             "spatial_concepts": self.spatial_concepts - moved,
         }

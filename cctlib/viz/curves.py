@@ -33,7 +33,7 @@ def _panels(
             axes.set_ylim(bottom=0)
     handles, labels = all_axes[0].get_legend_handles_labels()
     title = "lines: mean over seeds; faint marks: each seed"
-    figure.legend(handles, labels, loc="outside upper center", ncols=5, title=title, handlelength=3)
+    figure.legend(handles, labels, loc="outside upper center", ncols=6, title=title, handlelength=3)
     return figure, all_axes
 
 

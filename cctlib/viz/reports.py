@@ -163,7 +163,8 @@ def _verdicts(records: Sequence[Record], metric: str, rival: Sequence[float]) ->
 
 def compare(records: Sequence[Record], metric: str, title: str, rival: ModelName = "ct") -> Text:
     theirs = values(by_model(records)[rival], metric)
-    return Text(f"{title}, against {MODELS[rival].label}: {_verdicts(records, metric, theirs)}.")
+    others = [run for run in records if run.spec.model != rival]
+    return Text(f"{title}, against {MODELS[rival].label}: {_verdicts(others, metric, theirs)}.")
 
 
 def against_runs(
