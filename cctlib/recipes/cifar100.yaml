@@ -33,8 +33,10 @@ profiles:
       cct-sa: {train: {explanation: 3}}
       cct-isa: {}
       cct-boqsa: {}
-      cct-sealed: &sealed
-        {backbone: {whiten: 0.4}, head: {steps: 1, dropout: 0, feature_dropout: 0.15, vote_scale: 3}}
+      cct-sealed:
+        <<: &sealed
+          {backbone: {whiten: 0.4}, head: {steps: 1, dropout: 0, feature_dropout: 0.15, vote_scale: 3}}
+        train: {lr: 5.0e-3}
     settings:
       as-sealed: {spec: *sealed, models: {ct: {}}}
       shuffled:
