@@ -18,7 +18,7 @@ profiles:
         spec: {data: {shuffle_concepts: true}}
         models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
       untrained: &untrained {spec: {train: {epochs: 0}}, models: *audited}
-      finetuned: {models: &three_kinds {ct: {}, cct-sa: {}, cct-sealed: {}}}  # the main runs are
+      finetuned: {models: &compared {ct: {}, cct-sa: {}, cct-boqsa: {}, cct-sealed: {}}}  # the main runs are
       as-sealed: {spec: &dropped {head: {feature_dropout: 0.15}}, models: {ct: {}}}
 
   laptop:
@@ -50,7 +50,7 @@ profiles:
           head: {dropout: 0, feature_dropout: 0, vote_scale: 10}
           train:
             {epochs: 3, batch: 32, lr: 1.5e-3, weight_decay: 0.05, explanation: 10, keep: last}
-        models: *three_kinds
+        models: *compared
     tuning:
       spec: {train: {epochs: 3}}
       trials:
