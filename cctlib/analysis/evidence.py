@@ -19,10 +19,10 @@ from cctlib.training.build import build_head, shape_of
 
 Score = str | Callable[[Record], float]  # a metric's name, or a function of a record
 AUDITED = [
-    ("MNIST, end to end", "mnist", ""),
-    ("CIFAR-100, fine-tuned", "cifar100", "finetuned"),
-    ("CIFAR-100", "cifar100", ""),
-    ("CUB", "cub", ""),
+    ("MNIST, end to end", "mnist", "cct-sa", ""),
+    ("CIFAR-100, fine-tuned (BO-QSA)", "cifar100", "cct-boqsa", "finetuned"),
+    ("CIFAR-100", "cifar100", "cct-sa", ""),
+    ("CUB", "cub", "cct-sa", ""),
 ]
 APPRECIABLE = 10  # percent more than CT
 
@@ -134,7 +134,7 @@ def carried(shelf: Shelf) -> Finding:
         own, uniform = run.metrics["accuracy"], run.metrics["uniform_attention_accuracy"]
         return 100 * (own - uniform) / max(own - 100 / run.data.classes, 1e-9)
 
-    groups = {title: shelf.runs(name, "cct-sa", setting) for title, name, setting in AUDITED}
+    groups = {title: shelf.runs(*which) for title, *which in AUDITED}
     found = {title: estimate(_scores(runs, lost)) for title, runs in groups.items()}
     each, most = "; ".join(f"{t} {x.text(1)}" for t, x in found.items()), max(found.values())
     text = (
