@@ -41,7 +41,7 @@ profiles:
       as-sealed: {spec: *sealed, models: {ct: {}}}
       shuffled:
         spec: {data: {shuffle_concepts: true}, train: {epochs: 1, warmup: 0.125}}
-        models: *audited
+        models: {ct: {}, cct-sa: {}, cct-sealed: {}}
       untrained: *untrained
       finetuned:
         spec:

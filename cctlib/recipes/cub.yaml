@@ -56,10 +56,10 @@ profiles:
       as-sealed: {spec: *additions, models: {ct: {}}}
       unrelated:
         spec: &unrelated {data: {all_global: false}, head: {spatial_slots: true}}
-        models: &pair {cct-sa: {}, cct-sealed: {}}
+        models: &sa {cct-sa: {}}
       related:
         spec: &related {data: {all_global: false}, head: {spatial_slots: true, relations: true}}
-        models: *pair
+        models: *sa
     sweeps: &sweeps
       lambda: &sweep
         setting: ablation
@@ -125,7 +125,7 @@ profiles:
         models: *one
       shuffled:
         spec: {data: {shuffle_concepts: true}, backbone: {pool: 4}}
-        models: *audited
+        models: {ct: {}, cct-sa: {}, cct-sealed: {}}
       untrained: {spec: {backbone: {pool: 4}, train: {epochs: 0}}, models: *audited}
       as-sealed: {spec: *sealed, models: {ct: {}}}
       unrelated:
@@ -134,10 +134,10 @@ profiles:
           backbone: {pool: 4}
           head: {spatial_slots: true, width: 96}
           train: {epochs: 6}
-        models: *pair
+        models: *sa
       related:
         spec: {<<: *both_slots, head: {spatial_slots: true, width: 96, relations: true}}
-        models: *pair
+        models: *sa
     sweeps:
       <<: *sweeps
       epochs: {<<: *sweep, models: [ct], vary: {train: {epochs: [4, 8, 24]}}}

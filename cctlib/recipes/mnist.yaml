@@ -1,6 +1,6 @@
 # MNIST, odd or even, with the digit as the concept.
 #   cctlib reproduce mnist --fresh
-# On laptop: roughly an hour of one core.
+# On laptop: roughly two hours of one core.
 # The scores to expect are in results/tables/mnist_accuracy.md.
 title: MNIST
 task: {classes: 2, global_concepts: 10}
@@ -46,7 +46,7 @@ profiles:
           cct-sa: {train: {lr: 1.0e-2}}
       shuffled:  # one pass over the data
         spec: {data: {shuffle_concepts: true}, train: {epochs: 2, warmup: 0.25}}
-        models: *audited
+        models: {ct: {}, cct-sa: {}, cct-sealed: {}}
       untrained: *untrained
     tuning:
       setting: few-images
