@@ -50,7 +50,7 @@ class Decision(Demo):
             concept=choice("concept"),
             head=choice("head"),
             threshold=slider("threshold", 0.6, 0, 1, 0.01),
-            opacity=slider("opacity", 0.7, 0, 1, 0.05),
+            opacity=slider("opacity", 0.55, 0, 1, 0.05),
             row=slider("patch row", 0, 0, 1),
             column=slider("patch column", 0, 0, 1),
         )

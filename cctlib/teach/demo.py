@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from cctlib.errors import CCTError
 from cctlib.viz.sheet import Sheet
 
-LOOK: dict[str, Any] = {"style": {"description_width": "85px"}, "layout": {"width": "300px"}}
+LOOK: dict[str, Any] = {"style": {"description_width": "95px"}, "layout": {"width": "300px"}}
 
 
 def slider(label: str, value: float, least: float, most: float, step: float = 1) -> Any:
