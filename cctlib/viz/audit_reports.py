@@ -147,7 +147,7 @@ def effect(before: Sequence[Record], after: Sequence[Record], metrics: Sequence[
 
 
 def headline(groups: Groups) -> Table:
-    """For the README, whose main table gives the runs' sources."""
+    """The short form, for the README."""
     columns = {m: LEAK[m] for m in ("accuracy", "uniform_attention_accuracy")}
     columns["follows_forced_concept"] = LEAK["follows_forced_concept"]
     rows = [
@@ -157,4 +157,5 @@ def headline(groups: Groups) -> Table:
         for model, runs in by_model(records).items()
         if model in ("ct", "cct-sa", "cct-sealed")
     ]
-    return Table(rows, f"In percent. {INTERVALS}")
+    records = [run for runs in groups.values() for run in runs]
+    return Table(rows, f"On the test set, in percent. {INTERVALS} {provenance(records)}")
