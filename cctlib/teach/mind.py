@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cctlib.errors import InputError
+from cctlib.models.backbones import Tokens
 from cctlib.models.output import HeadOutput
 from cctlib.runs.explanation import chances
 from cctlib.teach.demo import Demo, choice, note, slider
@@ -82,16 +83,16 @@ class ChangeItsMind(Demo):
         image, first = self.picker.image, self.models[0]
         if not all(model.names.global_concepts for model in self.models):
             raise InputError("These sliders need global concepts. Train with a concept table.")
-        self._photo, tokens = thumbnail(image, 150, 150), first.tokens([image])
+        self._photo = thumbnail(image, 150, 150)
+        tokens: dict[object, Tokens] = {}
         self._own: list[HeadOutput] = []
         for model in self.models:
-            shared = (
-                model.spec.backbone == first.spec.backbone
-                and first.spec.backbone.finetune == "none"
-            )
-            self._own.append(
-                model.network(tokens if shared or model is first else model.tokens([image]))
-            )
+            spec = model.spec.backbone
+            shared = spec.finetune == "none"  # whitening comes after the backbone
+            key = spec.model_dump_json(exclude={"whiten"}) if shared else id(model)
+            if key not in tokens:
+                tokens[key] = model.tokens([image])
+            self._own.append(model.network(tokens[key]))
         names = first.names.global_concepts  # the sealed CUB model has these and more
         scores = sum(out.attention["global"].mean((0, 1, 2))[: len(names)] for out in self._own)
         order = [names[n] for n in torch.as_tensor(scores).argsort(descending=True).tolist()]
@@ -125,11 +126,8 @@ class ChangeItsMind(Demo):
         sheet = Sheet(1010, 290)
         sheet.add(Picture(8, 30, 110, 110, self._photo))
         for number, model in enumerate(self.models):
-            x, look, classes = (
-                130 + 292 * number,
-                MODELS[model.spec.model],
-                self.probabilities(number),
-            )
+            x, look = 130 + 292 * number, MODELS[model.spec.model]
+            classes = self.probabilities(number)
             before = model.names.classes[int(self._own[number].logits.argmax())]
             answer = next(iter(classes))
             state = "" if not self.pins else "unmoved: " if answer == before else "changed to "
