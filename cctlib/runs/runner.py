@@ -89,8 +89,7 @@ class Runner:
             write_bytes(target, source.read_bytes())
 
     def _model_file(self, record: Record) -> Path:
-        named = f"heads/*-{record.spec.model}.safetensors"
-        shipped = [file for folder in self._folders for file in folder.glob(named)]
+        shipped = [file for folder in self._folders for file in folder.glob("heads/*.safetensors")]
         for file in [*shipped, _cached_model(record.spec, record.weights)]:
             if file.exists() and read_card(file).weights == record.weights:
                 return file
