@@ -27,7 +27,15 @@ RivalName = Literal[
     "cem",
 ]
 ModelName = Literal["linear", "ct", "cct-sa", "cct-isa", "cct-boqsa", "cct-sealed", RivalName]
-Augmentation = Literal["none", "resized-crop", "flip-rotate", "crop-flip", "pad-flip"]
+Augmentation = Literal[
+    "none",
+    "resized-crop",
+    "flip-rotate",
+    "flip-rotate-reflect",
+    "crop-flip",
+    "stretch-crop-flip",
+    "pad-flip",
+]
 
 
 class Strict(pydantic.BaseModel):
@@ -83,6 +91,9 @@ class BackboneSpec(Strict):
     options: dict[str, bool | int | float | str | tuple[int, ...]] = {}  # passed to the constructor
     size: PositiveInt | None = None  # pixels a side; None is the backbone's own
     stretch: bool = False  # resize the whole image, in place of the backbone's centre crop
+    keep: Annotated[float, Field(gt=0, le=1)] = 1  # the central share of a stretched image's sides
+    interpolation: Literal["bilinear", "bicubic"] | None = None  # None is the backbone's own
+    normalise: Literal["own", "imagenet"] = "own"  # whose mean and deviation
     finetune: Literal["none", "all"] | PositiveInt = "none"  # a number: the last so many blocks
     pool: PositiveInt | None = None  # average the patches down to this many a side
     whiten: Annotated[float, Field(ge=0, le=1)] = 0  # how far to decorrelate the summary token
@@ -151,7 +162,7 @@ class TrainSpec(Strict):
     distinctness: NonNegativeFloat = 0
     balance: NonNegativeFloat = 0
     keep: Literal["best", "last"] = "best"  # the epoch tested; best is by validation cross-entropy
-    precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"  # auto: mixed on CUDA
+    precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"  # auto: mixed if faster
 
     @property
     def part(self) -> int:

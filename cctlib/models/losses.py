@@ -53,14 +53,18 @@ def explanation_loss(attention: Tensor, targets: Tensor, rows: Tensor | None = N
             "with NaN where it is not annotated."
         )
     targets_are_images = targets.ndim == 2
-    annotated = _annotated(targets)  # few patches are, so leave the rest out at once
-    attention, targets = attention[annotated], targets[annotated]
-    shares, gaps = _shares(targets.to(attention.dtype)), targets.isnan()
-    if targets_are_images and gaps.any():  # a gap may be a true concept, so it may keep its share
+    if attention.is_cpu:  # few patches are annotated; on a GPU, picking them would wait for it
+        picked = _annotated(targets)
+        attention, targets = attention[picked], targets[picked]
+    shares = _shares(targets.to(attention.dtype))
+    counted = ~targets.isnan() & _annotated(targets)[..., None]
+    if targets_are_images:  # a gap may be a true concept, so it may keep its share
         marked = targets.nansum(-1, keepdim=True)
-        least = marked / (marked + gaps.sum(-1, keepdim=True))
-        shares = shares * (attention.detach() * ~gaps).sum(-1, keepdim=True).maximum(least)
-    distance = ((attention - shares).square() * ~gaps).sum()
+        gaps = targets.isnan().sum(-1, keepdim=True)
+        least = marked / (marked + gaps).clamp(min=1e-12)
+        known = (attention.detach() * counted).sum(-1, keepdim=True).maximum(least)
+        shares = shares * known.where(gaps > 0, 1)
+    distance = ((attention - shares).square() * counted).sum()
     return _mean_over_annotated(distance, targets, rows)
 
 

@@ -9,7 +9,7 @@ profiles:
   paper:
     spec:
       data: {name: cifar100, validation: 5000, augment: resized-crop}
-      backbone: {name: vit_tiny_patch16_224, stretch: true, finetune: all}
+      backbone: {name: vit_tiny_patch16_224, stretch: true, interpolation: bilinear, finetune: all}
       train: {epochs: 20, warmup: 10, batch: 64, lr: 5.0e-5, explanation: 1, sparsity: 0.5}
     models: &all
       {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {head: {steps: 1}}}
@@ -29,6 +29,7 @@ profiles:
       cbm: {head: {vote_scale: 100}}
       cem: {}
     settings:
+      12-heads: {spec: {backbone: {options: {num_heads: 12}}}, models: {linear: {}}}
       wide-resnet: {spec: *wide, models: {linear: {}}}
       shuffled:
         spec: {data: {shuffle_concepts: true}}
@@ -79,6 +80,41 @@ profiles:
           train:
             {epochs: 3, batch: 32, lr: 1.5e-3, weight_decay: 0.05, explanation: 10, keep: last}
         models: *compared
+      short:  # the paper's network, loss and augmentation; half an hour of one core a run
+        extends: paper
+        on_request: true
+        spec: {backbone: {size: 112}, train: {epochs: 2, warmup: 0.25}}
+        models:  # each with its best trial
+          linear: {train: {lr: 2.0e-4}}
+          ct: {train: {lr: 2.0e-4}}
+          cct-sa: {train: {lr: 2.0e-4}}
+          cct-sealed: {head: {vote_scale: 100}, train: {lr: 2.0e-4}}
+      short-12-heads:  # the plain ViT as the released code builds it
+        extends: short
+        on_request: true
+        spec: {backbone: {options: {num_heads: 12}}}
+        models: {linear: {train: {lr: 2.0e-4}}}
+      short-224:  # at the paper's size; two hours of one core a run
+        extends: short
+        on_request: true
+        seeds: [0]
+        spec: {backbone: {size: null}}
+        models: {linear: {}, ct: {}, cct-sa: {}, cct-sealed: {}}
+      short-224-12-heads:
+        extends: short-12-heads
+        on_request: true
+        seeds: [0]
+        spec: {backbone: {size: null}}
+        models: {linear: {}}
+    more_tuning:
+      - setting: short
+        spec: &brief {data: {validation: 1000}, train: {epochs: 1, epoch_steps: 75, warmup: 0.125}}
+        trials:
+          linear: &slow [train: {lr: 1.0e-4}, train: {lr: 2.0e-4}, train: {lr: 4.0e-4}]
+          ct: *slow
+          cct-sa: *slow
+          cct-sealed: *slow
+      - {setting: short-12-heads, spec: *brief, trials: {linear: *slow}}
     tuning:
       spec: {train: {epochs: 3}}
       trials:

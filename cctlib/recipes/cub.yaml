@@ -8,8 +8,9 @@ default_head: cub-located-cct-boqsa
 profiles:
   paper:
     spec:
-      data: {name: cub, validation_per_class: 3, crop_to_box: true, augment: flip-rotate}
-      backbone: {name: vit_large_patch16_224, stretch: true, finetune: all}
+      data: {name: cub, validation_per_class: 3, crop_to_box: true, augment: flip-rotate-reflect}
+      backbone:
+        {name: vit_large_patch16_224, stretch: true, interpolation: bilinear, normalise: imagenet, finetune: all}
       train: {epochs: 50, warmup: 10, batch: 16, lr: 1.0e-5, explanation: 1, sparsity: 0.5}
     models:
       linear: {train: {lr: 5.0e-5}}  # ours: the paper has no plain row here

@@ -8,8 +8,10 @@ task: {classes: 200, spatial_concepts: 50}
 profiles:
   paper:
     spec:
-      data: {name: imagenet, classes: 200, validation_per_class: 50, augment: crop-flip}
-      backbone: {name: vit_small_patch16_224, finetune: all}
+      data: {name: imagenet, classes: 200, validation_per_class: 50, augment: stretch-crop-flip}
+      backbone:
+        {name: vit_small_patch16_224, stretch: true, keep: 0.875, interpolation: bilinear,
+         normalise: imagenet, finetune: all}
       head: {latent_concepts: 50}
       train: {epochs: 10, warmup: 10, batch: 256, lr: 1.0e-4, explanation: 0, sparsity: 0}
     models:

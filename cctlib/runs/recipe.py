@@ -22,6 +22,14 @@ class Layer(Strict):
     models: dict[ModelName, Changes] = {}
 
 
+class Setting(Layer):
+    """A named departure from the headline runs."""
+
+    extends: str = ""  # another setting to start from, or "paper" for that profile's runs
+    seeds: tuple[int, ...] = ()  # in place of the profile's
+    on_request: bool = False  # too long for a notebook to start: `cctlib run` trains it
+
+
 class Tuning(Strict):
     """A search on validation data: each model tries the changes listed for it."""
 
@@ -54,9 +62,10 @@ class Plan(Layer):
 
     seeds: tuple[int, ...] = (0, 1, 2)
     rivals: dict[ModelName, Changes] = {}  # other papers' methods; headline runs too
-    settings: dict[str, Layer] = {}  # named departures from the headline runs
+    settings: dict[str, Setting] = {}
     train_sizes: tuple[int, ...] = ()
     tuning: Tuning = Tuning()
+    more_tuning: tuple[Tuning, ...] = ()  # for other settings
     sweeps: dict[str, Sweep] = {}
 
     @property
@@ -100,22 +109,34 @@ class Recipe(Strict):
                 f"{self.title} ({profile}) has the models {list(plan.all_models)} and the settings "
                 f"{list(plan.settings)}; {model!r} with {setting!r} is not among them."
             )
-        base = Layer(spec=plan.spec, models=plan.all_models)
-        layers = [base, plan.settings[setting]] if setting else [base]
+        layers = self._layers(plan, setting)
         parts = [part for layer in layers for part in (layer.spec, layer.models.get(model, {}))]
         own: Changes = {"profile": profile, "model": model, "seed": seed}
         return Spec.parse(reduce(merge, parts, own), f"the recipe of {self.title}")
+
+    def _layers(self, plan: Plan, setting: str, seen: tuple[str, ...] = ()) -> list[Layer]:
+        if setting == "paper" and setting not in plan.settings:
+            plan, setting = self.plan("paper"), ""
+        if not setting:
+            return [Layer(spec=plan.spec, models=plan.all_models)]
+        if setting not in plan.settings or setting in seen:
+            raise InputError(
+                f"In the recipe of {self.title}, {seen[-1]!r} cannot extend {setting!r}. Name "
+                "'paper', or another setting that does not extend it in turn."
+            )
+        own = plan.settings[setting]
+        return [*self._layers(plan, own.extends, (*seen, setting)), own]
 
     def specs(
         self, profile: Profile = "laptop", setting: str = "", seeds: Sequence[int] | None = None
     ) -> list[Spec]:
         """Every model at every seed. A setting that names models runs those alone."""
         plan = self.plan(profile)
-        named = plan.settings.get(setting, plan).models or plan.models
+        own = plan.settings.get(setting, plan)
         return [
             self.spec(model, profile, seed, setting)
-            for model in named
-            for seed in seeds or plan.seeds
+            for model in own.models or plan.models
+            for seed in seeds or own.seeds or plan.seeds
         ]
 
     def rivals(self, profile: Profile = "laptop", seeds: Sequence[int] | None = None) -> list[Spec]:
@@ -123,9 +144,13 @@ class Recipe(Strict):
         plan = self.plan(profile)
         return [self.spec(each, profile, n) for each in plan.rivals for n in seeds or plan.seeds]
 
-    def trials(self, profile: Profile = "laptop", rivals: bool = False) -> list[Spec]:
+    def trials(
+        self, profile: Profile = "laptop", rivals: bool = False, setting: str = ""
+    ) -> list[Spec]:
         """The tuning runs of the models, or of the `rivals`. They never see the test set."""
-        tuning = self.plan(profile).tuning
+        plan = self.plan(profile)
+        searches = {each.setting: each for each in (plan.tuning, *plan.more_tuning)}
+        tuning = searches.get(setting, Tuning()) if setting else plan.tuning
         return [
             self.spec(model, profile, setting=tuning.setting).update(
                 merge(tuning.spec, trial) | {"evaluate": "validation"}

@@ -3,8 +3,8 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,27 +12,55 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from cctlib.data import warps
 from cctlib.data.base import ImageSet
-from cctlib.data.transforms import Preprocessing, Transform
+from cctlib.data.transforms import WARPED, Preprocessing, Transform
+from cctlib.errors import InputError
 from cctlib.models.backbones import Tokens
 from cctlib.spec import Augmentation, TrainSpec
 
+CPU = torch.device("cpu")
+MOST_WORKERS = 16  # unless CCT_WORKERS asks for more
+
+
+class Pixels(NamedTuple):
+    """Images as they travel: uint8, and small. The device does the rest."""
+
+    images: Tensor
+    transform: Transform
+    framed: bool  # whether the transform's geometry is done
+    warps: Tensor | None = None
+
+    def finished(self, rows: slice, device: torch.device) -> Tensor:
+        images = _moved(self.images, rows, device)
+        if self.warps is not None:
+            size = self.transform.preprocessing.size
+            images = warps.apply(images, _moved(self.warps, rows, device), size)
+        elif not self.framed:
+            images = self.transform.framed(images)
+        return self.transform.normalise(images)
+
 
 class Batch(NamedTuple):
-    inputs: Tensor | Tokens
+    inputs: Tensor | Tokens | Pixels
     labels: Tensor
     targets: dict[str, Tensor]
 
     def part(self, rows: slice, device: torch.device) -> "Batch":
-        def take(tensor: Tensor) -> Tensor:
-            return tensor[rows].to(device, non_blocking=device.type == "cuda")
+        """Some of the images, on the device and ready for the model."""
+        inputs: Tensor | Tokens
+        if isinstance(self.inputs, Pixels):
+            inputs = self.inputs.finished(rows, device)
+        elif isinstance(self.inputs, Tokens):
+            inputs = Tokens(*(_moved(each, rows, device) for each in self.inputs))
+        else:
+            inputs = _moved(self.inputs, rows, device)
+        targets = {name: _moved(each, rows, device) for name, each in self.targets.items()}
+        return Batch(inputs, _moved(self.labels, rows, device), targets)
 
-        inputs = self.inputs
-        return Batch(
-            Tokens(*map(take, inputs)) if isinstance(inputs, Tokens) else take(inputs),
-            take(self.labels),
-            {name: take(targets) for name, targets in self.targets.items()},
-        )
+
+def _moved(tensor: Tensor, rows: slice, device: torch.device) -> Tensor:
+    return tensor[rows].to(device, non_blocking=device.type == "cuda")
 
 
 class Order(NamedTuple):
@@ -60,11 +88,18 @@ class Batches(Dataset[Batch]):
     donors: Tensor | None = None  # for each image, the one whose concept labels it takes
 
     def __getitem__(self, order: Order) -> Batch:
+        return self.unfinished(order).part(slice(None), CPU)
+
+    def unfinished(self, order: Order) -> Batch:
+        """The host's share of the work. `Batch.part` does the rest."""
         ids, data = order.ids, self.data
         parts = data.parts if "spatial" in self.supervised else None
-        inputs: Tensor | Tokens
+        inputs: Pixels | Tokens
         if self.features is None:
-            inputs, points = self._images(order, parts is not None)
+            # Seeded by the batch, so that workers and resumption do not change the augmentation.
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(order.seed)
+                inputs, points = self._pixels(ids, parts is not None)
         else:
             tokens = self.features[ids.numpy(), : None if self.needs_patches else 1]
             rows = torch.from_numpy(tokens)
@@ -80,30 +115,81 @@ class Batches(Dataset[Batch]):
                 marks[self.unlabelled[ids]] = torch.nan
         return Batch(inputs, data.labels[ids], targets)
 
-    def _images(self, order: Order, with_parts: bool) -> tuple[Tensor, Tensor | None]:
-        data, ids = self.data, order.ids.tolist()
+    def _pixels(self, ids: Tensor, with_parts: bool) -> tuple[Pixels, Tensor | None]:
+        data, size = self.data, self.preprocessing.size
         transform = Transform(self.preprocessing, self.augment)
-        # Seeded by the batch, so that workers and resumption do not change the augmentation.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(order.seed)
-            if with_parts:
-                pairs = (transform.with_parts(data.image(n), data.points(n)) for n in ids)
-                images, points = map(torch.stack, zip(*pairs, strict=True))
-                return images, points
-            if isinstance(data.images, Tensor) and not data.crop and self.augment == "none":
-                return transform(data.images[order.ids]), None
-            return torch.stack([transform(data.image(n)) for n in ids]), None
+        points = None
+        framed = with_parts or not self._whole_on_device
+        if with_parts:
+            pairs = [
+                transform.framed_with_parts(data.image(n), data.points(n)) for n in ids.tolist()
+            ]
+            images, points = map(torch.stack, zip(*pairs, strict=True))
+        elif framed:
+            images = torch.stack([transform.framed(data.image(n)) for n in ids.tolist()])
+        else:
+            images = data.images[ids]  # type: ignore[index]
+        if self.augment == "none" or (framed and self.augment not in WARPED):
+            return Pixels(images, transform, framed), points
+        drawn = warps.draw(self.augment, images, size)
+        moved = None if points is None else warps.follow(points, drawn)
+        return Pixels(images, transform, framed, drawn), moved
+
+    @property
+    def _whole_on_device(self) -> bool:
+        """Images of one size need no work on the host. A warp only enlarges, and bilinearly."""
+        images, wanted = self.data.images, self.preprocessing
+        if not isinstance(images, Tensor) or self.data.crop:
+            return False
+        enlarged = max(images.shape[2:]) <= wanted.size and wanted.interpolation == "bilinear"
+        return self.augment == "none" or (self.augment == "resized-crop" and enlarged)
 
     def serve(self, orders: Sequence[Order], device: torch.device) -> Iterator[Batch]:
-        """The batches, still on the CPU. Workers prepare images while a GPU computes."""
-        if device.type != "cuda" or self.features is not None:
-            return map(self.__getitem__, orders)
-        workers = min(8, max(1, (os.cpu_count() or 1) // int(os.getenv("LOCAL_WORLD_SIZE", 1))))
-        return iter(DataLoader(self, None, sampler=orders, num_workers=workers, pin_memory=True))
+        """Unfinished batches on the CPU. Workers, if any, prepare them and outlive the epoch."""
+        count = workers(device, self.features is None and not self._whole_on_device)
+        if not count and device.type != "cuda":
+            return map(self.unfinished, orders)
+        if (count, device) not in self._loaders:
+            self._loaders[count, device] = DataLoader(
+                _Unfinished(replace(self)),
+                batch_size=None,
+                sampler=[],
+                num_workers=count,
+                persistent_workers=count > 0,
+                pin_memory=device.type == "cuda",
+                generator=torch.Generator(),  # or starting it would move the training's dropout
+            )
+        loader = self._loaders[count, device]
+        loader.sampler[:] = orders  # type: ignore[index]
+        return iter(loader)
+
+    @cached_property
+    def _loaders(self) -> dict[tuple[int, torch.device], DataLoader[Batch]]:
+        return {}
 
     def in_order(self, ids: Tensor, size: int, device: torch.device) -> Iterator[Batch]:
         for batch in self.serve([Order(part) for part in ids.split(size) if len(part)], device):
             yield batch.part(slice(None), device)
+
+
+@dataclass(frozen=True)
+class _Unfinished(Dataset[Batch]):
+    batches: Batches
+
+    def __getitem__(self, order: Order) -> Batch:
+        return self.batches.unfinished(order)
+
+
+def workers(device: torch.device, busy: bool = True) -> int:
+    """`CCT_WORKERS`; else this process's spare cores, if a GPU trains and the host is `busy`."""
+    if named := os.environ.get("CCT_WORKERS"):
+        if not named.strip().isdecimal():
+            raise InputError(f"CCT_WORKERS must be a whole number, 0 or more, not {named!r}.")
+        return int(named)
+    if device.type != "cuda" or not busy:
+        return 0
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(MOST_WORKERS, (cores or 1) // int(os.getenv("LOCAL_WORLD_SIZE", 1)) - 1))
 
 
 @lru_cache(maxsize=4)

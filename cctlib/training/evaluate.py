@@ -12,6 +12,8 @@ from cctlib.models.output import HeadOutput
 from cctlib.training.batches import Batch
 from cctlib.training.ranks import Ranks
 
+Totals = dict[str, tuple[float, float]]  # each score's sum, and how many it is the sum of
+
 
 def concept_right(scores: Tensor, targets: Tensor) -> Tensor:
     """Whether each image's top concept is one that it has."""
@@ -20,17 +22,18 @@ def concept_right(scores: Tensor, targets: Tensor) -> Tensor:
 
 def can_judge(scores: Tensor, targets: Tensor) -> Tensor:
     """Whether each image is annotated, and its top concept is not a gap."""
-    return (targets.nansum(1) > 0) & ~targets.gather(1, scores.argmax(1, keepdim=True))[
-        :, 0
-    ].isnan()
+    label = targets.gather(1, scores.argmax(1, keepdim=True))[:, 0]
+    return (targets.nansum(1) > 0) & ~label.isnan()
 
 
 class Meter:
     """Means over many batches, each weighted by the images or annotated rows behind it."""
 
-    def __init__(self) -> None:
+    def __init__(self, totals: Totals | None = None) -> None:
         self._sums: dict[str, Tensor | float] = defaultdict(float)
         self._counts: dict[str, Tensor | float] = defaultdict(float)
+        for name, (total, count) in (totals or {}).items():
+            self._add(name, total, count)
 
     @torch.no_grad()
     def add(self, output: Output, batch: Batch, loss: Loss) -> None:
@@ -48,13 +51,16 @@ class Meter:
                 assert attention is not None
                 self._add(f"stream:{name}", explanation_loss(attention, targets) * rows, rows)
 
-    def _add(self, name: str, total: Tensor, count: Tensor | int) -> None:
+    def _add(self, name: str, total: Tensor | float, count: Tensor | float) -> None:
         self._sums[name] += total
         self._counts[name] += count
 
+    def totals(self) -> Totals:
+        return {name: (float(x), float(self._counts[name])) for name, x in self._sums.items()}
+
     def means(self, ranks: Ranks | None = None) -> dict[str, float]:
         """Over the batches of all processes."""
-        own = {name: (float(x), float(self._counts[name])) for name, x in self._sums.items()}
+        own = self.totals()
         meters = ranks.gathered(own) if ranks else [own]
         means: dict[str, float] = defaultdict(float)
         for name in dict.fromkeys(name for meter in meters for name in meter):

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
@@ -44,7 +43,7 @@ class FeatureCache:
         self._key = {
             "architecture": [spec.name, spec.options],
             "weights": weights_digest(backbone.state_dict()),
-            "preprocessing": asdict(preprocessing),
+            "preprocessing": preprocessing.key,
             "data": data.pixel_stamp,
         } | ({"bf16": True} if spec.bf16 else {})
         _, rows, columns, self.dim = next(self.compute(range(1))).patches.shape

@@ -85,8 +85,10 @@ class Learner:
         rows = [annotated_rows(targets) for targets in batch.targets.values()]
         totals = torch.stack([torch.tensor(size), *rows]) * counts
         if ranks.size > 1:
-            dist.all_reduce(totals := totals.to(self.device))
-        images, annotated = int(totals[0]), dict(zip(batch.targets, totals[1:], strict=True))
+            totals = totals.to(self.device, non_blocking=True)
+            dist.all_reduce(totals)
+        images = totals[0]  # left a tensor, as reading it would wait for a GPU
+        annotated = dict(zip(batch.targets, totals[1:], strict=True))
         starts = range(0, size, self.train.part)
         for start in starts:
             part = batch.part(slice(start, start + self.train.part), self.device)

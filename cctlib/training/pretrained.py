@@ -11,6 +11,7 @@ import safetensors.torch
 import timm
 import torch
 from huggingface_hub import hf_hub_download
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from cctlib.baselines.wide_resnet import WideResNet
@@ -71,7 +72,12 @@ def preprocessing_for(spec: BackboneSpec) -> Preprocessing:
         own = Preprocessing(
             config.input_size[-1], config.mean, config.std, config.interpolation, config.crop_pct
         )
-    return replace(own, size=spec.size or own.size, crop=None if spec.stretch else own.crop)
+    if spec.normalise == "imagenet":
+        own = replace(own, mean=IMAGENET_DEFAULT_MEAN, std=IMAGENET_DEFAULT_STD)
+    if spec.stretch:
+        own = replace(own, crop=None, keep=spec.keep)
+    interpolation = spec.interpolation or own.interpolation
+    return replace(own, size=spec.size or own.size, interpolation=interpolation)
 
 
 def build_backbone(spec: BackboneSpec) -> Backbone:
