@@ -22,17 +22,17 @@ class Preprocessing:
     std: tuple[float, ...]
     interpolation: str
     crop: float | None = None  # share of the short side in the centre crop; None stretches
-    keep: float = 1  # the central share of each side that is kept after stretching
+    central: float = 1  # the share of each side that is kept after stretching
 
     @property
     def key(self) -> dict[str, Any]:
         """For the name of a feature cache, which a new option must leave as it is."""
-        return {name: x for name, x in asdict(self).items() if (name, x) != ("keep", 1)}
+        return {name: x for name, x in asdict(self).items() if (name, x) != ("central", 1)}
 
     def frame(self, height: int, width: int) -> tuple[int, int, int, int]:
         """What is kept of an image of that size: left, top, right, bottom."""
         if self.crop is None:
-            left, top = (int(side * (1 - self.keep) / 2) for side in (width, height))
+            left, top = (int(side * (1 - self.central) / 2) for side in (width, height))
             return left, top, width - left, height - top
         side = max(1, round(min(height, width) * self.size / int(self.size / self.crop)))
         left, top = (width - side) // 2, (height - side) // 2
@@ -53,7 +53,7 @@ class Transform:
         if preprocessing.crop:
             resize = v2.Resize(int(size / preprocessing.crop), mode)
         else:
-            resize = v2.Resize([round(size / preprocessing.keep)] * 2, mode)
+            resize = v2.Resize([round(size / preprocessing.central)] * 2, mode)
         self.geometry = v2.Compose(
             {
                 "none": [resize, v2.CenterCrop(size)],

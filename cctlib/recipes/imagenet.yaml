@@ -10,7 +10,7 @@ profiles:
     spec:
       data: {name: imagenet, classes: 200, validation_per_class: 50, augment: stretch-crop-flip}
       backbone:
-        {name: vit_small_patch16_224, stretch: true, keep: 0.875, interpolation: bilinear,
+        {name: vit_small_patch16_224, stretch: true, central: 0.875, interpolation: bilinear,
          normalise: imagenet, finetune: all}
       head: {latent_concepts: 50}
       train: {epochs: 10, warmup: 10, batch: 256, lr: 1.0e-4, explanation: 0, sparsity: 0}

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from cctlib.errors import InputError
+from cctlib.training.inference import gains_from_bf16
 
 
 def devices() -> list[torch.device]:
@@ -55,10 +56,12 @@ def matmul_precision(precision: str, device: torch.device) -> Iterator[None]:
         torch.set_float32_matmul_precision(before)
 
 
-def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+def choose_dtype(precision: str, device: torch.device, heavy: bool = False) -> torch.dtype:
+    """`heavy` says that a wide backbone trains. Nothing else gains from bf16 on a CPU."""
     if precision == "auto" and device.type == "cuda":
-        native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        precision = "bf16" if native_bf16 else "fp16"
+        precision = "bf16" if gains_from_bf16(device) else "fp16"
+    if precision == "auto" and heavy and gains_from_bf16(device):
+        precision = "bf16"
     return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision, torch.float32)
 
 

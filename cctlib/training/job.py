@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -26,6 +27,7 @@ from cctlib.training.ranks import Ranks
 from cctlib.training.scaling import standardise
 
 SCALE_SAMPLE = 4096  # training images behind the features' mean and deviation
+WIDE_ENOUGH = 192  # for bf16 on a CPU; in a narrower network the casts cost what it saves
 
 
 class Job:
@@ -49,8 +51,9 @@ class Job:
         self._used = torch.cat([self.splits.train, self.splits.validation, self.evaluated])
         self.names = names_for(spec, self.data)
         self.device = choose_device()
-        self.dtype = choose_dtype(spec.train.precision, self.device)
         self.model = (model or build_model(spec, self.names)).to(self.device)
+        heavy = spec.backbone.finetune != "none" and self.model.backbone.dim >= WIDE_ENOUGH
+        self.dtype = choose_dtype(spec.train.precision, self.device, heavy)
         if model is None and isinstance(self.model.head, NestedRival):
             self.model.head.nest(self.data.class_of_concept)
         self.frozen = spec.backbone.finetune == "none"
@@ -75,7 +78,7 @@ class Job:
             self.model.head.needs_patches,
         )
 
-    @property
+    @cached_property  # so that its workers last
     def training_batches(self) -> Batches:
         drawn = self.data, self.splits.train, self.spec.data, self.spec.seed
         return replace(
@@ -107,6 +110,7 @@ class Job:
         """Serve these images from the feature cache, if the run has one, after filling it."""
         if self.cached:
             self.batches = replace(self.batches, features=self.cache.open(ids))
+            vars(self).pop("training_batches", None)
 
     @torch.no_grad()
     def prepare(self) -> None:
@@ -133,10 +137,12 @@ class Job:
                 Tokens(summary.expand(count, -1), patches.expand(count, -1, -1, -1))
             ).logits
 
-        backbone, head = (_seconds_an_image(work, train.part) for work in (encode, classify))
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            backbone = _seconds_an_image(encode, train.part)
+            head = _seconds_an_image(classify, train.part)
         model.zero_grad()
         trained = train.epochs * steps_per_epoch(len(self.splits.train), train) * train.batch
-        scored = train.epochs * len(self.splits.validation) + len(self.splits.test)
+        scored = train.epochs * len(self.splits.validation) + len(self.evaluated)
         passes = trained + scored / 3  # scoring has no backward pass
         if self.cached:
             return self.cache.untouched(self._used) * backbone + passes * head
@@ -145,14 +151,19 @@ class Job:
 
 def _seconds_an_image(work: Callable[[int], Tensor], batch: int) -> float:
     """Time forward and backward. Tiny batches overstate the cost, so grow while that is cheap."""
-    count = 1
-    while True:
+
+    def timed(count: int) -> float:
         started = time.perf_counter()
         total = work(count).sum()
         if total.requires_grad:
             total.backward()
         total.item()  # waits for a GPU
-        seconds = time.perf_counter() - started
+        return time.perf_counter() - started
+
+    count = 1
+    while True:
+        timed(count)  # the first pass at a size allocates, and picks its kernels
+        seconds = timed(count)
         if seconds > 0.3 or count == batch:
             return seconds / count
         count = min(4 * count, batch)

@@ -1,9 +1,7 @@
 """The one training loop, for frozen, partly trained and wholly trained networks."""
 
 import math
-import pickle
 import time
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from cctlib.files import atomic
-from cctlib.progress import bar, say, warn
+from cctlib.progress import bar
 from cctlib.spec import TrainSpec
 from cctlib.training.batches import shuffled, steps_per_epoch
+from cctlib.training.checkpoint import Checkpoint, random_state, set_random_state
 from cctlib.training.device import matmul_precision
 from cctlib.training.evaluate import Meter, evaluate
 from cctlib.training.job import Job
@@ -44,32 +42,27 @@ def rate_factor(step: int, warmup: float, total: int, schedule: str = "cosine") 
 def fit(job: Job, checkpoint: Path | None = None) -> Fit:
     """Train `job.model`, and leave in it the weights of the epoch that its spec keeps.
 
-    With a `checkpoint` file, a killed run goes on from its last whole epoch to the same result.
+    A `checkpoint` file is written after each epoch and every few minutes, and a killed run goes on
+    from it. On the same CPU, with as many threads and processes, the result is then the same.
     """
     job.prepare()
-    model, train, ranks = job.model, job.spec.train, job.ranks
+    model = job.model
+    train = job.spec.train
     if switched_on("CCT_RECOMPUTE"):
         model.backbone.recompute_blocks()
-    learner = Learner(model, train, job.dtype, ranks)
+    run = _Run(job, Checkpoint(checkpoint, job.ranks))
+    history = run.history
+    diverged = False
+
     steps = steps_per_epoch(len(job.splits.train), train)
-
-    if state := ranks.from_first(lambda: _resume(checkpoint)):
-        model.load_state_dict(state["model"], strict=False)
-        learner.optimiser.load_state_dict(state["optimiser"])
-        learner.scaler.load_state_dict(state["scaler"])
-    else:
-        state = {"history": [], "best": model.learned_state(not job.frozen), "seconds": 0.0}
-    history, diverged = state["history"], False
-
     title = f"{job.data.name} {job.spec.model}"
-    with bar(title, steps * train.epochs, "step", len(history) * steps) as shown:
+    with bar(title, steps * train.epochs, "step", len(history) * steps + run.step) as shown:
         for epoch in range(len(history), train.epochs):
-            started = time.perf_counter()
-            means = _train_epoch(job, learner, epoch, shown)
-            scores = evaluate(model, job.own_share(job.splits.validation), ranks)
-            state["seconds"] += time.perf_counter() - started
+            means = _train_epoch(job, run, epoch, shown)
+            scores = evaluate(model, job.own_share(job.splits.validation), job.ranks)
             finite = all(map(math.isfinite, scores.values()))
-            if diverged := not finite or scores["cross_entropy"] > BLOWN_UP:
+            diverged = not finite or scores["cross_entropy"] > BLOWN_UP
+            if diverged:
                 break
             history.append(
                 {"epoch": epoch + 1, "step": (epoch + 1) * steps}
@@ -77,35 +70,92 @@ def fit(job: Job, checkpoint: Path | None = None) -> Fit:
                 | {f"validation_{name}": x for name, x in scores.items()}
             )
             shown.set_postfix_str(f"validation {scores['accuracy']:.1f}%", refresh=False)
-            state["model"] = model.learned_state(not job.frozen)
             if _kept_epoch(history, train) == epoch + 1:
-                state["best"] = state["model"]
-            if checkpoint:
-                state["optimiser"] = learner.optimiser.state_dict()
-                state["scaler"] = learner.scaler.state_dict()
-                ranks.from_first(lambda: _save(state, checkpoint))
+                run.best = run.weights()
+            run.save()
 
-    last, kept = {}, _kept_epoch(history, train)
+    seconds = run.seconds
+    kept = _kept_epoch(history, train)
+    last = {}
     if not diverged and kept != len(history):
-        last = evaluate(model, job.own_share(job.evaluated), ranks)
-    model.load_state_dict(state["best"], strict=False)
+        last = evaluate(model, job.own_share(job.evaluated), job.ranks)
+    model.load_state_dict(run.best, strict=False)
     model.eval()
-    return Fit(history, kept, diverged, state["seconds"], last)
+    return Fit(history, kept, diverged, seconds, last)
 
 
-def _train_epoch(job: Job, learner: Learner, epoch: int, shown: Any) -> dict[str, float]:
-    model, train, ranks, meter = job.model.train(), job.spec.train, job.ranks, Meter()
+class _Run:
+    """How far the training has come: from its start, or from its checkpoint."""
+
+    def __init__(self, job: Job, checkpoint: Checkpoint) -> None:
+        self.job = job
+        self.checkpoint = checkpoint
+        self.learner = Learner(job.model, job.spec.train, job.dtype, job.ranks)
+        state = checkpoint.load()
+        if state:
+            job.model.load_state_dict(state["model"], strict=False)
+            self.learner.optimiser.load_state_dict(state["optimiser"])
+            self.learner.scaler.load_state_dict(state["scaler"])
+        self.history: list[dict[str, float]] = state.get("history", [])
+        self.best = state.get("best") or self.weights()
+        self.step: int = state.get("step", 0)  # within the epoch
+        self._processes = state.get("processes", [])  # each one's scores and random state there
+        self._started = time.perf_counter() - state.get("seconds", 0)
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        return self.job.model.learned_state(with_backbone=not self.job.frozen)
+
+    def enter_epoch(self) -> Meter:
+        """Take up the epoch's scores and random numbers where they were left, if midway."""
+        if not self.step or self.job.ranks.own >= len(self._processes):
+            return Meter()
+        totals, random = self._processes[self.job.ranks.own]
+        set_random_state(random, self.job.device)
+        return Meter(totals)
+
+    def save(self, meter: Meter | None = None) -> None:
+        if not self.checkpoint.file:
+            return
+        own = (meter.totals() if meter else {}, random_state(self.job.device))
+        state = {
+            "history": self.history,
+            "step": self.step,
+            "processes": self.job.ranks.gathered(own),
+            "seconds": self.seconds,
+            "best": self.best,
+            "model": self.weights(),
+            "optimiser": self.learner.optimiser.state_dict(),
+            "scaler": self.learner.scaler.state_dict(),
+        }
+        self.checkpoint.save(state)
+
+
+def _train_epoch(job: Job, run: _Run, epoch: int, shown: Any) -> dict[str, float]:
+    model = job.model.train()
+    train = job.spec.train
+    ranks = job.ranks
+    learner = run.learner
     orders = shuffled(job.splits.train, train, job.spec.seed, epoch)
     steps = len(orders)
+    total = train.epochs * steps
+    orders = orders[run.step :]
     with _seeded(job, epoch), matmul_precision(train.precision, job.device):
+        meter = run.enter_epoch()
         batches = job.training_batches.serve([order.share(*ranks) for order in orders], job.device)
-        for step, (order, batch) in enumerate(zip(orders, batches, strict=True), epoch * steps):
-            factor = rate_factor(step, train.warmup * steps, train.epochs * steps, train.schedule)
-            learner.optimiser.param_groups[0]["lr"] = train.lr * factor
-            if learner.rival:
-                learner.rival.progress = (step + 1) / (train.epochs * steps)
+        for order, batch in zip(orders, batches, strict=True):
+            step = epoch * steps + run.step
+            factor = rate_factor(step, train.warmup * steps, total, train.schedule)
+            learner.schedule(factor, progress=(step + 1) / total)
             learner.step(batch, meter, counts=ranks.own < len(order.ids))
+            run.step += 1
             shown.update()
+            if run.checkpoint.due(step):
+                run.save(meter)
+        run.step = 0
         model.eval()
         if learner.rival and ranks.first:
             learner.rival.after_epoch(epoch + 1, train.epochs, job.training_patches)
@@ -115,7 +165,7 @@ def _train_epoch(job: Job, learner: Learner, epoch: int, shown: Any) -> dict[str
 
 @contextmanager
 def _seeded(job: Job, epoch: int) -> Iterator[None]:
-    """An epoch's randomness follows from the seed and its number, so none need be saved."""
+    """An epoch's randomness follows from the seed and its number."""
     random = np.random.default_rng([job.spec.seed, epoch])
     strict = job.spec.train.precision == "fp32"
     with (
@@ -131,26 +181,3 @@ def _kept_epoch(history: list[dict[str, float]], train: TrainSpec) -> int:
         return len(history)
     best = min(history, key=lambda row: row["validation_cross_entropy"], default={"epoch": 0})
     return int(best["epoch"])
-
-
-def _save(state: dict[str, Any], checkpoint: Path) -> None:
-    with atomic(checkpoint) as scratch, scratch.open("wb") as file:
-        try:
-            torch.save(state, file)
-        except RuntimeError as error:  # torch hides a full disk's error behind its own
-            raise error.__context__ or error from None
-
-
-def _resume(checkpoint: Path | None) -> dict[str, Any]:
-    if not checkpoint or not checkpoint.exists():
-        return {}
-    try:
-        with zipfile.ZipFile(checkpoint) as archive:  # torch.load skips the checksums
-            if archive.testzip():
-                raise zipfile.BadZipFile
-        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
-    except (RuntimeError, zipfile.BadZipFile, pickle.UnpicklingError):
-        warn(f"The checkpoint {checkpoint} is damaged, so this run starts again.")
-        return {}
-    say(f"Resuming after epoch {len(state['history'])}.")
-    return state

@@ -67,6 +67,13 @@ class Learner:
         )
         self.scaler = torch.GradScaler(self.device.type, enabled=dtype == torch.float16)
 
+    def schedule(self, factor: float, progress: float) -> None:
+        """Scale the rate by `factor`, at that share of the way through the training."""
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.train.lr * group.get("pace", 1) * factor
+        if self.rival:
+            self.rival.progress = progress
+
     def step(self, batch: Batch, meter: Meter | None = None, counts: bool = True) -> None:
         self.optimiser.zero_grad()
         self.backward(batch, meter, counts)

@@ -75,7 +75,7 @@ def preprocessing_for(spec: BackboneSpec) -> Preprocessing:
     if spec.normalise == "imagenet":
         own = replace(own, mean=IMAGENET_DEFAULT_MEAN, std=IMAGENET_DEFAULT_STD)
     if spec.stretch:
-        own = replace(own, crop=None, keep=spec.keep)
+        own = replace(own, crop=None, central=spec.central)
     interpolation = spec.interpolation or own.interpolation
     return replace(own, size=spec.size or own.size, interpolation=interpolation)
 

@@ -9,7 +9,7 @@ import torch
 from cctlib.data import catalog
 from cctlib.errors import CCTWarning, InputError
 from cctlib.training import loop
-from cctlib.training.batches import Order, shuffled
+from cctlib.training.batches import CPU, Order, shuffled
 from cctlib.training.device import choose_device, choose_dtype
 from cctlib.training.evaluate import evaluate
 from cctlib.training.job import Job
@@ -143,6 +143,15 @@ def test_a_killed_run_resumes_to_the_same_result(scratch_spec, tmp_path, capsys)
     assert "Resuming after epoch 1" in capsys.readouterr().out
 
 
+def test_a_run_killed_within_an_epoch_loses_one_step(scratch_spec, tmp_path, capsys):
+    spec, checkpoint = scratch_spec.update({"data": AUGMENTED["data"]}), tmp_path / "run.pt"
+    eager = "from cctlib.training import checkpoint; checkpoint.INTERVAL = 0"
+    command = [sys.executable, "-c", eager + KILLED, spec.model_dump_json(), checkpoint]
+    assert subprocess.run(command).returncode == -signal.SIGKILL
+    assert same(trained(spec, checkpoint), trained(spec))
+    assert "Resuming after epoch 1 and 2 steps" in capsys.readouterr().out
+
+
 def test_a_damaged_checkpoint_starts_again(scratch_spec, tmp_path):
     checkpoint = tmp_path / "run.pt"
     first = trained(scratch_spec, checkpoint)
@@ -168,7 +177,10 @@ def test_an_epoch_is_one_pass_or_a_fixed_number_of_steps(scratch_spec):
 def test_a_gpus_loader_workers_give_the_same_batches(frozen_spec):
     batches = Job(frozen_spec.update(AUGMENTED)).training_batches
     orders = [Order(torch.arange(4), seed) for seed in range(3)]
-    direct, loaded = (list(batches.serve(orders, torch.device(d))) for d in ("cpu", "cuda"))
+    direct, loaded = (
+        [batch.part(slice(None), CPU) for batch in batches.serve(orders, torch.device(name))]
+        for name in ("cpu", "cuda")
+    )
     torch.testing.assert_close(direct, loaded)
     assert not torch.equal(direct[0].inputs, direct[1].inputs)
 
