@@ -29,7 +29,7 @@ test: $(READY)
 lint: $(READY)
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
-	$(RUN) mypy cctlib
+	$(RUN) mypy
 
 notebooks: $(READY)
 	@$(RUN) cctlib reproduce --update $(FRESH_FLAG)

@@ -16,6 +16,8 @@ dependencies:
   - scipy>=1.13
   - scikit-learn>=1.5
   - matplotlib-base>=3.9
+  - seaborn-base>=0.13.2
+  - jinja2>=3.1
   - pillow>=11
   - pydantic>=2.9
   - pyyaml>=6

@@ -3,15 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cctlib import moved
+
 if TYPE_CHECKING:
-    from cctlib.analysis.results import agreement
-    from cctlib.data.own import read_folder
     from cctlib.errors import CCTError
+    from cctlib.explain.audit import agreement, audit, audit_head
     from cctlib.models.head import ConceptHead
     from cctlib.models.losses import concept_loss
     from cctlib.models.output import HeadOutput
-    from cctlib.runs.auditing import audit, audit_head
-    from cctlib.runs.own import train
+    from cctlib.own.reading import read_folder
+    from cctlib.own.workflow import train
+    from cctlib.runs.frame import results
     from cctlib.runs.recipe import recipe
     from cctlib.runs.record import Record
     from cctlib.runs.runner import Runner
@@ -32,6 +34,7 @@ __all__ = [
     "load",
     "read_folder",
     "recipe",
+    "results",
     "train",
 ]
 
@@ -43,15 +46,17 @@ _HOMES = {
     "Record": "runs.record",
     "Runner": "runs.runner",
     "Spec": "spec",
-    "agreement": "analysis.results",
-    "audit": "runs.auditing",
-    "audit_head": "runs.auditing",
+    "agreement": "explain.audit",
+    "audit": "explain.audit",
+    "audit_head": "explain.audit",
     "concept_loss": "models.losses",
     "load": "runs.saved",
-    "read_folder": "data.own",
+    "read_folder": "own.reading",
     "recipe": "runs.recipe",
-    "train": "runs.own",
+    "results": "runs.frame",
+    "train": "own.workflow",
 }
+moved.install()
 
 
 def __getattr__(name: str) -> Any:

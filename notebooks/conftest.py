@@ -7,7 +7,7 @@ from functools import partial
 import nbval.kernel
 import pytest
 
-from cctlib.notebook.reproduce import transport
+from cctlib.cli.reproduce import transport
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -74,7 +74,7 @@ def test_init_leaves_a_folder_of_other_files_alone(tmp_path, capsys):
     assert [file.name for file in tmp_path.iterdir()] == ["results"]
 
 
-@pytest.mark.parametrize("target", [PACKAGE.parent, PACKAGE / "inside", PACKAGE / "cli.py"])
+@pytest.mark.parametrize("target", [PACKAGE.parent, PACKAGE / "inside", PACKAGE / "spec.py"])
 def test_init_refuses_a_file_and_cctlibs_own_folders(target, capsys):
     assert main(["init", str(target)]) == 2
     assert "Name a" in capsys.readouterr().err

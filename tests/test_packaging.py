@@ -13,9 +13,7 @@ def test_environment_and_pyproject_ask_for_the_same():
     project = config["project"]
     pip = [*project["dependencies"], *project["optional-dependencies"]["dev"]]
     conda = yaml.safe_load((project_dir() / "environment.yml").read_text())["dependencies"]
-    renamed = {
-        x.replace("pytorch", "torch").replace("matplotlib-base", "matplotlib") for x in conda
-    }
+    renamed = {x.replace("pytorch", "torch").replace("-base", "") for x in conda}
     only_conda = {"python=3.12", "pip", "editables>=0.5"}
     only_conda |= {"playwright=1.58", "playwright-python=1.58"}
     assert renamed - only_conda == set(pip) - {"playwright>=1.58"}

@@ -5,13 +5,13 @@ import torch
 from PIL import Image
 
 import cctlib
-from cctlib.analysis import results
+from cctlib.cli.reproduce import pages_with_tables
 from cctlib.data.splits import split
+from cctlib.explain.text import csv_text
 from cctlib.files import project_dir
-from cctlib.notebook.reproduce import pages_with_tables
 from cctlib.runs.saved import read_card
-from cctlib.viz import ledger, reports
-from cctlib.viz.text import csv_text
+from cctpaper.ledger import page as ledger
+from cctpaper.released import reports, results
 
 RUNNER = cctlib.Runner(project_dir(), train=False)
 each_data_set = pytest.mark.parametrize("name", ["mnist", "cifar100"])

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from cctlib.baselines.base import Rival, RivalOutput
 from cctlib.models.backbones import Backbone, Tokens
 from cctlib.models.head import ConceptHead
 from cctlib.models.output import HeadOutput
+from cctlib.rivals.base import Rival, RivalOutput
 
 
 @dataclass(frozen=True)

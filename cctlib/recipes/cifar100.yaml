@@ -173,6 +173,18 @@ profiles:
       finetuned:
         spec: {data: {classes: 3}, backbone: {finetune: all}, train: {epochs: 1}}
         models: {cct-sealed: {}}
+      short:
+        seeds: [0]
+        spec:
+          data: {augment: resized-crop}
+          backbone: {interpolation: bilinear, finetune: all}
+          train: {epochs: 1, epoch_steps: 2, lr: 2.0e-3}
+        models: {linear: {}, ct: {}, cct-sa: {}, cct-sealed: {}}
+      short-12-heads:
+        extends: short
+        seeds: [0]
+        spec: {backbone: {options: {num_heads: 12}}}
+        models: {linear: {}}
     tuning:
       trials:
         ct: &two [train: {lr: 2.0e-3}, train: {lr: 2.0e-2}]

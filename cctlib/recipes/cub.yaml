@@ -147,6 +147,18 @@ profiles:
       convolutional:
         spec: {backbone: {name: timm/resnet18.a1_in1k}}
         models: *three
+      base:  # about two hours of one core for the features
+        on_request: true
+        spec: {backbone: {name: vit_base_patch14_reg4_dinov2.lvd142m}}
+        models: {linear: {}, ct: {}, cct-sa: {}, cct-sealed: {}}
+      swin:  # the paper's families, at their smallest; half an hour of one core each for the features
+        on_request: true
+        spec: {backbone: {name: swin_tiny_patch4_window7_224.ms_in22k}}
+        models: &five {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
+      convnext:
+        on_request: true
+        spec: {backbone: {name: convnext_tiny.fb_in22k_ft_in1k}}
+        models: *five
       located: *located
       ablation:
         spec: {backbone: {pool: 8}, train: {epochs: 4}}

@@ -28,6 +28,7 @@ profiles:
       pipnet: {head: {vote_scale: 100}, train: {batch: 16, epochs: 10, warmup: 1, lr: 5.0e-4}}
       botcl: {rival: {units: 200}, train: {epochs: 60, lr: 1.0e-4}}
     settings:
+      12-heads: {spec: {backbone: {options: {num_heads: 12}}}, models: {linear: {}}}
       mean-patch: &mean {spec: {head: {global_tokens: patches}}, models: {linear: {}}}
       latent:
         spec: {data: {classes: 20}, head: {latent_concepts: 10}}
@@ -96,6 +97,14 @@ profiles:
         botcl: *lower
     settings:
       mean-patch: *mean
+      vit-small:  # the paper's backbone, frozen; twenty minutes of one core for the features
+        on_request: true
+        spec: {backbone: {name: vit_small_patch16_224, size: null}}
+      vit-small-12-heads:  # the plain ViT as the released code builds it
+        extends: vit-small
+        on_request: true
+        spec: {backbone: {options: {num_heads: 12}}}
+        models: {linear: {}}
       latent:
         spec: &small
           data: {classes: 20}

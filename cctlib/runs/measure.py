@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from cctlib.analysis.scoring import score
 from cctlib.runs.record import DataFacts, Record, pack
+from cctlib.runs.scoring.scores import score
 from cctlib.training.device import describe
 from cctlib.training.job import Job
 from cctlib.training.loop import Fit

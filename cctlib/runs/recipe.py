@@ -128,14 +128,18 @@ class Recipe(Strict):
         return [*self._layers(plan, own.extends, (*seen, setting)), own]
 
     def specs(
-        self, profile: Profile = "laptop", setting: str = "", seeds: Sequence[int] | None = None
+        self,
+        profile: Profile = "laptop",
+        setting: str = "",
+        seeds: Sequence[int] | None = None,
+        models: Sequence[str] = (),
     ) -> list[Spec]:
-        """Every model at every seed. A setting that names models runs those alone."""
+        """Each of the `models` at every seed; by default the setting's, or else the profile's."""
         plan = self.plan(profile)
         own = plan.settings.get(setting, plan)
         return [
             self.spec(model, profile, seed, setting)
-            for model in own.models or plan.models
+            for model in models or own.models or plan.models
             for seed in seeds or own.seeds or plan.seeds
         ]
 

@@ -48,6 +48,10 @@ class Record(Strict):
     per_image: dict[str, str]  # see `pack`
     rankings: dict[str, list[str]] = {}  # packed rows; latent concepts only
 
+    @property
+    def all_metrics(self) -> dict[str, float]:
+        return with_points(self.metrics, self.curves)
+
     def answers(self, name: str) -> np.ndarray:
         """A number for each evaluated image, in order: its `prediction`, `top_concept`, or
         whether each is right (`class_right`, `concept_right`)."""
@@ -64,6 +68,15 @@ class Record(Strict):
     @classmethod
     def open(cls, file: Path) -> "Record":
         return cls.parse(read_json(file, FORMAT), f"the record {file}")
+
+
+def with_points(metrics: dict[str, float], curves: dict[str, dict[int, float]]) -> dict[str, float]:
+    """The metrics, and those points of the audit's curves that tables show."""
+    top = curves.get("top_k", {})
+    points = {f"top_{count}_accuracy": top[count] for count in (1, 10) if count in top}
+    if given := curves.get("given_random"):
+        points["given_accuracy"] = given[max(given)]
+    return metrics | points
 
 
 def read_json(file: Path, newest: int) -> Any:

@@ -13,13 +13,13 @@ from torch import Tensor
 from cctlib.data.photos import Photo, as_pixels, corners, is_pixels
 from cctlib.data.transforms import Preprocessing, Transform
 from cctlib.errors import InputError, MissingWeightsError
+from cctlib.explain.decision import Explanation
 from cctlib.files import project_dir, shipped_dir, write_bytes
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import Classifier, Output
 from cctlib.models.head import ConceptHead
 from cctlib.models.output import HeadOutput
 from cctlib.runs import recipe
-from cctlib.runs.explanation import Explanation
 from cctlib.runs.record import read_versioned
 from cctlib.spec import Spec, Strict
 from cctlib.training.build import Names, build_model

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import torch
 
-from cctlib.baselines.base import Rival
-from cctlib.baselines.catalog import RIVALS
 from cctlib.data.base import ImageSet
 from cctlib.models.classifier import Classifier, LinearHead
 from cctlib.models.head import ConceptHead
 from cctlib.models.slots import Variant
+from cctlib.rivals.base import Rival
+from cctlib.rivals.names import RIVALS
 from cctlib.spec import BackboneSpec, Spec, Strict
 from cctlib.training.pretrained import build_backbone, preprocessing_for
 

@@ -9,13 +9,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from cctlib.baselines.constraint import NestedRival
 from cctlib.data import catalog
 from cctlib.data.base import ImageSet
 from cctlib.data.splits import donors, split, unlabelled
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import Classifier
 from cctlib.progress import warn
+from cctlib.rivals.constraint import NestedRival
 from cctlib.spec import Spec
 from cctlib.training.batches import Batch, Batches, steps_per_epoch
 from cctlib.training.build import build_model, names_for

@@ -10,10 +10,10 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from cctlib.baselines.base import Rival
 from cctlib.models.classifier import Classifier
 from cctlib.models.losses import annotated_rows, concept_loss
 from cctlib.progress import warn
+from cctlib.rivals.base import Rival
 from cctlib.spec import TrainSpec
 from cctlib.training.batches import Batch
 from cctlib.training.evaluate import Meter

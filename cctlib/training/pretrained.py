@@ -14,10 +14,10 @@ from huggingface_hub import hf_hub_download
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from cctlib.baselines.wide_resnet import WideResNet
 from cctlib.data.transforms import Preprocessing
 from cctlib.errors import InputError, MissingWeightsError
 from cctlib.models.backbones import Backbone, CompactTransformer, TimmBackbone
+from cctlib.models.wide_resnet import WideResNet
 from cctlib.spec import BackboneSpec
 
 

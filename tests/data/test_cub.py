@@ -9,7 +9,7 @@ from cctlib.errors import CCTWarning, InputError, MissingDataError
 from cctlib.files import data_dir
 from cctlib.spec import AttributeRule
 from cctlib.training.job import Job
-from cctlib.viz import reports
+from cctpaper.released import reports
 
 WHOLE = [n - 1 for n in PAPER_IDS if 218 <= n <= 236 or 249 <= n <= 263]
 SPATIAL = [n - 1 for n in PAPER_IDS if n - 1 not in WHOLE]

@@ -11,13 +11,13 @@ import pytest
 import torch
 
 import cctlib
-from cctlib.benchmarks.measuring import peak_megabytes
 from cctlib.cli import main
 from cctlib.errors import CCTError, CCTWarning, InputError
 from cctlib.training import device, objective
 from cctlib.training.job import Job
 from cctlib.training.loop import fit
 from cctlib.training.ranks import Ranks
+from cctpaper.benchmarks.measuring import peak_megabytes
 
 WORKER = Path(__file__).with_name("two_ranks.py")
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
@@ -173,7 +173,7 @@ def test_a_gpu_follows_the_cpu(frozen_spec, monkeypatch, precision, variable):
 
 @pytest.mark.skipif(not GPUS, reason="needs a CUDA GPU")
 def test_the_vit_large_recipe_fits_a_12_gb_card(monkeypatch):
-    from cctlib.benchmarks.steps import training_step
+    from cctpaper.benchmarks.steps import training_step
 
     monkeypatch.setenv("CCT_DEVICE", "cuda")
     cub = cctlib.recipe("cub")

@@ -1,0 +1,119 @@
+"""The `cctlib` command."""
+
+import argparse
+import errno
+import sys
+from collections.abc import Sequence
+
+from cctlib.errors import CCTError
+
+FULL_DISK = ". Free some space, or move the cache with CCT_CACHE. The same command then goes on."
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser("cctlib", description="Concept-Centric Transformers, checked.")
+    commands = top.add_subparsers(dest="command", required=True)
+
+    text = "run the notebooks: redraw from records, and train what has none"
+    reproduce = commands.add_parser("reproduce", help=text, description=text, allow_abbrev=False)
+    add = reproduce.add_argument
+    add("notebooks", nargs="*", metavar="NOTEBOOK", help="a name such as mnist, or a path")
+    add("--profile", choices=("smoke", "laptop", "paper"), help="default: laptop")
+    add("--fresh", action="store_true", help="train again, even where there is a record")
+    add("--out", metavar="DIR", help="write figures/, results/ and build/ under DIR")
+    add(
+        "-p",
+        nargs=2,
+        action="append",
+        default=[],
+        dest="parameters",
+        metavar=("NAME", "VALUE"),
+        help="set a notebook parameter, as in -p lr 5e-5 or -p seeds [1,2]",
+    )
+    add("--update", action="store_true", help="also refresh notebooks/ and the docs' tables")
+
+    text = "train a recipe's runs without a notebook; under torchrun, on all its processes at once"
+    add = commands.add_parser("run", help=text, description=text, allow_abbrev=False).add_argument
+    add("recipe", metavar="RECIPE", help="mnist, cifar100, cub, imagenet, or one of your own")
+    add("--profile", choices=("smoke", "laptop", "paper"), default="laptop", help="default: laptop")
+    add("--models", nargs="+", metavar="MODEL", help="default: all but the rivals")
+    add("--seeds", nargs="+", type=int, metavar="N", help="default: the recipe's")
+    add("--setting", default="", metavar="NAME", help="one of the recipe's settings")
+    add("--sweep", metavar="NAME", help="one of the recipe's ablations")
+    add("--fresh", action="store_true", help="train again, even where there is a record")
+    add("--out", metavar="DIR", help="write results/ under DIR")
+
+    text = "copy the notebooks, recipes and records into a folder of your own"
+    commands.add_parser("init", help=text, description=text).add_argument("folder", metavar="DIR")
+
+    text = "download, verify and describe a data set; CCT_DATA names the folder"
+    data = commands.add_parser("data", help=text, description=text)
+    data.add_argument(
+        "name", metavar="NAME", help="mnist, cifar100, cub, imagenet, digits or scenes"
+    )
+
+    text = "train an explainable head on your own images, and write a report beside it"
+    add = commands.add_parser("train", help=text, description=text, allow_abbrev=False).add_argument
+    add(
+        "folder", metavar="FOLDER", help="a subfolder a class, with or without train/val/test above"
+    )
+    add("--concepts", metavar="FILE", help="a CSV of concepts; without it they are latent")
+    add("--out", metavar="MODEL", required=True, help="the file for the model")
+    add("--model", default="cct-boqsa", help="cct-boqsa (default), cct-sealed, cct-sa, cct-isa, ct")
+    add("--skip-bad", action="store_true", help="leave out images that cannot be used")
+    add(
+        "--latent-concepts",
+        type=int,
+        metavar="N",
+        help="how many, with no CSV; default: 12; sealed: 32",
+    )
+    add("--backbone", metavar="NAME", help="default: facebook/dinov2-small")
+    add("--epochs", type=int, metavar="N", help="default: 8")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add(
+        "--profile",
+        choices=("smoke", "laptop"),
+        default="laptop",
+        help="smoke takes a tiny untrained backbone, and downloads nothing",
+    )
+
+    text = "classify images, and write a figure of each one's explanation"
+    explain = commands.add_parser("explain", help=text, description=text, allow_abbrev=False)
+    add = explain.add_argument
+    add("model", metavar="MODEL", help="a file, or a shipped name such as cub")
+    add("images", nargs="+", metavar="IMAGE")
+    add("--json", action="store_true", help="print a list, with an object for each image")
+    add("--out", metavar="DIR", help="the figures' folder; default: this one, or none with --json")
+    add("--box", nargs=4, type=float, metavar=("X", "Y", "W", "H"), help="use only its inside")
+    return top
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    try:
+        if options.command == "data":
+            from cctlib.data.catalog import fetch
+
+            print(fetch(options.name).describe())
+            return 0
+        if options.command == "init":
+            from cctlib.cli.project import init
+
+            print(init(options.folder))
+            return 0
+        if options.command in ("run", "train", "explain"):
+            from cctlib.cli import commands
+
+            return getattr(commands, options.command)(options)
+        from cctlib.cli.reproduce import reproduce
+
+        flags = {name: getattr(options, name) for name in ("profile", "fresh", "out")}
+        parameters = dict(options.parameters) | {name: x for name, x in flags.items() if x}
+        return 0 if reproduce(options.notebooks, parameters, options.update) else 1
+    except (CCTError, OSError) as error:
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        print(f"cctlib: {error}{FULL_DISK * full}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("cctlib: stopped. Run the same command to go on.", file=sys.stderr)
+        return 130

@@ -1,0 +1,174 @@
+"""The audit as a call, on a trained model or on a head of your own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cctlib.data.base import ImageSet, class_of_concept
+from cctlib.errors import InputError
+from cctlib.models.classifier import LinearHead
+from cctlib.models.head import ConceptHead
+from cctlib.models.output import HeadOutput
+from cctlib.rivals.constraint import NestedRival
+from cctlib.runs.saved import TrainedModel, load
+from cctlib.runs.scoring import interventions
+from cctlib.runs.scoring.scores import Scores, score
+from cctlib.training.evaluate import can_judge, concept_right
+from cctlib.training.job import Job
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from cctlib.explain.text import Table
+
+BATCH = 64
+
+
+class Audited(Protocol):
+    """A record, or the audit of a trained model."""
+
+    @property
+    def metrics(self) -> dict[str, float]: ...
+    @property
+    def curves(self) -> dict[str, dict[int, float]]: ...
+    def answers(self, name: str) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Audit:
+    """Has a record's `metrics`, `curves` and `answers`, and shows itself as a table."""
+
+    scores: Scores
+    labels: Tensor
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.scores.metrics
+
+    @property
+    def curves(self) -> dict[str, dict[int, float]]:
+        return self.scores.curves
+
+    def answers(self, name: str) -> np.ndarray:
+        return self.scores.answers[name].numpy()
+
+    def table(self) -> "Table":
+        from cctpaper.released import audit_reports  # plots depend on runs, so not at the top
+
+        return audit_reports.single(self, self.labels.numpy())
+
+    def figure(self) -> "Figure":
+        from cctpaper.released import audit_plots
+
+        return audit_plots.single(self)
+
+    def __repr__(self) -> str:
+        return self.table().plain()
+
+    def _repr_markdown_(self) -> str:
+        return self.table().markdown()
+
+
+def agreement(runs: Sequence[Audited], name: str = "top_concept") -> float:
+    """How often two runs give an image the same `top_concept` or `prediction`.
+
+    In percent, and averaged over all pairs. Give records or audits of the same images.
+    """
+    answers = [run.answers(name) for run in runs]
+    if len(answers) < 2 or len({len(each) for each in answers}) > 1:
+        raise InputError("Agreement needs two or more runs, all scored on the same images.")
+    return 100 * float(np.mean([a == b for a, b in combinations(answers, 2)]))
+
+
+def audit(
+    model: TrainedModel | str | Path, data: ImageSet | None = None, *, images: int | None = None
+) -> Audit:
+    """Score a model on the test images, and test whether its attention carries its decisions.
+
+    Args:
+        model: a trained model, or whatever `load` takes.
+        data: in place of the data set that it was trained on; the names must be the same.
+        images: a fixed random sample of so many. All of them go through the feature cache.
+    """
+    model = model if isinstance(model, TrainedModel) else load(model)
+    if isinstance(model.network.head, LinearHead | NestedRival):
+        raise InputError(
+            f"A {model.spec.model} model has no attention to audit. Audit a CT, a CCT, or a "
+            "prototype or concept method."
+        )
+    if images is not None and (not isinstance(images, int) or images < 2):
+        raise InputError(f"images must be a whole number, 2 or more, not {images!r}.")
+    untouched = {"validation": 1, "validation_per_class": None, "train_size": None}  # any size fits
+    job = Job(model.spec.update({"data": untouched}), data, model.network)
+    if job.names != model.names:
+        raise InputError(
+            f"The classes or concepts of {job.data.name} are not the model's. Audit it on data "
+            "with the names, in the order, of model.names."
+        )
+    ids = job.splits.test
+    if images is None:
+        job.extract(ids)
+    else:
+        ids = ids[np.sort(np.random.RandomState(0).permutation(len(ids))[:images])]
+    return Audit(score(job, ids), job.data.labels[ids])
+
+
+@torch.no_grad()
+def audit_head(
+    head: ConceptHead,
+    summary: Tensor,
+    labels: Tensor,
+    patches: Tensor | None = None,
+    concepts: Tensor | None = None,
+) -> Audit:
+    """Audit a head on tokens from your own backbone.
+
+    Args:
+        summary, patches: as the head takes them, for all the images.
+        labels: each image's class.
+        concepts: (images, global concepts), 0 or 1, if they are known.
+    """
+    classes, count = head.stream(next(iter(head.streams))).out.out_features, len(summary)
+    labels = torch.as_tensor(labels).cpu()
+    if count < 2 or labels.shape != (count,) or not ((labels >= 0) & (labels < classes)).all():
+        raise InputError(
+            f"Give two or more images, and for each a label from 0 to {classes - 1}. There are "
+            f"{count} images, and the labels have the shape {tuple(labels.shape)}."
+        )
+    device, was_training, labels = next(head.parameters()).device, head.training, labels.long()
+    tokens = [summary] if patches is None else [summary, patches]
+
+    def outputs() -> Iterator[HeadOutput]:
+        for start in range(0, count, BATCH):
+            yield head(*(each[start : start + BATCH].to(device) for each in tokens))
+
+    head.eval()
+    try:
+        found = [(out.logits.argmax(1), out.concept_scores) for out in outputs()]
+        answers = {"prediction": torch.cat([answer for answer, _ in found]).cpu()}
+        answers["class_right"] = answers["prediction"] == labels
+        metrics, class_of = {"accuracy": 100 * answers["class_right"].double().mean().item()}, None
+        scores = [each.cpu() for _, each in found if each is not None]
+        shown = torch.cat(scores) if scores else None
+        if shown is not None:
+            answers["top_concept"] = shown.argmax(1)
+        if concepts is not None:
+            concepts = torch.as_tensor(concepts).float().cpu()
+            if shown is None or concepts.shape != shown.shape:
+                raise InputError(
+                    f"concepts has the shape {tuple(concepts.shape)}. It needs a row for each "
+                    "image, and a column for each of the head's global concepts."
+                )
+            right = concept_right(shown, concepts)[can_judge(shown, concepts)]
+            metrics["concept_accuracy"] = 100 * right.double().mean().item()
+            class_of = class_of_concept(concepts, labels, classes)
+        tested = interventions.audit(outputs, labels, concepts, class_of)
+    finally:
+        head.train(was_training)
+    return Audit(Scores(metrics | tested.metrics, tested.curves, answers, {}), labels)

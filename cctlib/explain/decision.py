@@ -1,0 +1,184 @@
+"""What a trained model says about one photo."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from torch import Tensor
+
+from cctlib.errors import InputError
+from cctlib.files import write_bytes
+from cctlib.models.output import HeadOutput
+from cctlib.training.build import Names
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CLASSES_KEPT = 5
+EDITED = "The attention was edited."
+FORMATS = ("png", "pdf", "svg")
+
+
+def chances(logits: Tensor, smoothing: float) -> Tensor:
+    """Class probabilities, less the fixed share that label smoothing hands to each class."""
+    earned = (logits.softmax(0).cpu() - smoothing / len(logits)).clamp(min=0)
+    return earned / earned.sum()
+
+
+class Concept(NamedTuple):
+    name: str
+    attention: float  # a spatial concept's is on the patch that attends to it most
+    contribution: float  # to the predicted class's logit
+    place: tuple[float, float] | None = None  # x, y of that patch's centre, in the photo's pixels
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation:
+    """Draws itself in a notebook. Concepts are listed by falling attention."""
+
+    output: HeadOutput  # for this one photo
+    names: Names
+    grid: tuple[int, int]  # rows and columns of patches
+    smoothing: float  # the label smoothing that the model was trained with
+    model: str
+    image: Tensor  # the part of the photo that the model saw
+    corner: tuple[int, int]  # where that part starts in the photo
+    notice: str = ""
+
+    @cached_property
+    def answer(self) -> int:
+        return int(self.output.logits[0].argmax())
+
+    @property
+    def prediction(self) -> str:
+        return self.names.classes[self.answer]
+
+    @cached_property
+    def probabilities(self) -> dict[str, float]:
+        """Of the likeliest classes."""
+        logits = self.output.logits[0]
+        order = logits.argsort(descending=True, stable=True)[:CLASSES_KEPT].tolist()
+        shares = chances(logits, self.smoothing)
+        return {self.names.classes[n]: shares[n].item() for n in order}
+
+    @property
+    def logit(self) -> float:
+        """The prediction's: `bias` plus every concept's contribution."""
+        return self.output.logits[0, self.answer].item()
+
+    @property
+    def bias(self) -> float:
+        return self.output.bias[self.answer].item()
+
+    @cached_property
+    def global_concepts(self) -> list[Concept]:
+        return self._concepts("global")
+
+    @cached_property
+    def spatial_concepts(self) -> list[Concept]:
+        return self._concepts("spatial")
+
+    @cached_property
+    def maps(self) -> dict[str, Tensor]:
+        """Each spatial concept's attention: (rows, columns) over `image`."""
+        if "spatial" not in self.output.streams:
+            return {}
+        maps = self.output.attention["spatial"][0].mean(0).T.cpu().unflatten(1, self.grid)
+        return dict(zip(self.names.spatial_concepts, maps, strict=True))
+
+    def _concepts(self, stream: str) -> list[Concept]:
+        if not (out := self.output.streams.get(stream)):
+            return []
+        votes, attention = out.contributions[0, :, self.answer].tolist(), out.attention[0].mean(0)
+        if stream == "global":
+            found = map(Concept, self.names.global_concepts, attention.mean(0).tolist(), votes)
+        else:
+            peaks, patches = (each.tolist() for each in attention.max(0))
+            places = map(self._centre, patches)
+            found = map(Concept, self.names.spatial_concepts, peaks, votes, places)
+        return sorted(found, key=lambda concept: -concept.attention)
+
+    def _centre(self, patch: int) -> tuple[float, float]:
+        (height, width), (left, top) = self.image.shape[1:], self.corner
+        (rows, columns), (row, column) = self.grid, divmod(patch, self.grid[1])
+        return left + (column + 0.5) * width / columns, top + (row + 0.5) * height / rows
+
+    def intervene(
+        self,
+        concept: str,
+        *,
+        to: float | None = None,
+        scale: float | None = None,
+        patch: tuple[int, int] | None = None,
+        stream: str | None = None,
+        renormalise: bool = True,
+    ) -> "Explanation":
+        """What the model says with one concept's attention set `to` a value, or scaled.
+
+        Args:
+            patch: a row and column of `maps`, to change a spatial concept there alone.
+            stream: for a name that both streams have; the default is "global", or with a `patch`
+                "spatial".
+            renormalise: the other concepts share what is left of 1, in their old proportions.
+        """
+        streams = [
+            s for s in self.output.streams if concept in self.names.of(s) and stream in (s, None)
+        ]
+        if not streams:
+            known = self.names.global_concepts + self.names.spatial_concepts
+            close = difflib.get_close_matches(str(concept), known, 3, 0)
+            raise InputError(f"The model has no concept {concept!r}. The nearest are {close}.")
+        stream = streams[0 if patch is None else -1]
+        if patch is not None and stream == "global":
+            raise InputError(f"{concept!r} is a global concept. Leave patch out.")
+        patches = [*product(*map(range, self.grid))]
+        if patch is not None and (not isinstance(patch, Sequence) or tuple(patch) not in patches):
+            raise InputError(f"patch is a (row, column) from (0, 0) to {patches[-1]}, not {patch}.")
+        output = self.output.intervene(
+            self.names.of(stream).index(concept),
+            to=to,
+            scale=scale,
+            stream=stream,
+            patch=None if patch is None else patches.index(tuple(patch)),
+            renormalise=renormalise,
+        )
+        notice = f"{self.notice.removesuffix(EDITED).strip()} {EDITED}".strip()
+        return replace(self, output=output, notice=notice)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the pixels and the maps, ready for JSON."""
+        plain = ("prediction", "probabilities", "logit", "bias", "model", "notice")
+        return {name: getattr(self, name) for name in plain} | {
+            name: [concept._asdict() for concept in getattr(self, name)]
+            for name in ("global_concepts", "spatial_concepts")
+        }
+
+    def figure(self) -> "Figure":
+        from cctlib.explain import picture as pointers  # plots depend on runs, so not at the top
+
+        return pointers.explanation(self)
+
+    def save(self, file: str | Path) -> None:
+        """Write the figure as PNG, PDF or SVG, by the file's suffix."""
+        path = Path(file).expanduser()
+        if (kind := path.suffix[1:].lower()) not in FORMATS:
+            raise InputError(f"Cannot save a figure as {path.name}. End it in one of {FORMATS}.")
+        write_bytes(path, self._render(kind, 180))
+
+    def _render(self, kind: str, dpi: int) -> bytes:
+        from cctlib.explain import style
+
+        return style.render(self.figure(), kind, dpi)
+
+    def _repr_png_(self) -> bytes:
+        return self._render("png", 100)
+
+    def __repr__(self) -> str:
+        lines = [f"{self.prediction} ({self.probabilities[self.prediction]:.0%})"]
+        for concepts in filter(None, (self.global_concepts, self.spatial_concepts)):
+            lines.append("  " + ", ".join(f"{c.name} ({c.attention:.2f})" for c in concepts[:3]))
+        return "\n".join([*lines, self.notice]).strip()

@@ -1,0 +1,115 @@
+"""One photo, with each of its strongest spatial concepts pointing to its place."""
+
+import math
+import textwrap
+
+import numpy as np
+from matplotlib import patheffects
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+from torchvision.transforms.v2.functional import resize
+
+from cctlib.data.base import NO_CONCEPT
+from cctlib.explain.decision import Concept, Explanation
+from cctlib.explain.style import MODELS, footnote, styled
+from cctpaper.galleries.attention import frame, mark
+
+POINTERS = 7
+LONGEST = 640  # pixels a side that are worth drawing
+YELLOW = "#f0e442"
+HALO = [patheffects.withStroke(linewidth=2.4, foreground="white")]
+Truth = dict[str, bool]  # whether the image has each concept; empty if that is not known
+LEAKY = ("cct-sa", "cct-isa", "cct-boqsa")
+LEAK = (
+    "CCT's decision also passes through its concept vectors, so this attention shows what the "
+    "model recognises, and not all of why it decides."
+)
+
+
+def show_photo(axes: Axes, image: Tensor) -> None:
+    """Draw in the image's own pixel coordinates."""
+    height, width = image.shape[1:]
+    if max(height, width) > LONGEST:
+        image = resize(
+            image, [math.ceil(n * LONGEST / max(height, width)) for n in (height, width)]
+        )
+    axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0).numpy(), extent=(0, width, height, 0))
+    frame(axes)
+
+
+def caption(concept: Concept, truth: Truth) -> str:
+    verdict = f" {mark(truth[concept.name])}" if concept.name in truth else ""
+    return f"{textwrap.shorten(concept.name, 44)} ({concept.attention:.2f}){verdict}"
+
+
+def pointed(shown: Explanation) -> list[Concept]:
+    """The strongest spatial concepts, at most one a patch and one a kind (`wing color`, say)."""
+    chosen: list[Concept] = []
+    for concept in (each for each in shown.spatial_concepts if each.name != NO_CONCEPT):
+        kind = concept.name.partition(":")[0]
+        if all(c.place != concept.place and c.name.partition(":")[0] != kind for c in chosen):
+            chosen.append(concept)
+    return chosen[:POINTERS]
+
+
+def square(axes: Axes, shown: Explanation) -> float:
+    """Draw the photo in the middle of a square, and return the square's side."""
+    show_photo(axes, shown.image)
+    height, width = shown.image.shape[1:]
+    side = max(height, width)
+    axes.set(xlim=(width - side, width), ylim=((height + side) / 2, (height - side) / 2))
+    axes.set_axis_off()
+    return side
+
+
+def point(axes: Axes, shown: Explanation, truth: Truth, low: float = 0.05) -> None:
+    """Labels stand right of the photo, down to the share `low` of its height."""
+    side, concepts = square(axes, shown), pointed(shown)
+    if not concepts:
+        return
+    places = np.array([concept.place for concept in concepts]) - shown.corner
+    x, bottom = axes.get_xlim()[1] + 0.06 * side, axes.get_ylim()[0]
+    spots = np.array([(x, bottom - side * y) for y in np.linspace(0.95, low, len(concepts))])
+    # The shortest matching has no crossing lines.
+    _, order = linear_sum_assignment(np.linalg.norm(places[:, None] - spots, axis=-1))
+    for concept, place, spot in zip(concepts, places, spots[order], strict=True):
+        line = np.stack([place, spot]).T
+        axes.plot(*line, "k", lw=0.7, clip_on=False, path_effects=HALO, in_layout=False)
+        axes.plot(*place, "o", color=YELLOW, mec="black", mew=0.7, ms=5, zorder=3)
+        label = axes.text(
+            spot[0] + 0.02 * side, spot[1], caption(concept, truth), va="center", size=8
+        )
+        label.set_in_layout(False)
+
+
+def _bars(axes: Axes, values: dict[str, float], title: str, colour: str) -> None:
+    labels = [textwrap.shorten(name, 32) for name in values]
+    bars = axes.barh(range(len(values)), [*values.values()], color=colour, tick_label=labels)
+    axes.bar_label(bars, fmt="%.2f", padding=2, size=8)
+    axes.set(xlim=(0, 1.2), xticks=[0, 0.5, 1], xlabel=title)
+    axes.invert_yaxis()
+    axes.tick_params(labelsize=8)
+
+
+@styled()
+def explanation(shown: Explanation) -> Figure:
+    """One photo: pointers to its spatial concepts, then the classes and the global concepts."""
+    look, room = MODELS[shown.model], 2.5 if shown.spatial_concepts else 0.01
+    figure = Figure((7.2 + room, 3.7))
+    places = figure.subplot_mosaic("PRC;PRG", width_ratios=[3.3, room, 1.7])
+    point(places["P"], shown, {})
+    places["R"].set_axis_off()
+    figure.suptitle(f"{look.label}: {shown.prediction}", weight="bold", x=0.01, ha="left")
+    _bars(places["C"], shown.probabilities, "class probability", "#555555")
+    if strongest := {concept.name: concept.attention for concept in shown.global_concepts[:5]}:
+        _bars(places["G"], strongest, "attention to global concepts", look.colour)
+    else:
+        places["G"].set_axis_off()
+    pointers = (
+        "Each spatial concept points to the patch that attends to it most, with that attention."
+    )
+    notes = [pointers * bool(shown.maps), LEAK * (shown.model in LEAKY), shown.notice]
+    footnote(figure, " ".join(filter(None, notes)))
+    return figure

@@ -1,0 +1,134 @@
+"""From a user's folder to a saved model and a report."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cctlib.data.base import OWN, ImageSet
+from cctlib.errors import CCTError, InputError
+from cctlib.files import write_text
+from cctlib.own.reading import read_folder
+from cctlib.progress import duration, say
+from cctlib.runs.recipe import recipe
+from cctlib.runs.record import Record
+from cctlib.runs.runner import train_job
+from cctlib.runs.saved import TrainedModel, read_card
+from cctlib.spec import ModelName, Profile, Spec
+from cctlib.training.job import Job
+
+MODELS = ("ct", "cct-sa", "cct-isa", "cct-boqsa", "cct-sealed")
+GENERATOR = '<meta name="generator" content="cctlib">'  # marks a report as ours to replace
+
+
+@dataclass(frozen=True, repr=False)
+class Trained:
+    """Shows itself as the accuracy beside the probe's, and the audit."""
+
+    model: TrainedModel
+    record: Record
+    probe: Record  # a linear classifier on the same features
+    data: ImageSet
+    file: Path
+    report: Path
+
+    def _summary(self) -> list[Any]:
+        from cctlib.own import report as own_report  # plots depend on runs, so not at the top
+
+        return own_report.summary(self)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(part.plain() for part in self._summary())
+
+    def _repr_markdown_(self) -> str:
+        return "\n\n".join(part._repr_markdown_() for part in self._summary())
+
+
+def train(
+    folder: str | Path,
+    concepts: str | Path | None = None,
+    *,
+    out: str | Path,
+    model: ModelName = "cct-boqsa",
+    skip_bad: bool = False,
+    seed: int = 0,
+    profile: Profile = "laptop",
+    changes: dict[str, Any] | None = None,
+) -> Trained:
+    """Train an explainable head on your images; save it to `out`, and a report beside it.
+
+    Args:
+        folder: a subfolder for each class, with or without train, val and test above them.
+        concepts: a CSV of concepts, by image or by class. Without one, concepts are latent.
+        skip_bad: leave out images that are unreadable, too large or in no class.
+        profile: "smoke" takes a tiny untrained backbone, to try things with no download.
+        changes: to the spec, as in `{"train": {"epochs": 20}}`.
+    """
+    from cctlib.own import report as own_report
+
+    if model not in MODELS:
+        raise InputError(f"There is no model {model!r} to train. Choose from: {', '.join(MODELS)}.")
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError("Your own folder trains in one process. Run this without torchrun.")
+    setting = "latent" if concepts is None else ""
+    spec = recipe("own").spec(model, profile, seed, setting).update(changes or {})
+    if concepts is not None and spec.head.latent_concepts:
+        raise InputError("Latent concepts take the place of a concept table. Give only one.")
+    file, report = _outputs(Path(out).expanduser().absolute())
+    data = read_folder(folder, concepts, skip_bad=skip_bad)
+    for line in data.skipped:
+        say(f"Skipped {line}")
+
+    own = _sized(spec, data, changes or {})
+    plain = recipe("own").spec("linear", profile, seed).train
+    same = own.model_dump(include={"data": True, "backbone": True, "profile": True, "seed": True})
+    budget = own.train.model_dump(include={"epochs", "epoch_steps", "batch"})
+    probe = Spec.parse(
+        same | {"model": "linear", "train": plain.model_dump() | budget}, "the probe"
+    )
+    trained, record = _run(own, data)
+    if record.diverged:
+        raise CCTError("The training diverged, so nothing was saved. Lower the learning rate.")
+    trained.save(file)
+    result = Trained(trained, record, _run(probe, data)[1], data, file, report)
+    write_text(report, own_report.page(result, GENERATOR))
+    return result
+
+
+def _outputs(file: Path) -> tuple[Path, Path]:
+    """The model's file and the report's, once it is sure that writing them loses nothing."""
+    report = file.with_name(f"{file.name.removesuffix('.safetensors')}.html")
+    if file.is_dir() or report.is_dir():
+        raise InputError(f"{file} is a folder. Name a file, such as {file / 'model.safetensors'}.")
+    try:
+        if file.exists() and file.stat().st_size:
+            read_card(file)
+        taken = (
+            report if report.exists() and GENERATOR.encode() not in report.read_bytes() else None
+        )
+    except InputError:
+        taken = file
+    if taken:
+        raise InputError(f"{taken} is not cctlib's to replace. Move it, or choose another name.")
+    folder = next(parent for parent in file.parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write in {folder}. Choose another place for the model.")
+    return file, report
+
+
+def _sized(spec: Spec, data: ImageSet, changes: dict[str, Any]) -> Spec:
+    one_pass = math.ceil((data.train_count - data.validation_count) / spec.train.batch)
+    sizes = {
+        "data": {"name": OWN, "validation": data.validation_count},
+        "head": {"width": min(256, max(spec.head.width or 0, 2 * len(data.class_names)))},
+        "train": {"epoch_steps": max(spec.train.epoch_steps or 0, one_pass)},
+    }
+    return spec.update(sizes).update(changes)
+
+
+def _run(spec: Spec, data: ImageSet) -> tuple[TrainedModel, Record]:
+    job = Job(spec, data)
+    estimate = duration(job.estimate())
+    say(f"Training {spec.model} on {len(job.splits.train):,} images: about {estimate}.")
+    return train_job(job)

@@ -1,0 +1,1 @@
+"""Other papers' methods, on the same backbones and in the same loop."""

@@ -1,0 +1,80 @@
+"""BotCL (Wang et al. 2023): an image is the presence or absence of concepts that slots find."""
+
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cctlib.rivals.base import Evidence, Rival, RivalOutput
+from cctlib.spec import Spec
+
+CONCEPTS = 50
+SIDE = 7  # of the paper's grid: positions are learned on it, and sums are scaled to it
+
+
+class BotCL(Rival):
+    WEIGHTS: ClassVar = {
+        "contrast": 0.1,
+        "quantisation": 0.1,
+        "consistency": 0.01,
+        "distinctness": 0.05,
+    }
+
+    def __init__(self, spec: Spec, dim: int, classes: int, concepts: int) -> None:
+        super().__init__(spec, dim, classes, concepts)
+        count, depth = spec.rival.units or CONCEPTS, spec.head.width or dim
+        self.add_on, self.vote_scale = nn.Linear(dim, depth), spec.head.vote_scale
+        self.position = nn.Parameter(torch.zeros(1, depth, SIDE, SIDE))
+        self.slots = nn.Parameter(torch.randn(count, depth) * depth**-0.5)
+        self.sheet = nn.Parameter(torch.randn(count, classes) * 0.01 / self.vote_scale)
+
+    def attend(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """Attention (batch, rows, columns, concepts), and the features that it is paid to."""
+        features = self.add_on(self.dropped(patches))
+        position = F.interpolate(self.position, patches.shape[1:3], mode="bilinear")
+        scores = (features + position.permute(0, 2, 3, 1)) @ self.slots.T
+        return scores.sigmoid() * scores.softmax(-1), features  # concepts compete, and may all lose
+
+    def maps(self, summary: Tensor, patches: Tensor) -> Tensor:
+        return self.attend(patches)[0]
+
+    def forward(self, summary: Tensor | None, patches: Tensor) -> RivalOutput:
+        attention, features = (each.flatten(1, 2) for each in self.attend(patches))
+        presence = (attention.mean(1) * SIDE**2).float().tanh()
+        votes = self.vote_scale * self.sheet
+        inner = {"presence": presence}
+        if self.training:
+            inner["looks"] = attention.mT @ features
+        return RivalOutput(presence @ votes, Evidence(presence, votes), inner=inner)
+
+    def terms(
+        self, output: RivalOutput, labels: Tensor, concepts: Tensor | None
+    ) -> dict[str, Tensor]:
+        presence = output.inner["presence"]
+        code = 2 * presence - 1
+        return {
+            "classes": self.cross_entropy(output.logits, labels),
+            "contrast": contrast(presence, labels),
+            "quantisation": (code.abs() - 1).square().mean(),
+            **regularisers(presence, output.inner["looks"].float()),
+        }
+
+
+def contrast(presence: Tensor, labels: Tensor) -> Tensor:
+    """Two images' codes should agree if they share a class. Both kinds of pair weigh alike."""
+    code, same = 2 * presence - 1, labels[:, None] == labels
+    code = code - code.mean(0)  # most concepts are absent from most images, which is no likeness
+    costs = F.binary_cross_entropy_with_logits(code @ code.T / 2, same.float(), reduction="none")
+    kinds = same & ~torch.eye(len(same), dtype=torch.bool, device=same.device), ~same
+    return torch.stack([(costs * kind).sum() / kind.sum().clamp(min=1) for kind in kinds]).sum()
+
+
+def regularisers(presence: Tensor, looks: Tensor) -> dict[str, Tensor]:
+    """A concept should look alike wherever it is more present than usual, and unlike the others."""
+    found = (presence > presence.mean(0)).to(looks.dtype)
+    count, total = found.sum(0), (F.normalize(looks, dim=-1) * found[..., None]).sum(0)
+    within = (total.square().sum(-1) - count) / (count * (count - 1)).clamp(min=1)
+    means = F.normalize(total, dim=-1)
+    between = (means @ means.T).triu(1).sum() / max(1, len(means) * (len(means) - 1) // 2)
+    return {"consistency": 1 - within.mean(), "distinctness": between}

@@ -1,0 +1,41 @@
+"""MultiplexNet (Hoernle et al. 2022): one output for each way to satisfy the constraint.
+
+A categorical variable picks among them, so every prediction satisfies it.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cctlib.rivals.base import RivalOutput
+from cctlib.rivals.constraint import SHARE, NestedRival
+from cctlib.spec import Spec
+
+LEAD = math.log(SHARE / (1 - SHARE)) + 1e-3  # a little more, against rounding
+
+
+class MultiplexNet(NestedRival):
+    def __init__(self, spec: Spec, dim: int, classes: int, concepts: int) -> None:
+        super().__init__(spec, dim, classes, concepts)
+        self.selector = nn.Linear(dim, classes)
+
+    def branches(self, fine: Tensor) -> Tensor:
+        """(batch, classes, concepts): each class's logits are lifted until they lead by enough."""
+        lift = F.softplus(LEAD + self.log_mass(fine, inside=False) - self.log_mass(fine))
+        return fine.float()[:, None] + lift[..., None] * self.members
+
+    def forward(self, summary: Tensor, patches: Tensor | None = None) -> RivalOutput:
+        summary = self.dropped(summary)
+        logits, branches = self.selector(summary), self.branches(self.fine(summary))
+        chosen = branches[torch.arange(len(logits)), logits.argmax(1)]
+        return RivalOutput(logits, None, chosen.softmax(-1), {"branches": branches})
+
+    def terms(
+        self, output: RivalOutput, labels: Tensor, concepts: Tensor | None
+    ) -> dict[str, Tensor]:
+        """The variational bound: the choice is summed out, and is never told the class."""
+        choice = output.logits.float().log_softmax(-1)
+        costs = self.fine_costs(output.inner["branches"], concepts)
+        return {"bound": (choice.exp() * (costs + choice)).sum(-1).mean()}

@@ -1,0 +1,94 @@
+"""Everything that is measured of a model on a set of images: scores, concept quality, audit."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cctlib.models.backbones import Tokens
+from cctlib.models.classifier import LinearOutput
+from cctlib.models.head import ConceptHead
+from cctlib.models.losses import concept_loss
+from cctlib.rivals.constraint import satisfied
+from cctlib.runs.scoring.interventions import audit
+from cctlib.runs.scoring.latent import Survey
+from cctlib.runs.scoring.placement import Placement
+from cctlib.runs.scoring.votes import votes_of
+from cctlib.training.batches import Batch
+from cctlib.training.evaluate import Meter, can_judge, concept_right
+from cctlib.training.job import Job
+
+KEPT_VALUES = 2**26  # tokens are kept for the audit's passes up to this many numbers
+
+
+class Scores(NamedTuple):
+    metrics: dict[str, float]
+    curves: dict[str, dict[int, float]]
+    answers: dict[str, Tensor]  # for each image
+    rankings: dict[str, Tensor]  # latent concepts only
+
+
+@torch.no_grad()
+def score(job: Job, ids: Tensor) -> Scores:
+    model, data = job.model.eval(), job.data
+    patches = job.cache.shape[1] - 1 if model.head.needs_patches else 0
+    small = len(ids) * (1 + patches) * model.backbone.dim <= KEPT_VALUES
+    kept = [_encoded(job, batch) for batch in job.in_order(ids)] if small else None
+
+    def batches() -> Iterable[Batch]:
+        return kept or job.in_order(ids)
+
+    meter, predictions, scores = Meter(), [], []
+    placement, survey = Placement(job.cache.grid), Survey()
+    latent = isinstance(model.head, ConceptHead) and job.spec.head.latent_concepts
+    for batch in batches():
+        tokens = model.tokens(batch.inputs)
+        output = model(tokens)
+        meter.add(output, batch, concept_loss(output, batch.labels))
+        predictions.append(output.logits.argmax(1).cpu())
+        if output.concept_scores is not None:
+            scores.append(output.concept_scores.cpu())
+        if latent:
+            survey.add(output.streams["spatial"], tokens.summary)
+        elif not isinstance(output, LinearOutput):
+            placement.add(output, batch.targets)
+
+    labels, prediction = data.labels[ids], torch.cat(predictions)
+    answers = {"prediction": prediction, "class_right": prediction == labels}
+    result = Scores(meter.means() | placement.metrics(), {}, answers, {})
+    shown, targets = (torch.cat(scores), data.concepts[ids]) if scores else (None, None)
+    class_of = data.class_of_concept if scores else None
+    if targets is not None and shown is not None:
+        answers["top_concept"] = shown.argmax(1)
+        answers["concept_right"] = concept_right(shown, targets)
+        by_wrong_concept = answers["class_right"] & ~answers["concept_right"]
+        if (annotated := can_judge(shown, targets)).any():
+            result.metrics["right_class_wrong_concept"] = _percent(by_wrong_concept[annotated])
+    if class_of is not None and shown is not None:
+        obeys = satisfied(shown, prediction, class_of)
+        result.metrics["constraint_satisfied"] = _percent(obeys)
+        result.metrics["top_concept_in_class"] = _percent(class_of[shown.argmax(1)] == prediction)
+        agrees = class_of[answers["top_concept"]] == labels
+        result.metrics["class_of_top_concept_accuracy"] = _percent(agrees)
+    if votes_of(output):
+        audited = audit(lambda: (model(b.inputs) for b in batches()), labels, targets, class_of)
+        result.metrics.update(audited.metrics)
+        result.curves.update(audited.curves)
+    if latent:
+        found = survey.findings(labels)
+        result.metrics.update(found.metrics)
+        result.curves.update(found.curves)
+        result.rankings.update(found.rankings)
+    return result
+
+
+def _encoded(job: Job, batch: Batch) -> Batch:
+    """The batch with tokens in place of images, so that the backbone runs once."""
+    summary, patches = job.model.tokens(batch.inputs)
+    patches = patches if job.model.head.needs_patches else patches[:, :0, :0]
+    return batch._replace(inputs=Tokens(summary.clone(), patches.clone()))
+
+
+def _percent(flags: Tensor) -> float:
+    return 100 * flags.double().mean().item()

@@ -1,0 +1,83 @@
+"""One batch as attention times votes, in the form that the audit edits."""
+
+import torch
+from torch import Tensor
+
+from cctlib.models.classifier import Output
+from cctlib.models.output import HeadOutput
+from cctlib.rivals.base import Evidence
+
+
+def to_one(weights: Tensor) -> Tensor:
+    return weights / weights.sum(-1, keepdim=True).clamp(min=1e-30)
+
+
+class Votes:
+    """A concept head's, with the streams' concepts side by side and the global ones first."""
+
+    gamma: Tensor  # (batch, heads, concepts)
+    beta: Tensor  # (batch, heads x concepts, classes), with no first axis if all images share it
+    bias: Tensor  # (batch, 1, classes)
+
+    def __init__(self, output: HeadOutput) -> None:
+        streams = output.streams.values()
+        self.gamma = torch.cat([stream.gamma for stream in streams], 2).cpu()
+        self.beta = torch.cat([stream.beta for stream in streams], 2).flatten(1, 2).cpu()
+        self.bias = output.bias.cpu().expand(len(self.gamma), 1, -1)
+        self.sizes = [stream.attention.shape[-1] for stream in streams]
+
+    def sums(self) -> tuple[Tensor, Tensor]:
+        """Of the votes and of the bias, over the images."""
+        shared = self.beta.ndim == 2
+        return self.beta * len(self.gamma) if shared else self.beta.sum(0), self.bias.sum(0)
+
+    def predict(self, gamma: Tensor, means: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        """The class, for attention (batch, heads, concepts) or several such: (batch, n, ...)."""
+        beta, bias = means or (self.beta, self.bias)
+        rows = gamma.flatten(-2).view(len(gamma), -1, self.gamma[0].numel())
+        return (rows @ beta + bias).argmax(-1).view(gamma.shape[:-2])
+
+    def uniform(self) -> Tensor:
+        return self.normalised(torch.ones_like(self.gamma))
+
+    def normalised(self, gamma: Tensor) -> Tensor:
+        """Each head's attention in each stream, scaled to sum to 1."""
+        return torch.cat([to_one(part) for part in gamma.split(self.sizes, -1)], -1)
+
+    def with_global(self, attention: Tensor) -> Tensor:
+        gamma = self.gamma.clone()
+        gamma[..., : self.sizes[0]] = attention
+        return gamma
+
+    def corrected(self, marks: Tensor, given: Tensor) -> Tensor:
+        """The `given` global concepts get their true share, and the others divide what is left."""
+        truth, gamma = to_one(marks) * given, self.gamma[..., : self.sizes[0]]
+        left = 1 - truth.sum(-1, keepdim=True)
+        return self.with_global(truth + left * to_one((gamma + 1e-20) * ~given))
+
+
+class Presences(Votes):
+    """A rival's. Its units do not share a total, so nothing is rescaled."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.gamma, self.beta = evidence.presence[:, None].cpu(), evidence.votes.cpu()
+        bias = torch.zeros(self.beta.shape[-1]) if evidence.bias is None else evidence.bias.cpu()
+        self.bias = bias.expand(len(self.gamma), -1)[:, None]
+        self.sizes = [self.gamma.shape[-1]]
+
+    def uniform(self) -> Tensor:
+        return self.gamma.mean(-1, keepdim=True).expand_as(self.gamma)
+
+    def normalised(self, gamma: Tensor) -> Tensor:
+        return gamma
+
+    def corrected(self, marks: Tensor, given: Tensor) -> Tensor:
+        return torch.where(given, marks, self.gamma)
+
+
+def votes_of(output: Output) -> Votes | None:
+    """None for a model that has neither concepts nor prototypes before its logits."""
+    if isinstance(output, HeadOutput):
+        return Votes(output)
+    evidence = getattr(output, "evidence", None)
+    return evidence and Presences(evidence)

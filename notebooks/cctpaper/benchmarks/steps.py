@@ -1,0 +1,138 @@
+"""The time and memory of whole training steps. The inputs are random, so no data is needed."""
+
+import copy
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from cctlib.models.backbones import Tokens
+from cctlib.models.classifier import Classifier
+from cctlib.runs.benchmark import Row
+from cctlib.runs.recipe import Task, recipe
+from cctlib.runs.runner import Runner
+from cctlib.spec import ModelName, Profile, Spec
+from cctlib.training.batches import Batch, steps_per_epoch
+from cctlib.training.build import Names, build_model, shape_of
+from cctlib.training.device import choose_device, choose_dtype
+from cctlib.training.job import Job
+from cctlib.training.loop import fit
+from cctlib.training.objective import Learner
+from cctpaper.benchmarks.measuring import Work, alternate, peak_megabytes
+
+COMPARED = ("cifar100", "cub", "imagenet")
+MARKED = 12  # patches of an image that have a spatial concept
+FROZEN = {"backbone": {"finetune": "none"}}
+
+
+def _untrained(spec: Spec, task: Task) -> Classifier:
+    names = Names(**{name: ("",) * count for name, count in task})
+    return build_model(spec.update({"backbone": {"weights": "untrained"}}), names).train()
+
+
+def training_step(
+    spec: Spec, task: Task, labelled: bool = True, model: Classifier | None = None
+) -> Work:
+    """Forward, loss, backward and optimiser. A frozen backbone's tokens are taken as cached."""
+    model, shape = model or _untrained(spec, task).to(choose_device()), shape_of(spec.backbone)
+    size, pool = spec.train.batch, spec.backbone.pool
+    grid = (pool, pool) if pool else (shape.rows, shape.columns)
+    inputs: torch.Tensor | Tokens = torch.randn(size, 3, shape.size, shape.size)
+    if spec.backbone.finetune == "none":
+        read = grid if model.head.needs_patches else (0, 0)
+        inputs = Tokens(torch.randn(size, shape.dim), torch.randn(size, *read, shape.dim))
+    targets = {}
+    if labelled and (count := task.global_concepts):
+        targets["global"] = F.one_hot(torch.randint(count, (size,)), count).float()
+    if labelled and model.head.needs_patches and (count := task.spatial_concepts):
+        targets["spatial"] = torch.zeros(size, grid[0] * grid[1], count)
+        targets["spatial"][:, :MARKED, 0] = 1
+    learner = Learner(model, spec.train, choose_dtype(spec.train.precision, model.centre.device))
+    return partial(learner.step, Batch(inputs, torch.randint(task.classes, (size,)), targets))
+
+
+def _peak(step: Work) -> float:
+    return peak_megabytes(lambda: (step(), step()))  # the second has the optimiser's state
+
+
+def costs(runner: Runner, profile: Profile = "laptop", rounds: int = 7) -> list[Row]:
+    """Every model and rival that has a record, each with its own recipe."""
+    rows = []
+    for name in COMPARED:
+        specs = recipe(name).specs(profile, seeds=[0]) + recipe(name).rivals(profile, [0])
+        steps, counts = {}, {}
+        for run in filter(None, map(runner.find, specs)):
+            spec, task = run.spec, Task(**run.data.model_dump(include={*Task.model_fields}))
+            steps[str(spec.model)] = training_step(spec, task, not spec.head.latent_concepts)
+            counts[str(spec.model)] = spec.train.epochs * steps_per_epoch(
+                run.data.train, spec.train
+            )
+        megabytes = {model: _peak(step) for model, step in steps.items()}
+        times = alternate(steps, rounds)
+        rows.append({"data": name, "steps": counts, "megabytes": megabytes, "seconds": times})
+    return rows
+
+
+def memory(sizes: tuple[int, ...] = (100, 200, 400, 700, 1000), batch: int = 80) -> list[Row]:
+    """The heads of ImageNet's `paper` recipes, all at one batch size, as the classes grow."""
+    imagenet = recipe("imagenet")
+    models: list[ModelName] = ["ct", "cct-boqsa", *imagenet.plan("paper").rivals]
+    rows = []
+    for classes in sizes:
+        megabytes = {}
+        for model in models:
+            spec = imagenet.spec(model, "paper").update(FROZEN | {"train": {"batch": batch}})
+            task = imagenet.task.model_copy(update={"classes": classes})
+            megabytes[model] = _peak(training_step(spec, task, labelled=False))
+        rows.append({"classes": classes, "batch": batch, "megabytes": megabytes})
+    return rows
+
+
+def overhead(profile: Profile = "paper", batch: int = 16, rounds: int = 15) -> list[Row]:
+    """CT and CCT on CIFAR-100, with the backbone trained too."""
+    cifar, whole = recipe("cifar100"), {"backbone": {"finetune": "all"}, "train": {"batch": batch}}
+    models: list[ModelName] = ["ct", "cct-sa", "cct-boqsa"]
+    steps = {
+        str(model): training_step(cifar.spec(model, profile).update(whole), cifar.task)
+        for model in models
+    }
+    backbone = cifar.spec("ct", profile).backbone.name
+    return [{"backbone": backbone, "batch": batch, "seconds": alternate(steps, rounds)}]
+
+
+def footprint(
+    settings: tuple[str, ...] = ("", "transformer", "convolutional"), profile: Profile = "paper"
+) -> list[Row]:
+    """CUB's large recipes, counted on tensors that have shapes and no values."""
+    cub, rows = recipe("cub"), []
+    kinds = {"fp32": ("fp32", False), "bf16": ("bf16", False), "recomputed": ("bf16", True)}
+    for setting in settings:
+        spec, megabytes = cub.spec("cct-boqsa", profile, setting=setting), {}
+        real = _untrained(spec, cub.task)
+        shape_of(spec.backbone)  # worked out now, as it cannot be on fake tensors
+        for name, (precision, recompute) in kinds.items():
+            mode = FakeTensorMode()
+            fakes = {id(x): mode.from_tensor(x) for x in (*real.parameters(), *real.buffers())}
+            model = copy.deepcopy(real, fakes)
+            if recompute:
+                model.backbone.recompute_blocks()
+            with mode:
+                changed = spec.update({"train": {"precision": precision}})
+                megabytes[name] = _peak(training_step(changed, cub.task, False, model))
+        rows.append(
+            {"backbone": spec.backbone.name, "batch": spec.train.batch, "megabytes": megabytes}
+        )
+    return rows
+
+
+def by_images(profile: Profile = "laptop", size: int = 640, rounds: int = 5) -> list[Row]:
+    """One epoch of CT on ImageNet's cached features, with its validation."""
+    spec = recipe("imagenet").spec("ct", profile).update({"train": {"epochs": 1}})
+    both = {}
+    for name, count in {"small": size, "large": 10 * size}.items():
+        job = Job(spec.update({"data": {"train_size": count}}))
+        both[name] = partial(fit, job)
+    times = alternate(both, rounds)
+    megabytes = {name: peak_megabytes(work) for name, work in both.items()}
+    return [{"what": "images", "size": size, "seconds": times, "megabytes": megabytes}]

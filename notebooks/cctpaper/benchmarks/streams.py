@@ -1,0 +1,75 @@
+"""One stream's forward and backward pass: the folded form against the printed equations."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cctlib.models import plain
+from cctlib.models.stream import Stream
+from cctlib.runs.benchmark import Row
+from cctlib.training.build import SLOTS
+from cctlib.training.device import choose_device
+from cctlib.training.objective import can_compile
+from cctpaper.benchmarks.measuring import Work, alternate, peak_megabytes
+
+
+class Case(NamedTuple):
+    model: str
+    tokens: int
+    concepts: int
+    classes: int
+    dim: int = 384
+    batch: int = 64
+
+
+CASES = {
+    "global-sa": Case("cct-sa", 1, 100, 20),
+    "global-boqsa": Case("cct-boqsa", 1, 100, 20),
+    "spatial-ct": Case("ct", 256, 95, 200),
+    "spatial-slots": Case("cct-sa", 256, 50, 200),
+}
+SCALED = Case("cct-boqsa", 64, 20, 200, batch=32)
+
+
+def passes(case: Case, compiled: bool = False) -> dict[str, Work]:
+    """In training mode, with no dropout. The tokens are frozen, and the loss is cross-entropy."""
+    device = choose_device()
+    stream = Stream(case.dim, case.classes, case.concepts, SLOTS[case.model], case.dim).to(device)
+    tokens = torch.randn(case.batch, case.tokens, case.dim, device=device)
+    labels = torch.randint(case.classes, (case.batch,), device=device)
+    forms: dict[str, Callable[[], Tensor]] = {
+        "printed": lambda: plain.forward(stream, tokens)[0],
+        "folded": lambda: stream(tokens).logits,
+    }
+    if compiled:
+        forms["compiled"] = torch.compile(forms["folded"], dynamic=False)
+
+    def step(form: Callable[[], Tensor]) -> None:
+        stream.zero_grad()
+        F.cross_entropy(form(), labels).backward()
+
+    return {name: partial(step, form) for name, form in forms.items()}
+
+
+def streams(cases: dict[str, Case] = CASES, rounds: int = 21, compiled: bool = True) -> list[Row]:
+    compiled = compiled and can_compile(choose_device())
+    return [
+        {"setting": name, **case._asdict(), "seconds": alternate(passes(case, compiled), rounds)}
+        for name, case in cases.items()
+    ]
+
+
+def by_size(case: Case = SCALED, rounds: int = 9) -> list[Row]:
+    """The folded form at ten times the concepts, and at ten times the tokens."""
+    rows = []
+    for what, size in {"concepts": case.concepts, "tokens": case.tokens}.items():
+        larger = Case._make((case._asdict() | {what: 10 * size}).values())
+        both = {"small": passes(case)["folded"], "large": passes(larger)["folded"]}
+        megabytes = {name: peak_megabytes(work) for name, work in both.items()}
+        times = alternate(both, rounds)
+        rows.append({"what": what, "size": size, "seconds": times, "megabytes": megabytes})
+    return rows

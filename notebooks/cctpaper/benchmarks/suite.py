@@ -1,0 +1,45 @@
+"""The benchmarks by name, and how one is run and recorded."""
+
+from collections.abc import Callable
+
+import torch
+
+from cctlib.progress import say
+from cctlib.runs.benchmark import Benchmark, Row
+from cctlib.runs.measure import COMMIT, versions
+from cctlib.runs.runner import Runner
+from cctlib.training.device import choose_device, describe
+from cctpaper.benchmarks import images, steps, streams, waiting
+from cctpaper.benchmarks import startup as commands
+
+BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
+    "streams": lambda _: streams.streams(),
+    "extraction": lambda _: images.extraction() + images.probes(),
+    "loader": lambda _: images.loader(),
+    "overhead": lambda _: steps.overhead(),
+    "scaling": lambda _: steps.by_images() + streams.by_size(),
+    "footprint": lambda _: steps.footprint(),
+    "memory": lambda _: steps.memory(),
+    "costs": steps.costs,
+    "costs-paper": lambda runner: steps.costs(runner, "paper"),
+    "costs-smoke": lambda runner: steps.costs(runner, "smoke", rounds=2),
+    "startup": lambda _: commands.startup(),
+    "notebooks": commands.notebooks,
+    "sliders": lambda _: waiting.sliders(),
+    "folders": lambda _: waiting.folders(),
+}
+
+
+def measure(name: str, runner: Runner) -> Benchmark:
+    """Run a benchmark, and write its record among the runner's results."""
+    say(f"Measuring {name}. Leave the machine idle.")
+    found = Benchmark(
+        commit=COMMIT,
+        device=describe(choose_device()),
+        threads=torch.get_num_threads(),
+        versions=versions(),
+        rows=BENCHMARKS[name](runner),
+    )
+    found.save(file := runner.results / "benchmarks" / f"{name}.json")
+    say(f"Wrote {file}")
+    return found

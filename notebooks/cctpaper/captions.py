@@ -1,0 +1,94 @@
+"""What a reader must know of the runs behind a table or a figure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from cctlib import Record
+from cctlib.data.base import CLASS_LABELS
+from cctlib.rivals.names import RIVALS
+from cctlib.spec import BackboneSpec
+
+INTERVALS = "Ours: mean ± 95% interval over seeds (Student's t)."
+CROPPED = "Images are cropped to the true box, in training and in testing."
+RETRIEVED = (
+    "DINOv2's pretraining set was retrieved partly with CUB's and ImageNet's training images."
+)
+
+
+def describe_backbone(spec: BackboneSpec) -> str:
+    random = spec.weights == "untrained"
+    training = {
+        "none": "untrained and frozen" if random else "frozen",
+        "all": "trained from scratch" if random else "fine-tuned",
+    }
+    details = [training.get(str(spec.finetune), f"last {spec.finetune} blocks trained")]
+    if spec.size:
+        details.append(f"{spec.size} px")
+    if "num_heads" in spec.options:
+        details.append(f"{spec.options['num_heads']} attention heads")
+    if spec.bf16:
+        details.append("bf16")
+    name = "compact transformer" if spec.name == "compact" else spec.name
+    return f"{name} ({', '.join(details)})"
+
+
+def provenance(records: Sequence[Record]) -> str:
+    seeds = sorted({run.spec.seed for run in records})
+    profiles = _distinct((run.spec.profile for run in records), ", ")
+    which = f"{'seeds' if len(seeds) > 1 else 'seed'} {_distinct(seeds, ', ')}"
+    notes = [f"Profile {profiles}; {'; '.join(_sources(records))}; {which}."]
+    notes += [note for run in records for note in _about_data(run)]
+    for run in records:
+        if "dinov2" in run.spec.backbone.name and run.spec.data.name in ("cub", "imagenet"):
+            notes.append(RETRIEVED)
+    copies = {(run.spec.data.name, run.data.fingerprint) for run in records}
+    if len(copies) > len(dict(copies)):
+        notes.append("These runs used differing copies of the data.")
+    for (device, precision), count in Counter((r.device, r.precision) for r in records).items():
+        if not device.startswith("cpu"):
+            name = device.partition(" ")[2]
+            notes.append(f"{count} of {len(records)} runs were on {name} ({precision}).")
+    diverged = sum(run.diverged for run in records)
+    if diverged:
+        notes.append(f"{diverged} of {len(records)} runs diverged, and count at an earlier epoch.")
+    return _distinct(filter(None, notes), " ")
+
+
+def _distinct(words: Iterable[object], joint: str) -> str:
+    return joint.join(dict.fromkeys(map(str, words)))
+
+
+def _reads_patches(run: Record) -> bool:
+    head = run.spec.head
+    if run.spec.model in RIVALS:
+        return RIVALS[run.spec.model].needs_patches
+    if run.spec.model == "linear":
+        return head.global_tokens == "patches"
+    slots_do = head.slots_read == "patches" and run.spec.model != "ct"
+    return bool(run.data.spatial_concepts or slots_do or head.global_tokens == "patches")
+
+
+def _sources(records: Sequence[Record]) -> Iterator[str]:
+    """Each data set with each backbone, and how many of the runs that read patches pooled them."""
+    pools: dict[str, Counter[int | None]] = defaultdict(Counter)
+    for run in records:
+        counts = pools[f"{run.spec.data.name} with {describe_backbone(run.spec.backbone)}"]
+        if _reads_patches(run):
+            counts[run.spec.backbone.pool] += 1
+    for source, counts in pools.items():
+        sides = sorted(side for side in counts if side)
+        if len(counts) > 1:
+            each = " and to ".join(f"{n} × {n} in {counts[n]}" for n in sides)
+            yield f"{source}, patches pooled to {each} of the {counts.total()} runs that read them"
+        elif sides:
+            yield f"{source}, patches pooled to {sides[0]} × {sides[0]}"
+        else:
+            yield source
+
+
+def _about_data(run: Record) -> Iterator[str]:
+    yield run.data.caveat
+    if run.spec.data.crop_to_box:
+        yield CROPPED
+    if run.data.concept_labels == "class":
+        yield CLASS_LABELS

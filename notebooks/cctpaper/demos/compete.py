@@ -1,0 +1,140 @@
+"""Slots compete for the tokens of a drawn bird.
+
+The steps are the real equations. The weights are set by hand, so that any number of slots works:
+every projection is a multiple of the identity, and the GRU takes its input as its new state.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from matplotlib.colors import to_rgb
+from torch import Tensor
+
+from cctlib.data import catalog
+from cctlib.models import plain
+from cctlib.models.slots import ConceptSlots, Variant
+from cctpaper.demos.demo import Demo, slider
+from cctpaper.demos.samples import thumbnail
+from cctpaper.demos.sheet import GREY, PALE, Box, Label, Picture, Sheet
+
+SIDE, WIDTH = 32, 12  # tokens a side; colour, place and a constant, each with its negative
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000"]
+STARTS: dict[Variant, tuple[str, str]] = {
+    "sa": ("SA", "a mean, plus noise"),
+    "isa": ("I-SA", "a fixed random start"),
+    "boqsa": ("BO-QSA", "a learned start"),
+}
+
+
+class Contest(NamedTuple):
+    shares: Tensor  # (slots, tokens): sums to 1 over the slots
+    weights: Tensor  # the same after the division: sums to 1 over the tokens
+
+
+@cache
+def tokens_of(scene: int) -> Tensor:
+    """(1, tokens, width). With each feature's negative, LayerNorm changes only their length."""
+    colour = F.avg_pool2d(catalog.load("scenes").image(scene) / 255, 2).flatten(1).T
+    places = torch.cartesian_prod(*[torch.linspace(-1, 1, SIDE)] * 2)
+    features = torch.cat([4 * (colour - 0.58), 0.25 * places, torch.ones(SIDE**2, 1)], 1)
+    return F.layer_norm(torch.cat([features, -features], 1), (WIDTH,))[None]
+
+
+@torch.no_grad()
+def _by_hand(variant: Variant, temperature: float) -> ConceptSlots:
+    with torch.random.fork_rng(devices=[]):
+        csa = ConceptSlots(WIDTH, 1, WIDTH, variant).requires_grad_(False)
+    one = torch.eye(WIDTH)
+    for weight in csa.gru.parameters():
+        weight.zero_()
+    csa.gru.bias_ih[WIDTH : 2 * WIDTH] = -30  # keep nothing of the old state
+    csa.gru.weight_ih[2 * WIDTH :] = one
+    csa.key.weight[:], csa.value.weight[:] = one, 0.1 * one  # small, so that tanh is all but linear
+    csa.query.weight[:] = one * (80 if variant == "isa" else 8) / temperature  # I-SA has no norm
+    return csa
+
+
+def _noise(slots: int, seed: int) -> Tensor:
+    return 0.1 * torch.randn(1, 8, WIDTH, generator=torch.Generator().manual_seed(seed))[:, :slots]
+
+
+@cache
+def _learned(slots: int) -> Tensor:
+    """Stands in for training: where the slots settle on twelve other birds."""
+    others, csa = torch.cat([tokens_of(n) for n in range(12, 24)], 1), _by_hand("boqsa", 0.5)
+    start = others[:, :1]
+    for _ in range(slots - 1):  # far apart, or all would settle on the ground
+        farthest = torch.cdist(others, start).amin(2).argmax()
+        start = torch.cat([start, others[:, [int(farthest)]]], 1)
+    for _ in range(8):
+        start, _ = plain.slot_step(csa, start, others)
+    return start
+
+
+def contest(
+    variant: Variant, tokens: Tensor, slots: int, step: int, temperature: float, noise: float
+) -> Contest:
+    """The attention at `step`, which counts from 1."""
+    csa = _by_hand(variant, temperature)
+    state = {
+        "sa": 0.1 * tokens_of(12).mean(1) + noise * _noise(slots, 1),
+        "isa": _noise(slots, 2),
+        "boqsa": _learned(slots),
+    }[variant]
+    for _ in range(step - 1):
+        state, _ = plain.slot_step(csa, state, tokens)
+    shares = plain.compete(csa, state, tokens)
+    return Contest(shares[0], csa.share_out(shares)[0])
+
+
+class SlotsCompete(Demo):
+    def __init__(self) -> None:
+        super().__init__(
+            step=slider("step", 1, 1, 8),
+            slots=slider("slots", 5, 2, len(COLOURS)),
+            temperature=slider("temperature", 1, 0.2, 10, 0.1),
+            noise=slider("SA's noise", 0.5, 0, 2, 0.05),
+            scene=slider("bird", 1, 1, 12),
+        )
+        self.changed("step")
+
+    def contest(self, variant: Variant, one_token: bool = False) -> Contest:
+        tokens = tokens_of(self["scene"] - 1)
+        tokens = tokens.mean(1, keepdim=True) if one_token else tokens
+        return contest(
+            variant, tokens, *(self[n] for n in ("slots", "step", "temperature", "noise"))
+        )
+
+    def sheet(self) -> Sheet:
+        sheet, palette = Sheet(940, 440), torch.tensor([*map(to_rgb, COLOURS)])[: self["slots"]]
+        sheet.heading(8, 14, "The tokens")
+        image = catalog.load("scenes").image(self["scene"] - 1)
+        sheet.add(Picture(8, 30, 170, 170, thumbnail(image, 64, 64)))
+        sheet.add(Label(8, 214, f"{SIDE} × {SIDE}: colour and place", 11, colour=GREY))
+        sheet.heading(8, 330, "With one token")
+        for y, text in ((352, "its share to each slot"), (398, "and after the division")):
+            sheet.add(Label(8, y + 8, text, 11))
+        for column, (variant, (name, start)) in enumerate(STARTS.items()):
+            x, shares = 205 + 245 * column, self.contest(variant).shares
+            sheet.heading(x, 14, f"{name}: {start}")
+            sheet.add(Picture(x, 30, 170, 170, _pixels(shares.T @ palette)))
+            sheet.add(Label(x, 214, f"step {self['step']}: each token's slot", 11, colour=GREY))
+            one = self.contest(variant, one_token=True)
+            for slot, colour in enumerate(COLOURS[: len(shares)]):
+                left, top = x + 44 * (slot % 4), 228 + 44 * (slot // 4)
+                sheet.add(
+                    Picture(left, top, 38, 38, _pixels(1 - shares[slot, :, None].expand(-1, 3)))
+                )
+                sheet.add(Box(left, top, 38, 38, edge=colour, line=2.5))
+                for y, value in ((376, one.shares[slot].item()), (422, one.weights[slot].item())):
+                    sheet.add(Box(x + 22 * slot, y - 34, 18, 34, PALE))
+                    sheet.add(Box(x + 22 * slot, y - 34 * value, 18, 34 * value, colour))
+        sheet.add(Label(8, 247, "each slot's share (dark: all)", 11))
+        return sheet
+
+
+def _pixels(colours: Tensor) -> np.ndarray:
+    return (255 * colours.clamp(0, 1)).byte().reshape(SIDE, SIDE, 3).numpy()

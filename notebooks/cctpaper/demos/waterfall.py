@@ -1,0 +1,152 @@
+"""From attention to decision: where a concept is attended, and how the votes add up to a logit."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cctlib.explain.decision import Explanation
+from cctpaper.demos.demo import Demo, choice, note, slider
+from cctpaper.demos.samples import Picker, opened_model, thumbnail
+from cctpaper.demos.sheet import BLUE, GREY, INK, ORANGE, Box, Label, Line, Picture, Sheet, short
+
+MODELS: tuple[str, ...] = (
+    "scenes",
+    "scenes-ct",
+    "scenes-cct-sealed",
+    "cub",
+    "cub-ct",
+    "cub-cct-sealed",
+)
+MODELS += ("cifar100", "mnist")
+PHOTO, STEPS = 300, 8
+
+
+def waterfall(shown: Explanation) -> list[tuple[str, float]]:
+    """The bias, the largest contributions and the rest. They add up to the predicted logit."""
+    twice = {concept.name for concept in shown.global_concepts}
+    local = [
+        c._replace(name=c.name + " (patches)" * (c.name in twice)) for c in shown.spatial_concepts
+    ]
+    concepts = sorted(shown.global_concepts + local, key=lambda c: -abs(c.contribution))
+    largest = sorted(concepts[:STEPS], key=lambda concept: -concept.contribution)
+    steps = [("bias", shown.bias), *((c.name, c.contribution) for c in largest)]
+    if rest := concepts[STEPS:]:
+        steps.append((f"{len(rest)} other concepts", sum(c.contribution for c in rest)))
+    return steps
+
+
+class Decision(Demo):
+    """`models` are shipped names, or paths of your own."""
+
+    def __init__(self, models: Sequence[str | Path] = MODELS) -> None:
+        self.picker = Picker()
+        super().__init__(
+            model=choice("model", [*map(str, models)]),
+            **self.picker.controls,
+            concept=choice("concept"),
+            head=choice("head"),
+            threshold=slider("threshold", 0.6, 0, 1, 0.01),
+            opacity=slider("opacity", 0.55, 0, 1, 0.05),
+            row=slider("patch row", 0, 0, 1),
+            column=slider("patch column", 0, 0, 1),
+        )
+        self._loaded = ""
+        self.changed("model")
+
+    def react(self, name: str) -> None:
+        if switched := self._loaded != self["model"]:
+            self._loaded = ""  # until all of this has worked
+            self.model = opened_model(self["model"])
+            self.status.value = note(self.picker.offer(self.model))
+        if name == "upload":
+            self.picker.take_upload()
+        if switched or name in ("image", "upload"):
+            self._look()
+            self._loaded = self["model"]
+        if switched or name in ("image", "upload", "concept"):  # go to where the concept peaks
+            self.controls["row"].max, self.controls["column"].max = (n - 1 for n in self.shown.grid)
+            row, column = divmod(int(self.map().argmax()), self.shown.grid[1])
+            self.set(row=row, column=column)
+
+    def _look(self) -> None:
+        """The one place where the backbone runs."""
+        self.shown = shown = self.model.explain(self.picker.image)
+        self.stream = "spatial" if shown.maps else "global"
+        height, width = (
+            max(1, PHOTO * n // max(shown.image.shape[1:])) for n in shown.image.shape[1:]
+        )
+        self._photo = Picture(8, 30, width, height, thumbnail(shown.image, height, width))
+        ranked = shown.spatial_concepts or shown.global_concepts
+        heads = shown.output.attention[self.stream].shape[1]
+        self.controls["concept"].options = [concept.name for concept in ranked]
+        self.controls["head"].options = ["mean", *range(1, heads + 1)] if heads > 1 else ["mean"]
+        self.set(concept=ranked[0].name, head="mean")
+        for name in ("row", "column", "threshold", "opacity"):
+            self.controls[name].disabled = not shown.maps
+
+    def attention(self) -> Tensor:
+        """Of the chosen head: (rows, columns, concepts). Global attention fills every patch."""
+        heads = self.shown.output.attention[self.stream][0].cpu()
+        chosen = heads.mean(0) if self["head"] == "mean" else heads[self["head"] - 1]
+        if self.stream == "global":
+            return chosen.mean(0).expand(*self.shown.grid, -1)
+        return chosen.unflatten(0, self.shown.grid)
+
+    def map(self) -> Tensor:
+        return self.attention()[..., self.shown.names.of(self.stream).index(self["concept"])]
+
+    def overlay(self) -> np.ndarray:
+        """A black veil (RGBA) over the patches under the threshold, and a lighter one above it."""
+        found = self.map()
+        alpha = self["opacity"] * torch.where(found >= self["threshold"], (1 - found) / 2, 1)
+        return F.pad(255 * alpha[..., None], (3, 0)).round().byte().numpy()
+
+    def at_patch(self) -> list[tuple[str, float]]:
+        row, names = self.attention()[self["row"], self["column"]], self.shown.names.of(self.stream)
+        return [(names[n], row[n].item()) for n in row.argsort(descending=True)[:4].tolist()]
+
+    def sheet(self) -> Sheet:
+        sheet, photo, (rows, columns) = Sheet(940, 400), self._photo, self.shown.grid
+        peak = f"{self.map().max():.2f}"
+        sheet.heading(8, 14, f"Attention to {short(self['concept'], 26)}")
+        sheet.add(photo)
+        where, caption = "the image", f"a global concept has no place; it gets {peak}"
+        if self.shown.maps:
+            where = f"the patch at row {self['row']}, column {self['column']}"
+            caption = f"lit: {self['threshold']:.2f} or more; the peak is {peak}"
+            wide, high = photo.width / columns, photo.height / rows
+            place = (8 + self["column"] * wide, 30 + self["row"] * high, wide, high)
+            sheet.add(photo._replace(pixels=self.overlay()))
+            sheet.add(Box(*place, edge="white", line=4), Box(*place, edge=INK, line=1.5))
+        sheet.add(Label(8, 44 + photo.height, caption, 11, colour=GREY))
+        sheet.heading(345, 14, f"What {where} attends to")
+        sheet.bars(540, 30, 320, self.at_patch(), BLUE)
+        self._waterfall(sheet)
+        return sheet
+
+    def _waterfall(self, sheet: Sheet) -> None:
+        shown, steps = self.shown, waterfall(self.shown)
+        ends = np.cumsum([0, *(value for _, value in steps)])
+        xs = 540 + 320 * (ends - ends.min()) / max(np.ptp(ends), 1e-9)
+        chance = shown.probabilities[shown.prediction]
+        sheet.heading(
+            345, 138, f"Why {short(shown.prediction, 30)} ({chance:.0%}): attention × vote"
+        )
+        rows = [(name, value, xs[n], xs[n + 1]) for n, (name, value) in enumerate(steps)]
+        for number, (name, value, start, end) in enumerate(
+            [*rows, ("logit", shown.logit, xs[0], xs[-1])]
+        ):
+            top, total = 156 + 21 * number, number == len(rows)
+            colour = INK if total else BLUE if value >= 0 else ORANGE
+            sheet.add(
+                Label(534, top + 7, short(name, 29), 11, "right", bold=total),
+                Box(min(start, end), top, max(abs(end - start), 0.6), 14, colour),
+                Label(915, top + 7, f"{value:+.2f}", 11, "right", bold=total),
+            )
+            if not total:
+                sheet.add(Line([(end, top + 14), (end, top + 21)]))
+        sheet.add(Line([(xs[0], 152), (xs[0], 156 + 21 * len(rows) + 18)], dashed=True))

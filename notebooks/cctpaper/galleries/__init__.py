@@ -1,0 +1,1 @@
+"""Pictures of chosen images. Each is one call to `Lab.picture`."""

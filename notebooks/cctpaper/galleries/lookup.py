@@ -1,0 +1,46 @@
+"""Finds the images that a picture shows, in whatever copy of the data the user has."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cctlib.data import catalog
+from cctlib.data.base import ImageSet
+from cctlib.data.splits import split
+from cctlib.errors import MissingDataError
+from cctlib.runs.record import Record
+from cctpaper.galleries.examples import Case
+
+
+class Found(NamedTuple):
+    data: ImageSet
+    ids: dict[int, int]  # position in the record's evaluated split -> id in `data`
+    manifest: str  # to be saved with the picture; empty if `data` is not the record's copy
+
+
+def find(record: Record, cases: Sequence[Case], manifests: Sequence[Path]) -> Found:
+    """Look images up by position in the record's own copy, and by pixels or name in any other."""
+    data, spec = catalog.for_spec(record.spec.data), record.spec
+    evaluated = getattr(split(data, spec.data), spec.evaluate).tolist()
+    positions = [position for case in cases for position in case.shown]
+    if data.fingerprint == record.data.fingerprint:
+        digests = {position: data.image_digest(evaluated[position]) for position in positions}
+        manifest = json.dumps({"fingerprint": data.fingerprint, "images": digests}, indent=1)
+        ids = {position: evaluated[position] for position in positions}
+        return Found(data, ids, manifest + "\n")
+
+    by_digest = {data.image_digest(index): index for index in evaluated}
+    for file in manifests:
+        try:
+            saved = json.loads(file.read_bytes())
+            if saved["fingerprint"] == record.data.fingerprint:
+                return Found(
+                    data, {at: by_digest[saved["images"][str(at)]] for at in positions}, ""
+                )
+        except (FileNotFoundError, KeyError, ValueError):
+            continue
+    raise MissingDataError(
+        f"The chosen images cannot be found in your copy of {data.name}. FRESH=1 retrains on "
+        "your copy and chooses again."
+    )

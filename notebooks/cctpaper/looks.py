@@ -1,0 +1,60 @@
+"""How runs are named and drawn: their labels, colours and markers, and their columns' titles."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from itertools import cycle
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from cctlib.explain.style import MODELS, Look
+from cctlib.runs.frame import COLUMNS
+
+_FILE = yaml.safe_load((files("cctpaper") / "titles.yaml").read_bytes())
+TITLES: dict[str, str] = _FILE["tables"]
+AXES: dict[str, str] = _FILE["plots"]
+SPARE = [("#d55e00", "v", "-"), ("#56b4e9", "X", "--"), ("#882255", "*", "-.")]  # for other models
+
+
+def labelled(runs: pd.DataFrame, apart: Sequence[str] = ()) -> pd.DataFrame:
+    """Put each run's label in a column `method`, and the runs in the order of the models.
+
+    Runs share a label only if they differ in nothing but the seed, the data set and the columns
+    `apart`, so that grouping by it never takes two configurations for two seeds.
+    """
+    wide = (runs.model == "linear") & (runs.backbone == "wide-resnet")
+    kinds = runs.model.mask(wide, "wide-resnet")
+    runs = runs.assign(method=[MODELS[x].label if x in MODELS else x for x in kinds])
+    fields = ["profile", "evaluate", *COLUMNS.values()]
+    for _, group in runs.groupby(["dataset", "method", *apart], dropna=False):
+        varied = [name for name in fields if group[name].nunique(dropna=False) > 1]
+        if varied:
+            named = group[varied].apply(_named, axis=1)
+            runs.loc[group.index, "method"] = group.method + " (" + named + ")"
+    order = {name: number for number, name in enumerate(MODELS)}
+    return runs.iloc[kinds.map(order).astype(float).fillna(len(order)).argsort(kind="stable")]
+
+
+def _named(values: pd.Series) -> str:
+    return ", ".join(f"{name} {value}" for name, value in values.items())
+
+
+def look(runs: pd.DataFrame, *more: str) -> dict[str, Any]:
+    """seaborn's arguments that give each method its colour: `sns.lineplot(runs, **look(runs))`.
+
+    Add "markers" and "dashes" for plots that take them, so that it can be told apart in print.
+    """
+    known = {each.label: each for each in MODELS.values()}
+    spare = cycle(SPARE)
+    looks = {name: known.get(name) or Look(name, *next(spare)) for name in runs.method.unique()}
+    options = {"hue": "method", "palette": {name: x.colour for name, x in looks.items()}}
+    if "markers" in more:  # seaborn cannot mix filled markers with line art
+        filled = {"x": "X", "+": "P"}
+        markers = {name: filled.get(x.marker, x.marker) for name, x in looks.items()}
+        options |= {"style": "method", "markers": markers}
+    if "dashes" in more:
+        patterns = {"-": "", "--": (4, 1.5), ":": (1, 1.5), "-.": (5, 1.5, 1, 1.5)}
+        dashes = {name: patterns.get(x.line, x.line[-1]) for name, x in looks.items()}
+        options |= {"style": "method", "dashes": dashes}
+    return options

@@ -1,0 +1,181 @@
+"""Saves and shows what a notebook makes: tables, figures, pictures and pages."""
+
+import io
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import PIL.Image
+from IPython.display import Image, display
+from matplotlib.figure import Figure
+from matplotlib.text import Text as Words
+
+from cctlib import Record, Runner
+from cctlib.data.photos import ImageFiles
+from cctlib.errors import MissingDataError, MissingWeightsError
+from cctlib.explain import style
+from cctlib.explain.text import Table, Text
+from cctlib.files import cache_dir, project_dir, write_bytes
+from cctlib.progress import log
+from cctpaper.captions import INTERVALS, provenance
+from cctpaper.galleries import attention, lookup
+from cctpaper.galleries.examples import Case
+from cctpaper.looks import AXES, TITLES
+
+# Set while nbval checks the notebooks: nothing is written, and a missing record fails at once.
+CHECK_VARIABLE = "CCT_CHECK"
+Runs = pd.DataFrame | Sequence[Record]  # rows of a lab's frames, or the records themselves
+
+
+class Outputs:
+    """The half of a `Lab` that writes under `root`."""
+
+    runner: Runner
+
+    def __init__(self, root: Path, profile: str) -> None:
+        self.root = root
+        self._folder = "paper" if profile == "paper" else ""
+        self.checking = CHECK_VARIABLE in os.environ
+        self._records: dict[str, Record] = {}
+        # seaborn's grids lay themselves out, and warn if another engine is on.
+        plt.rcParams.update(style.SETTINGS | {"figure.constrained_layout.use": False})
+
+    def records(self, runs: Runs) -> list[Record]:
+        """The records behind the rows of any frame that this lab gave."""
+        if isinstance(runs, pd.DataFrame):
+            return [self._records[key] for key in runs.index.unique()]
+        return [*runs]
+
+    def table(
+        self,
+        name: str | None,
+        table: pd.DataFrame | Table,
+        caption: str = "",
+        runs: Runs = (),
+        *,
+        note: str = "",
+        titles: Mapping[str, str] | None = None,
+        digits: int | str | Mapping[str, int | str] = 2,
+        not_in_latex: Sequence[str] = (),
+    ) -> Table:
+        """Show a table; given a name, save it as CSV, Markdown and LaTeX too.
+
+        The caption goes on to say what the `runs` are, and ends with the `note`.
+        """
+        if not isinstance(table, Table):
+            table = Table(table, "", TITLES | dict(titles or {}), digits, "", not_in_latex)
+            over_seeds = len(runs) and table.numbers.columns.str.endswith("_ci95").any()
+            parts = [caption, INTERVALS if over_seeds and "interval" not in caption else ""]
+            parts += [provenance(self.records(runs)) if len(runs) else "", note]
+            table = replace(table, caption=" ".join(filter(None, parts)))
+        if name:
+            table = replace(table, label=name)
+            stem = self._path("results/tables", name)
+            up = "../" * len(stem.parent.relative_to(self.root).parts)
+            texts = {".csv": table.csv(), ".md": table.markdown(up), ".tex": table.latex()}
+            self._save(stem, {suffix: text.encode() for suffix, text in texts.items()})
+        return table
+
+    def page(self, name: str, markdown: str) -> None:
+        """Save a generated page of the docs."""
+        self._save(self.root / "docs" / name, {".md": markdown.encode()})
+
+    def figure(
+        self,
+        name: str | None,
+        figure: Any,
+        records: Runs = (),
+        photos: bool = False,
+        *,
+        titles: Mapping[str, str] | None = None,
+    ) -> None:
+        """Show a figure with its source under it; given a name, save it as PNG and PDF too.
+
+        Args:
+            figure: a Figure, an Axes, or one of seaborn's grids.
+            photos: trades some sharpness for much smaller files.
+            titles: for columns whose names stand on the figure, beside those of `titles.yaml`.
+        """
+        figure = figure.figure
+        if figure.canvas.manager:  # made through pyplot, as seaborn's are
+            plt.close(figure)  # or the notebook would show it twice
+            _retitle(figure, AXES | dict(titles or {}))
+        if len(records):
+            style.footnote(figure, provenance(self.records(records)))
+        if name and not self.checking:
+            dpi = 130 if photos else 180
+            png = _smaller(style.render(figure, "png", dpi), photos)
+            figure.set_layout_engine("none")  # laying it out again would be most of the work
+            files = {".png": png, ".pdf": style.render(figure, "pdf", dpi)}
+            self._save(self._path("figures", name), files)
+        shown = style.render(figure, "jpeg" if photos else "png", dpi=100)
+        display(Image(shown if photos else _smaller(shown)))
+
+    def picture(
+        self,
+        name: str | None,
+        records: Runs,
+        cases: Sequence[Case],
+        draw: Callable[..., Figure] = attention.examples,
+    ) -> None:
+        """Draw the records' models on chosen images, or else show the committed figure.
+
+        `draw` gets the cases, the data, each shown position's image id, and the models.
+        """
+        records = self.records(records)
+        manifest = self._path("results/pictures", f"{name}.json")
+        try:
+            images = lookup.find(records[0], cases, [manifest, self._committed(manifest)])
+            models = [self.runner.model(record) for record in records]
+        except (MissingDataError, MissingWeightsError) as error:
+            file = self._committed(self._path("figures", f"{name}.png"))
+            state = "left as it was" if file.exists() else "not drawn"
+            log("kept", f"{_shown(file)}, {state}: {error}")
+            display(Text(f"This picture is {state}: {error}"))
+            if file.exists():
+                display(Image(file.read_bytes(), width=900))
+            return
+        if name and not self.checking and images.manifest:
+            write_bytes(manifest, images.manifest.encode())
+        figure = draw(cases, images.data, images.ids, models)
+        self.figure(name, figure, records, photos=isinstance(images.data.images, ImageFiles))
+
+    def scratch(self, name: str) -> Path:
+        """A folder for files that are no part of the results."""
+        return (cache_dir() / "scratch" if self.checking else self.root / "build") / name
+
+    def _path(self, folder: str, name: str) -> Path:
+        return self.root / folder / self._folder / name
+
+    def _committed(self, file: Path) -> Path:
+        return project_dir() / file.relative_to(self.root)
+
+    def _save(self, stem: Path, files: dict[str, bytes]) -> None:
+        if not self.checking:
+            for suffix, content in files.items():
+                write_bytes(stem.with_name(stem.name + suffix), content)
+            log("redrew", _shown(stem) + ", ".join(files))
+
+
+def _retitle(figure: Figure, titles: Mapping[str, str]) -> None:
+    """seaborn writes a column's name as it is, and heads a panel "column = value"."""
+    for words in figure.findobj(Words):
+        name = words.get_text().removeprefix("variable = ")
+        words.set_text(titles.get(name, name))
+
+
+def _smaller(png: bytes, photos: bool = False) -> bytes:
+    """With a palette of 256 colours, which takes a third of the room."""
+    image = PIL.Image.open(io.BytesIO(png)).convert("RGB")
+    method = PIL.Image.Quantize.MEDIANCUT if photos else PIL.Image.Quantize.MAXCOVERAGE
+    stream = io.BytesIO()
+    image.quantize(256, method).save(stream, "png")
+    return stream.getvalue()
+
+
+def _shown(file: Path) -> str:
+    return str(file.relative_to(project_dir()) if file.is_relative_to(project_dir()) else file)

@@ -1,0 +1,51 @@
+# What the frame's columns are called. A cell may give other titles.
+tables:
+  accuracy: Accuracy
+  attention_entropy: Entropy (nats)
+  backbone: Backbone
+  class_consistency: Consistency in a class
+  concept_accuracy: Concept accuracy
+  concept_consistency: Consistency in a concept
+  dataset: Data
+  diverged: Diverged
+  explanation: Lambda
+  follows_forced_concept: Follows a forced wrong concept
+  gap: Difference
+  given_accuracy: with true concepts given
+  global_average_precision: Global mAP
+  lr: Learning rate
+  mean_value_accuracy: with mean votes
+  method: Model
+  pointing: Pointing
+  published_accuracy: Published
+  published_concept_accuracy: Concept, published
+  reading: Reading
+  right_class_wrong_concept: Right class, wrong concept
+  seed: Seed
+  setting: Setting
+  spatial_average_precision: Spatial mAP
+  swapped_attention_accuracy: with another image's attention
+  top_10_accuracy: on the top 10
+  top_1_accuracy: on the top concept
+  train_images: Training images
+  uniform_attention_accuracy: with uniform attention
+plots:
+  accuracy: test accuracy (%)
+  concept_accuracy: test concept accuracy (%)
+  explanation: lambda
+  global_average_precision: global concepts, mAP (%)
+  labelled: share of images with concept labels
+  latent_concepts: latent concepts
+  lr: learning rate
+  method: model
+  passes: passes over the training set
+  pointing: pointing (%)
+  slots_read: global slots read
+  sparsity: sparsity weight
+  spatial_average_precision: spatial concepts, mAP (%)
+  steps: slot steps
+  train_images: training images
+  uniform_attention_accuracy: with uniform attention (%)
+  validation_accuracy: validation accuracy (%)
+  validation_concept_accuracy: validation concept accuracy (%)
+  validation_explanation_loss: validation explanation loss

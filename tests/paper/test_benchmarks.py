@@ -1,0 +1,79 @@
+"""The instruments, and each benchmark at a tiny size. Nothing here asserts a time."""
+
+import pytest
+import torch
+
+import cctlib
+from cctlib.errors import InputError
+from cctlib.runs.benchmark import Benchmark
+from cctpaper.benchmarks import images, steps, streams
+from cctpaper.benchmarks.measuring import alternate, peak_megabytes
+from cctpaper.released import results, speed
+
+WHOLE = {"backbone": {"pool": None}}
+TINY = streams.Case("cct-sa", 3, 4, 5, dim=8, batch=2)
+
+
+def recorded(rows):
+    return Benchmark(commit=None, device="cpu: a test", threads=1, rows=rows)
+
+
+def test_contestants_take_turns_after_a_warm_up():
+    order = []
+    times = alternate({name: lambda name=name: order.append(name) for name in "ab"}, 2)
+    assert "".join(order) == "abbaab"
+    assert [len(each) for each in times.values()] == [2, 2]
+
+
+def test_the_peak_counts_what_is_alive_at_once_and_views_not_at_all():
+    def work():
+        kept = torch.zeros(250_000)
+        for _ in range(5):
+            kept.view(500, 500).repeat(1, 2)
+
+    assert peak_megabytes(work) == 3
+
+
+def test_speed_ups_reach_the_summary_and_are_judged_against_their_goals():
+    (row,) = streams.streams({"global-sa": TINY}, rounds=2, compiled=False)
+    row["seconds"] = {"printed": [8.0, 4.0], "folded": [2.0, 1.0]}
+    (found,) = results.summary([], recorded([row])).to_dict("records")
+    assert (found["setting"], found["metric"], found["mean"]) == ("global-sa", "speedup", 4)
+    assert speed.streams(recorded([row])).rows[0]["Reaches"] == "the floor"
+
+
+def test_memory_grows_with_classes_only_where_each_has_its_own_prototypes():
+    few, many = (row["megabytes"] for row in steps.memory((10, 200), batch=8))
+    assert many["protopformer"] > 2 * few["protopformer"]
+    assert many["cct-boqsa"] < 1.1 * few["cct-boqsa"]
+
+
+def test_memory_is_flat_in_images():
+    (row,) = steps.by_images("smoke", size=48, rounds=1)
+    assert row["megabytes"]["large"] < 2 * row["megabytes"]["small"]
+    assert len(speed.scaling(recorded([row, *streams.by_size(TINY, 2)])).rows) == 3
+
+
+def test_the_footprint_is_counted_without_computing():
+    (row,) = steps.footprint(("",), "smoke")
+    assert row["megabytes"]["fp32"] > 0
+    assert {*steps.overhead("smoke", 2, 1)[0]["seconds"]} == {"ct", "cct-sa", "cct-boqsa"}
+
+
+def test_extraction_gives_the_plain_loops_tokens():
+    (row,) = images.extraction(cctlib.recipe("cifar100").spec("ct", "smoke").update(WHOLE), 8, 2)
+    assert row["cosine"]["cctlib"] > 0.99999
+    ours = speed.extraction(recorded([row, *images.probes("smoke")])).rows[1]
+    assert 0 < float(ours["Probe, each seed (%)"]) <= 100
+
+
+def test_the_loader_is_timed_on_real_birds(real):
+    (row,) = images.loader(real("cub"), count=4, rounds=2)
+    assert len(speed.loader(recorded([row])).rows) == 2
+
+
+def test_a_newer_or_damaged_benchmark_is_refused(tmp_path):
+    for text, message in {'{"format": 9}': "Upgrade", '{"rows": [': "damaged"}.items():
+        (tmp_path / "b.json").write_text(text)
+        with pytest.raises(InputError, match=message):
+            Benchmark.open(tmp_path / "b.json")

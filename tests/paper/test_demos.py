@@ -1,0 +1,195 @@
+"""Moves every control of every demo, and checks what results."""
+
+import io
+from dataclasses import replace
+from datetime import datetime
+from xml.etree import ElementTree
+
+import pytest
+import torch
+from PIL import Image
+
+import cctlib
+from cctlib.data import catalog
+from cctlib.data.scenes import write_example
+from cctlib.files import project_dir
+from cctlib.models.backbones import Backbone
+from cctpaper.demos import atlas, mind, tradeoff
+from cctpaper.demos import compete as slots
+from cctpaper.demos import waterfall as decision
+
+
+def texts(demo):
+    return [node.text for node in ElementTree.fromstring(demo.view.value).findall(".//{*}text")]
+
+
+def move(demo, **values):
+    """Each move must redraw, with no error."""
+    for name, value in values.items():
+        before = demo.view.value
+        demo.set(**{name: value})
+        assert demo.view.value not in ("", before), (name, demo.status.value)
+
+
+def file(scene=None, name="mine.png"):
+    stream = io.BytesIO()
+    if scene is not None:
+        Image.fromarray(catalog.load("scenes").image(scene).permute(1, 2, 0).numpy()).save(
+            stream, "png"
+        )
+    content = stream.getbuffer()
+    return [
+        {"name": name, "type": "", "size": 1, "content": content, "last_modified": datetime.now()}
+    ]
+
+
+@pytest.fixture
+def backbone_calls():
+    calls = []
+    hook = torch.nn.modules.module.register_module_forward_hook(
+        lambda module, *_: calls.append(module) if isinstance(module, Backbone) else None
+    )
+    yield calls
+    hook.remove()
+
+
+def test_slots_compete():
+    demo = slots.SlotsCompete()
+
+    def entropy():
+        return torch.special.entr(demo.contest("boqsa").shares).sum(0).mean()
+
+    move(demo, slots=3, step=4, scene=2)
+    for variant in slots.STARTS:
+        shares, weights = demo.contest(variant)
+        torch.testing.assert_close(shares.sum(0), torch.ones(32 * 32))
+        torch.testing.assert_close(weights.sum(1), torch.ones(3))
+    sharp = entropy()
+    move(demo, temperature=8)
+    assert entropy() > sharp
+    for variant in slots.STARTS:
+        torch.testing.assert_close(demo.contest(variant, one_token=True).weights, torch.ones(3, 1))
+    move(demo, temperature=1, noise=0)
+    torch.testing.assert_close(demo.contest("sa").shares, torch.full((3, 32 * 32), 1 / 3))
+
+
+def test_from_attention_to_decision(backbone_calls):
+    demo = decision.Decision()
+    shown = demo.shown
+    assert sum(value for _, value in decision.waterfall(shown)) == pytest.approx(
+        shown.logit, abs=1e-4
+    )
+    assert f"{shown.logit:+.2f}" == texts(demo)[-1]
+    concept = shown.spatial_concepts[1]
+    move(demo, concept=concept.name)
+    assert demo.at_patch()[0] == (concept.name, pytest.approx(concept.attention))
+    move(demo, head=2, row=0, column=7)
+    heads = shown.output.attention["spatial"][0]
+    assert demo.at_patch()[0][1] == pytest.approx(heads[1, 7].max().item())
+    move(demo, opacity=1, threshold=0.9)
+    assert ((demo.overlay()[..., 3] < 255) == (demo.map() >= 0.9).numpy()).all()
+    assert len(backbone_calls) == 1
+
+    move(demo, image=demo.controls["image"].options[3])
+    assert demo["image"].endswith(demo.shown.prediction)
+    move(demo, upload=file(0, "<b>x</b>.png"), model="scenes-ct")
+    move(demo, image="upload: <b>x</b>.png")
+    assert (demo.shown.model, demo.shown.prediction) == ("ct", "red-green")
+    demo.set(upload=file(name="<i>empty.png"))
+    assert "Cannot read &lt;i&gt;empty.png" in demo.status.value
+    demo.controls["model"].options += ("gone",)
+    demo.set(model="gone", image=demo.controls["image"].options[2])
+    move(demo, model="scenes")
+    assert demo["image"].endswith(demo.shown.prediction)
+    move(demo, model="mnist")
+    assert "built-in" in demo.status.value
+    assert demo.controls["row"].disabled
+
+
+def test_change_its_mind(backbone_calls):
+    demo = mind.ChangeItsMind()
+
+    def answers():
+        return [next(iter(demo.probabilities(n))) for n in range(3)]
+
+    truth = demo["image"].partition(": ")[2]
+    assert answers() == [truth] * 3
+    for number, name in enumerate(mind.SLIDERS):
+        move(demo, **{name: 0.15})
+        assert [demo.attention(n)[number].item() for n in range(3)] == pytest.approx([0.15] * 3)
+    move(demo, reset=True, other="blue-pink-black", attention_5=1)
+    assert answers() == ["blue-pink", truth, "blue-pink"]
+    assert f"unmoved: {truth}" in texts(demo)
+    move(demo, attention_1=1)
+    assert demo.attention(2).tolist() == pytest.approx([0.5, 0, 0, 0, 0.5])
+    assert len(backbone_calls) == 3  # each was trained with its own
+
+    move(demo, image=demo.controls["image"].options[1], upload=file(0))
+    assert (answers(), demo.pins) == (["red-green"] * 3, {})
+    move(demo, data="MNIST")
+    assert set(demo.probabilities(0)) == {"even", "odd"}
+
+
+@pytest.mark.parametrize("family", ["CIFAR-100", "CUB"])
+def test_models_on_one_frozen_backbone_run_it_once(optional, backbone_calls, family):
+    optional(cctlib.load, "cub")
+    demo = mind.ChangeItsMind({family: mind.FAMILIES[family]})
+    move(demo, attention_5=1)
+    assert len(backbone_calls) == 1
+    assert demo.attention(2)[-1].item() == pytest.approx(1)
+
+
+def test_names_stay_text(tmp_path):
+    model, odd = cctlib.load("scenes"), ("<b>x</b>", "$a_b$ $\\oops$", "50%", "=1+1")
+    names = model.names.model_copy(
+        update={
+            "global_concepts": tuple(f"{odd[n % 4]}{n}" for n in range(12)),
+            "classes": (*odd, "a", "b"),
+        }
+    )
+    replace(model, names=names).save(tmp_path / "odd")
+    demo = mind.ChangeItsMind({"odd": [str(tmp_path / "odd")]})
+    assert set(demo.concepts) <= set(texts(demo))
+    assert not any("<b>" in label.value for label in demo.labels)
+    assert not any(demo.controls[name].description for name in mind.SLIDERS)
+    demo.figure().savefig(io.BytesIO())  # would raise if \oops were read as LaTeX
+
+
+def test_what_lambda_buys():
+    runner, digits = cctlib.Runner(project_dir(), train=False), cctlib.recipe("digits")
+    grid = runner.run_all(digits.sweep("grid"))
+    base = cctlib.recipe("mnist").spec("ct", setting="few-images")
+    few = runner.run_all(base.update({"data": {"train_size": n}}) for n in (100, 500, 1000))
+    demo = tradeoff.WhatLambdaBuys({"digits": grid, "MNIST": few})
+    move(demo, weight=0, size=100)
+    (run,) = (
+        r for r in grid if (r.spec.model, r.spec.train.explanation, r.data.train) == ("ct", 0, 100)
+    )
+    shown = [text for text in texts(demo) if text.startswith("CT:")]
+    assert shown == [f"CT: {run.metrics[metric]:.1f}" for metric in tradeoff.METRICS]
+    move(demo, runs="MNIST", size=100)
+    assert f"CT: {few[0].metrics['accuracy']:.1f}" in texts(demo)
+    assert demo.controls["weight"].disabled
+
+
+def test_the_atlas(tmp_path, backbone_calls, optional):
+    optional(cctlib.load, "cub")
+    folder, _ = write_example(tmp_path, 12)
+    (folder / "broken.jpg").write_text("")
+    demo = atlas.Atlas(model="scenes-latent-cct-boqsa", images=20)
+    move(demo, concept=demo["concept"] % 8 + 1, query=5, opacity=0.3)
+    means = [entry.maps[demo["concept"] - 1].mean().item() for entry in demo.entries]
+    assert [score for _, score in demo.by_concept()] == pytest.approx(sorted(means)[::-1][:7])
+    assert 4 not in dict(demo.by_image())
+    assert len(backbone_calls) == 20
+
+    demo.set(source="CUB")
+    assert "cctlib data cub" in demo.status.value
+    move(demo, folder=str(folder))
+    assert (len(demo.entries), "broken.jpg" in demo.status.value) == (12, True)
+    move(demo, upload=file(3))
+    nearest, cosine = demo.by_image()[0]
+    assert demo.entries[nearest].name.endswith("003.png")
+    assert cosine == pytest.approx(1)
+    move(demo, source="drawn birds")
+    assert len(backbone_calls) == 33

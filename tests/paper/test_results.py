@@ -1,0 +1,81 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from cctpaper.galleries import examples
+from cctpaper.released import reports, results
+
+
+def test_intervals_use_students_t():
+    assert results.estimate([1, 2, 3]) == pytest.approx((2, 4.302653 / math.sqrt(3)))
+    assert results.estimate([1, 2, 3]).text() == "2.00 ± 2.48"
+    assert results.estimate([7.0]).text() == "7.00"
+
+
+def test_differences_use_welchs_interval():
+    first, second = [5.0, 6.5, 9.0], [1.0, 1.2, 1.1, 0.7]
+    gap = results.difference(first, second)
+    interval = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
+    assert (gap.mean - gap.ci95, gap.mean + gap.ci95) == pytest.approx(tuple(interval))
+
+
+@pytest.mark.parametrize(
+    ("cct", "verdict"),
+    [
+        ([95, 95.1, 95.2], "+5.00 ± 0.23 (higher)"),
+        ([85, 85.1, 85.2], "-5.00 ± 0.23 (lower)"),
+        ([89, 91, 93], "(no clear difference)"),
+        ([99], "(one seed, so no verdict)"),
+    ],
+)
+def test_verdicts_follow_the_numbers(record, cct, verdict):
+    runs = [
+        record({"model": model, "seed": seed}, accuracy=score)
+        for model, scores in {"ct": [90, 90.1, 90.2], "cct-sa": cct}.items()
+        for seed, score in enumerate(scores)
+    ]
+    assert verdict in reports.compare(runs, "accuracy", "Accuracy").text
+
+
+def test_the_summary_keeps_headline_rows_for_todays_recipe(record):
+    runs = [record({"seed": seed}, accuracy=90 + seed) for seed in range(3)]
+    runs += [
+        record({"train": {"lr": 0.5}}, accuracy=10),
+        record({"evaluate": "validation"}, accuracy=0),
+    ]
+    frame = results.summary(runs)
+    assert ",".join(frame) == "dataset,model,backbone,profile,setting,metric,mean,ci95,seeds"
+    assert "top_1_accuracy" in set(frame.metric)
+    frame = frame[frame.metric == "accuracy"]
+    assert frame[["setting", "mean", "seeds"]].to_numpy().tolist() == [
+        ["", 91, 3],
+        ["train.lr=0.5", 10, 1],
+    ]
+
+
+def test_provenance_names_what_a_reader_must_know(record):
+    first = record({})
+    other = first.data.model_copy(update={"fingerprint": "other", "caveat": "A sample."})
+    text = results.provenance(
+        [first, record({"seed": 2}).model_copy(update={"data": other, "diverged": True})]
+    )
+    for part in ("laptop", "mnist with compact", "seeds 0, 2", "A sample.", "differing", "1 of 2"):
+        assert part in text
+
+
+def test_examples_are_the_first_of_their_kind_and_both_sides_are_counted(record):
+    ct = record(
+        {},
+        answers={
+            "class_right": [1, 0, 0, 1, 0, 1, 0, 1],
+            "concept_right": [0, 1, 1, 1, 1, 1, 1, 1],
+        },
+    )
+    cct = record(
+        {}, answers={"class_right": [1, 1, 1, 0, 0, 1, 1, 1], "concept_right": np.eye(8)[0]}
+    )
+    found = [(case.found, case.shown) for case in examples.by_class([ct, cct], each=2)]
+    assert found == [(3, [1, 2]), (1, [3]), (3, [0, 5]), (1, [4])]
+    assert [case.shown for case in examples.by_concept([ct, cct])] == [[0], [5, 7]]
