@@ -153,7 +153,7 @@ profiles:
         models: {linear: {}, ct: {}, cct-sa: {}, cct-sealed: {}}
       swin:  # the paper's families, at their smallest; half an hour of one core each for the features
         on_request: true
-        spec: {backbone: {name: swin_tiny_patch4_window7_224.ms_in22k}}
+        spec: {backbone: {name: swin_tiny_patch4_window7_224}}
         models: &five {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
       convnext:
         on_request: true
