@@ -13,7 +13,7 @@ MOVED = {
     "cctlib.analysis.evidence": "cctpaper.ledger.evidence",
     "cctlib.analysis.examples": "cctpaper.galleries.examples",
     "cctlib.analysis.latent": "cctlib.runs.scoring.latent",
-    "cctlib.analysis.ledger": "cctpaper.ledger.verdicts",
+    "cctlib.analysis.ledger": "cctpaper.ledger.rules",
     "cctlib.analysis.published": "cctpaper.released.published",
     "cctlib.analysis.results": "cctpaper.released.results",
     "cctlib.analysis.scoring": "cctlib.runs.scoring.scores",

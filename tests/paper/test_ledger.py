@@ -8,7 +8,7 @@ from cctlib.models.output import HeadOutput
 from cctlib.runs.benchmark import Benchmark
 from cctpaper.ledger import claims, evidence
 from cctpaper.ledger import page as ledger
-from cctpaper.ledger.verdicts import (
+from cctpaper.ledger.rules import (
     FAILS,
     HOLDS,
     INCONCLUSIVE,

@@ -6,7 +6,7 @@ from functools import partial
 from cctlib.spec import ModelName
 from cctpaper.ledger import evidence
 from cctpaper.ledger.evidence import ablation, ahead
-from cctpaper.ledger.verdicts import Claim, Finding, Shelf
+from cctpaper.ledger.rules import Claim, Finding, Shelf
 from cctpaper.released import published
 
 NAMES = {"linear": "the plain ViT-Tiny", "ct": "CT", "cct-sa": "CCT (SA)"}

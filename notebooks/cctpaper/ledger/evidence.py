@@ -14,7 +14,7 @@ from cctlib.runs.recipe import recipe
 from cctlib.runs.record import Record
 from cctlib.spec import ModelName, Spec
 from cctlib.training.build import build_head, shape_of
-from cctpaper.ledger.verdicts import Finding, NoRecords, Shelf
+from cctpaper.ledger.rules import Finding, NoRecords, Shelf
 from cctpaper.released.results import Estimate, difference, estimate, grouped, values
 
 Score = str | Callable[[Record], float]  # a metric's name, or a function of a record

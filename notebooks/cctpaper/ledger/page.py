@@ -9,7 +9,7 @@ from cctlib.explain.text import Link, Table
 from cctlib.runs.runner import Runner
 from cctlib.spec import Profile
 from cctpaper.ledger import claims
-from cctpaper.ledger.verdicts import RULES, SMALL, VERDICTS, Entry, at_scale, judge, side
+from cctpaper.ledger.rules import RULES, SMALL, VERDICTS, Entry, at_scale, judge, side
 from cctpaper.released.results import describe_backbone, provenance
 
 Ledger = Mapping[str, Sequence[Entry]]  # by section
@@ -110,7 +110,7 @@ def rules() -> Table:
 
 
 def differences() -> Table:
-    rows = yaml.safe_load((files("cctlib.analysis") / "differences.yaml").read_bytes())
+    rows = yaml.safe_load((files("cctpaper.ledger") / "differences.yaml").read_bytes())
     return Table(rows, "v1 is the paper's first version. The WACV text may settle some rows.")
 
 
