@@ -59,14 +59,14 @@ class Audit:
         return self.scores.answers[name].numpy()
 
     def table(self) -> "Table":
-        from cctpaper.released import audit_reports  # plots depend on runs, so not at the top
+        from cctlib.explain.findings import audit_table  # pandas is slow to import
 
-        return audit_reports.single(self, self.labels.numpy())
+        return audit_table(self, self.labels.numpy())
 
     def figure(self) -> "Figure":
-        from cctpaper.released import audit_plots
+        from cctlib.explain.audit_curves import audit_figure  # loads Matplotlib
 
-        return audit_plots.single(self)
+        return audit_figure(self)
 
     def __repr__(self) -> str:
         return self.table().plain()

@@ -13,8 +13,7 @@ from torchvision.transforms.v2.functional import resize
 
 from cctlib.data.base import NO_CONCEPT
 from cctlib.explain.decision import Concept, Explanation
-from cctlib.explain.style import MODELS, footnote, styled
-from cctpaper.galleries.attention import frame, mark
+from cctlib.explain.style import footnote, look_of, styled
 
 POINTERS = 7
 LONGEST = 640  # pixels a side that are worth drawing
@@ -26,6 +25,15 @@ LEAK = (
     "CCT's decision also passes through its concept vectors, so this attention shows what the "
     "model recognises, and not all of why it decides."
 )
+
+
+def mark(right: bool) -> str:
+    return "✓" if right else "✗"
+
+
+def frame(axes: Axes) -> None:
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color="#bbbbbb")
 
 
 def show_photo(axes: Axes, image: Tensor) -> None:
@@ -96,7 +104,8 @@ def _bars(axes: Axes, values: dict[str, float], title: str, colour: str) -> None
 @styled()
 def explanation(shown: Explanation) -> Figure:
     """One photo: pointers to its spatial concepts, then the classes and the global concepts."""
-    look, room = MODELS[shown.model], 2.5 if shown.spatial_concepts else 0.01
+    look = look_of(shown.model)
+    room = 2.5 if shown.spatial_concepts else 0.01
     figure = Figure((7.2 + room, 3.7))
     places = figure.subplot_mosaic("PRC;PRG", width_ratios=[3.3, room, 1.7])
     point(places["P"], shown, {})

@@ -2,41 +2,25 @@
 
 import io
 import textwrap
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
+from cctlib.explain.legend import MODELS, Look, look_of
 
-class Look(NamedTuple):
-    label: str
-    colour: str
-    marker: str
-    line: Any
+__all__ = [
+    "MODELS",
+    "SETTINGS",
+    "Look",
+    "footnote",
+    "legend_entries",
+    "look_of",
+    "render",
+    "styled",
+]
 
-
-# Okabe and Ito's colours. Markers and dashes say the same again, for print.
-MODELS = {
-    "linear": Look("Linear", "#555555", "x", ":"),
-    "ct": Look("CT", "#e69f00", "s", "--"),
-    "cct-sa": Look("CCT (SA)", "#0072b2", "o", "-"),
-    "cct-isa": Look("CCT (I-SA)", "#009e73", "^", "-."),
-    "cct-boqsa": Look("CCT (BO-QSA)", "#cc79a7", "D", (0, (5, 1))),
-    "cct-sealed": Look("Sealed CCT (ours)", "#000000", "P", (0, (3, 1, 1, 1, 1, 1))),
-    "protopnet": Look("ProtoPNet", "#d55e00", "o", "-"),
-    "protopool": Look("ProtoPool", "#009e73", "v", "--"),
-    "deformable-protopnet": Look("Deformable ProtoPNet", "#56b4e9", "^", "-"),
-    "protopformer": Look("ProtoPFormer", "#000000", "P", "-"),
-    "pipnet": Look("PIP-Net", "#0072b2", "X", "-."),
-    "botcl": Look("BotCL", "#555555", "x", ":"),
-    "hierarchical": Look("Hierarchical model", "#555555", "<", "--"),
-    "dl2": Look("DL2", "#555555", ">", "-."),
-    "multiplexnet": Look("MultiplexNet", "#555555", "*", "-"),
-    "wide-resnet": Look("Wide ResNet", "#555555", "+", "-"),
-    "cbm": Look("CBM", "#d55e00", "v", "-"),
-    "cem": Look("CEM", "#56b4e9", "X", ":"),
-}
 # Fonts for the names that DejaVu cannot draw, if the machine has one.
 CJK = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic")
 SETTINGS: Any = {

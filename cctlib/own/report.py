@@ -8,13 +8,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import binomtest
 
-from cctlib.explain import style
+from cctlib.explain import latent_gallery, style
+from cctlib.explain.audit_curves import audit_figure
+from cctlib.explain.findings import audit_table, commonest
 from cctlib.explain.text import Table, Text
 from cctlib.own.folder import tidy
 from cctlib.runs.record import Record
-from cctpaper.galleries import examples
-from cctpaper.galleries import retrieval as galleries
-from cctpaper.released import audit_plots, audit_reports
 
 if TYPE_CHECKING:
     from cctlib.own.workflow import Trained
@@ -40,7 +39,7 @@ def accuracy(result: "Trained") -> Table:
         }
 
     facts, spec = result.record.data, result.record.spec
-    rows = [row(style.MODELS[spec.model].label, result.record), row("Linear probe", result.probe)]
+    rows = [row(style.look_of(spec.model).label, result.record), row("Linear probe", result.probe)]
     untrained = ", untrained" * (spec.backbone.weights == "untrained")
     caption = (
         f"{facts.train:,} training, {facts.validation:,} validation and {facts.test:,} test "
@@ -56,7 +55,7 @@ def _labels(result: "Trained") -> np.ndarray:
 
 def reading(result: "Trained") -> Text:
     """The audit in a sentence."""
-    record, chance = result.record, audit_reports.commonest(_labels(result))
+    record, chance = result.record, commonest(_labels(result))
     own, uniform = (record.metrics[m] for m in ("accuracy", "uniform_attention_accuracy"))
     if record.spec.model in ("ct", "cct-sealed"):
         return Text("This model's classifier sees the attention and nothing else.")
@@ -71,7 +70,7 @@ def reading(result: "Trained") -> Text:
 
 
 def _audit(result: "Trained") -> Table:
-    return audit_reports.single(result.record, _labels(result))
+    return audit_table(result.record, _labels(result))
 
 
 def by_class(result: "Trained") -> Table:
@@ -117,9 +116,9 @@ def _examples(result: "Trained") -> str:
 def _latent(result: "Trained") -> str:
     if "concept" not in result.record.rankings:
         return ""
-    cases, first = examples.by_latent_concept(result.record), result.data.train_count
+    cases, first = latent_gallery.by_latent_concept(result.record), result.data.train_count
     ids = {position: first + position for case in cases for position in case.shown}
-    figure = galleries.concepts(cases, result.data, ids, [result.model])
+    figure = latent_gallery.concepts(cases, result.data, ids, [result.model])
     return _image(figure, "With no concept table, the model finds concepts of its own.")
 
 
@@ -127,7 +126,7 @@ def page(result: "Trained", head: str) -> str:
     record = result.record
     settings = record.spec.model_dump_json(indent=1, exclude_defaults=True)
     skipped = "".join(f"<li>{escape(line)}</li>" for line in result.data.skipped)
-    curves = _image(audit_plots.single(record), "Keeping, deleting or correcting concepts", "png")
+    curves = _image(audit_figure(record), "Keeping, deleting or correcting concepts", "png")
     sections = {
         "Accuracy": accuracy(result).html(),
         "Does the explanation carry the decision?": (

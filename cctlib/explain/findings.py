@@ -1,0 +1,55 @@
+"""One model's audit as a table, beside what a faithful model would score."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cctlib.explain.text import Table
+from cctlib.runs.record import with_points
+
+if TYPE_CHECKING:
+    from cctlib.explain.audit import Audited
+
+# A metric's title, and what it comes to if the attention decides.
+MEASURES = {
+    "accuracy": ("Accuracy", ""),
+    "uniform_attention_accuracy": ("Accuracy with uniform attention", "near chance"),
+    "swapped_attention_accuracy": ("Accuracy with another image's attention", "near chance"),
+    "mean_value_accuracy": ("Accuracy with mean votes", "near the accuracy"),
+    "top_1_accuracy": (
+        "Accuracy on the top concept",
+        "near the accuracy, if an image has one concept",
+    ),
+    "top_10_accuracy": ("Accuracy on the top 10", "near the accuracy"),
+    "given_accuracy": (
+        "Accuracy with true concepts given",
+        "near 100, if the concepts settle the class",
+    ),
+    "follows_forced_concept": ("Follows a forced wrong concept", "near 100"),
+    "concept_accuracy": ("Top concept is true", ""),
+    "global_average_precision": ("Global mAP", ""),
+    "spatial_average_precision": ("Spatial mAP", ""),
+    "pointing": ("Pointing", ""),
+    "attention_entropy": ("Entropy (nats)", ""),
+    "class_consistency": ("Consistency in a class", ""),
+}
+
+
+def commonest(labels: np.ndarray) -> float:
+    """The accuracy of always naming the commonest class, which is the most that chance can do."""
+    return 100 * float(np.bincount(labels).max()) / len(labels)
+
+
+def audit_table(audit: "Audited", labels: np.ndarray) -> Table:
+    """A row for each measure that the audit has. `labels` are the audited images' classes."""
+    found = with_points(audit.metrics, audit.curves)
+    rows = [
+        {"Measure": title, "Result": float(found[metric]), "If the attention decides": faithful}
+        for metric, (title, faithful) in MEASURES.items()
+        if metric in found
+    ]
+    caption = (
+        f"On {len(labels):,} images; percent, but for entropy and consistency (0 to 1). "
+        f"Chance (the commonest class) is {commonest(labels):.3g}%."
+    )
+    return Table(rows, caption)
