@@ -91,6 +91,7 @@ class Outputs:
         records: Runs = (),
         photos: bool = False,
         *,
+        note: str = "",
         titles: Mapping[str, str] | None = None,
     ) -> None:
         """Show a figure with its source under it; given a name, save it as PNG and PDF too.
@@ -98,12 +99,15 @@ class Outputs:
         Args:
             figure: a Figure, an Axes, or one of seaborn's grids.
             photos: trades some sharpness for much smaller files.
+            note: written under it, such as what a band or a mark is.
             titles: for columns whose names stand on the figure, beside those of `titles.yaml`.
         """
         figure = figure.figure
         if figure.canvas.manager:  # made through pyplot, as seaborn's are
             plt.close(figure)  # or the notebook would show it twice
             _retitle(figure, AXES | dict(titles or {}))
+        if note:
+            style.footnote(figure, note)
         if len(records):
             style.footnote(figure, provenance(self.records(records)))
         if name and not self.checking:
