@@ -32,7 +32,7 @@ def chances(logits: Tensor, smoothing: float) -> Tensor:
 class Concept(NamedTuple):
     name: str
     attention: float  # a spatial concept's is on the patch that attends to it most
-    contribution: float  # to the predicted class's logit
+    contribution: float  # to the predicted logit; for its sign, see `centred_contributions`
     place: tuple[float, float] | None = None  # x, y of that patch's centre, in the photo's pixels
 
 
@@ -74,6 +74,36 @@ class Explanation:
     def bias(self) -> float:
         return self.output.bias[self.answer].item()
 
+    @property
+    def centred_logit(self) -> float:
+        """How far the prediction's logit is above the mean of the other classes'."""
+        return self.output.centred_logits[0, self.answer].item()
+
+    @property
+    def centred_bias(self) -> float:
+        return self.output.centred_bias[self.answer].item()
+
+    @cached_property
+    def centred_contributions(self) -> dict[str, dict[str, float]]:
+        """By stream and concept: what it adds to the prediction, less its mean for the others.
+
+        These and `centred_bias` sum to `centred_logit`.
+        """
+        return {
+            stream: dict(zip(self.names.of(stream), votes[0, :, self.answer].tolist(), strict=True))
+            for stream, votes in self.output.centred_contributions.items()
+        }
+
+    @cached_property
+    def votes(self) -> list[tuple[str, float]]:
+        """The centred contributions of both streams, by name, the largest in size first."""
+        votes = []
+        for stream, contributions in self.centred_contributions.items():
+            for name, value in contributions.items():
+                twice = stream == "spatial" and name in self.names.global_concepts
+                votes.append((f"{name} (patches)" if twice else name, value))
+        return sorted(votes, key=lambda vote: -abs(vote[1]))
+
     @cached_property
     def global_concepts(self) -> list[Concept]:
         return self._concepts("global")
@@ -91,9 +121,11 @@ class Explanation:
         return dict(zip(self.names.spatial_concepts, maps, strict=True))
 
     def _concepts(self, stream: str) -> list[Concept]:
-        if not (out := self.output.streams.get(stream)):
+        if stream not in self.output.streams:
             return []
-        votes, attention = out.contributions[0, :, self.answer].tolist(), out.attention[0].mean(0)
+        out = self.output.streams[stream]
+        votes = out.contributions[0, :, self.answer].tolist()
+        attention = out.attention[0].mean(0)  # (tokens, concepts)
         if stream == "global":
             found = map(Concept, self.names.global_concepts, attention.mean(0).tolist(), votes)
         else:
@@ -103,8 +135,10 @@ class Explanation:
         return sorted(found, key=lambda concept: -concept.attention)
 
     def _centre(self, patch: int) -> tuple[float, float]:
-        (height, width), (left, top) = self.image.shape[1:], self.corner
-        (rows, columns), (row, column) = self.grid, divmod(patch, self.grid[1])
+        height, width = self.image.shape[1:]
+        left, top = self.corner
+        rows, columns = self.grid
+        row, column = divmod(patch, columns)
         return left + (column + 0.5) * width / columns, top + (row + 0.5) * height / rows
 
     def intervene(
@@ -151,21 +185,26 @@ class Explanation:
 
     def to_dict(self) -> dict[str, Any]:
         """All but the pixels and the maps, ready for JSON."""
-        plain = ("prediction", "probabilities", "logit", "bias", "model", "notice")
-        return {name: getattr(self, name) for name in plain} | {
-            name: [concept._asdict() for concept in getattr(self, name)]
-            for name in ("global_concepts", "spatial_concepts")
-        }
+        plain = ("prediction", "probabilities", "logit", "bias", "centred_logit", "centred_bias")
+        found = {name: getattr(self, name) for name in (*plain, "model", "notice")}
+        for stream in ("global", "spatial"):
+            centred = self.centred_contributions.get(stream, {})
+            found[f"{stream}_concepts"] = [
+                concept._asdict() | {"centred_contribution": centred[concept.name]}
+                for concept in self._concepts(stream)
+            ]
+        return found
 
     def figure(self) -> "Figure":
-        from cctlib.explain import picture as pointers  # plots depend on runs, so not at the top
+        from cctlib.explain import picture  # loads Matplotlib
 
-        return pointers.explanation(self)
+        return picture.explanation(self)
 
     def save(self, file: str | Path) -> None:
         """Write the figure as PNG, PDF or SVG, by the file's suffix."""
         path = Path(file).expanduser()
-        if (kind := path.suffix[1:].lower()) not in FORMATS:
+        kind = path.suffix[1:].lower()
+        if kind not in FORMATS:
             raise InputError(f"Cannot save a figure as {path.name}. End it in one of {FORMATS}.")
         write_bytes(path, self._render(kind, 180))
 
@@ -181,4 +220,6 @@ class Explanation:
         lines = [f"{self.prediction} ({self.probabilities[self.prediction]:.0%})"]
         for concepts in filter(None, (self.global_concepts, self.spatial_concepts)):
             lines.append("  " + ", ".join(f"{c.name} ({c.attention:.2f})" for c in concepts[:3]))
+        votes = ", ".join(f"{name} ({value:+.2f})" for name, value in self.votes[:3])
+        lines.append(f"  votes, against the other classes: {votes}")
         return "\n".join([*lines, self.notice]).strip()

@@ -2,6 +2,8 @@
 
 import math
 import textwrap
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import patheffects
@@ -17,13 +19,21 @@ from cctlib.explain.style import footnote, look_of, styled
 
 POINTERS = 7
 LONGEST = 640  # pixels a side that are worth drawing
+BARS = 5
 YELLOW = "#f0e442"
+FOR = "#0072b2"
+AGAINST = "#d55e00"
 HALO = [patheffects.withStroke(linewidth=2.4, foreground="white")]
 Truth = dict[str, bool]  # whether the image has each concept; empty if that is not known
 LEAKY = ("cct-sa", "cct-isa", "cct-boqsa")
 LEAK = (
     "CCT's decision also passes through its concept vectors, so this attention shows what the "
     "model recognises, and not all of why it decides."
+)
+POINTED = "Each spatial concept points to the patch that attends to it most, with that attention."
+VOTED = (
+    "Votes are weighted by the attention: each is what a concept adds to this class's logit, less "
+    "the mean of what it adds to the others."
 )
 
 
@@ -74,11 +84,13 @@ def square(axes: Axes, shown: Explanation) -> float:
 
 def point(axes: Axes, shown: Explanation, truth: Truth, low: float = 0.05) -> None:
     """Labels stand right of the photo, down to the share `low` of its height."""
-    side, concepts = square(axes, shown), pointed(shown)
+    side = square(axes, shown)
+    concepts = pointed(shown)
     if not concepts:
         return
     places = np.array([concept.place for concept in concepts]) - shown.corner
-    x, bottom = axes.get_xlim()[1] + 0.06 * side, axes.get_ylim()[0]
+    x = axes.get_xlim()[1] + 0.06 * side
+    bottom = axes.get_ylim()[0]
     spots = np.array([(x, bottom - side * y) for y in np.linspace(0.95, low, len(concepts))])
     # The shortest matching has no crossing lines.
     _, order = linear_sum_assignment(np.linalg.norm(places[:, None] - spots, axis=-1))
@@ -92,33 +104,51 @@ def point(axes: Axes, shown: Explanation, truth: Truth, low: float = 0.05) -> No
         label.set_in_layout(False)
 
 
-def _bars(axes: Axes, values: dict[str, float], title: str, colour: str) -> None:
-    labels = [textwrap.shorten(name, 32) for name in values]
-    bars = axes.barh(range(len(values)), [*values.values()], color=colour, tick_label=labels)
-    axes.bar_label(bars, fmt="%.2f", padding=2, size=8)
-    axes.set(xlim=(0, 1.2), xticks=[0, 0.5, 1], xlabel=title)
+def _bars(
+    axes: Axes, values: Sequence[tuple[str, float]], colour: str | list[str], form: str
+) -> None:
+    labels = [textwrap.shorten(name, 32) for name, _ in values]
+    bars = axes.barh(range(len(values)), [x for _, x in values], color=colour, tick_label=labels)
+    axes.bar_label(bars, fmt=form, padding=2, size=8)
     axes.invert_yaxis()
     axes.tick_params(labelsize=8)
 
 
+def _shares(axes: Axes, values: Sequence[tuple[str, float]], title: str, colour: str) -> None:
+    _bars(axes, values, colour, "%.2f")
+    axes.set(xlim=(0, 1.2), xticks=[0, 0.5, 1], xlabel=title)
+
+
+def _votes(axes: Axes, votes: Sequence[tuple[str, float]]) -> None:
+    values = [value for _, value in votes]
+    _bars(axes, votes, [FOR if value >= 0 else AGAINST for value in values], "%+.2f")
+    low = min(0, *values)
+    high = max(0, *values)
+    room = 0.55 * (high - low) or 1  # for the numbers at the bars' ends
+    axes.set_xlim(low - room if low else 0, high + room)
+    axes.set_xlabel("largest votes (logits)")
+    axes.axvline(0, color="black", linewidth=0.8)
+
+
 @styled()
 def explanation(shown: Explanation) -> Figure:
-    """One photo: pointers to its spatial concepts, then the classes and the global concepts."""
+    """One photo: pointers to its spatial concepts; the classes, global concepts and votes."""
     look = look_of(shown.model)
-    room = 2.5 if shown.spatial_concepts else 0.01
-    figure = Figure((7.2 + room, 3.7))
-    places = figure.subplot_mosaic("PRC;PRG", width_ratios=[3.3, room, 1.7])
-    point(places["P"], shown, {})
-    places["R"].set_axis_off()
+    room = 2.5 if shown.spatial_concepts else 0.01  # for the pointers' labels
+    panels = ["classes", "attention", "votes"] if shown.global_concepts else ["classes", "votes"]
+    figure = Figure((7.7 + room, 4.4))
+    rows: Any = [["photo", "room", panel] for panel in panels]
+    places = figure.subplot_mosaic(rows, width_ratios=[3.8, room, 1.7])
     figure.suptitle(f"{look.label}: {shown.prediction}", weight="bold", x=0.01, ha="left")
-    _bars(places["C"], shown.probabilities, "class probability", "#555555")
-    if strongest := {concept.name: concept.attention for concept in shown.global_concepts[:5]}:
-        _bars(places["G"], strongest, "attention to global concepts", look.colour)
-    else:
-        places["G"].set_axis_off()
-    pointers = (
-        "Each spatial concept points to the patch that attends to it most, with that attention."
-    )
-    notes = [pointers * bool(shown.maps), LEAK * (shown.model in LEAKY), shown.notice]
-    footnote(figure, " ".join(filter(None, notes)))
+    point(places["photo"], shown, {})
+    places["room"].set_axis_off()
+    _shares(places["classes"], [*shown.probabilities.items()], "class probability", "#555555")
+    if shown.global_concepts:
+        strongest = [(each.name, each.attention) for each in shown.global_concepts[:BARS]]
+        _shares(places["attention"], strongest, "attention to global concepts", look.colour)
+    _votes(places["votes"], shown.votes[:BARS])
+    notes = [POINTED, VOTED] if shown.maps else [VOTED]
+    if shown.model in LEAKY:
+        notes.append(LEAK)
+    footnote(figure, " ".join([*notes, shown.notice]))
     return figure

@@ -11,6 +11,15 @@ from cctlib.errors import InputError
 from cctlib.models.stream import StreamOutput
 
 
+def centred(votes: Tensor) -> Tensor:
+    """Each class's entry, on the last axis, less the mean of the other classes'.
+
+    What all classes get alike cancels in the softmax, so only this part bears on a decision.
+    """
+    classes = votes.shape[-1]
+    return (votes - votes.mean(-1, keepdim=True)) * classes / max(classes - 1, 1)
+
+
 @dataclass(frozen=True)
 class HeadOutput:
     """Logits and their explanation. Each dictionary has the keys "global" and/or "spatial"."""
@@ -40,6 +49,20 @@ class HeadOutput:
     @property
     def bias(self) -> Tensor:
         return torch.stack([stream.bias for stream in self.streams.values()]).sum(0)
+
+    @property
+    def centred_logits(self) -> Tensor:
+        """How far each class's logit is above the mean of the other classes'."""
+        return centred(self.logits)
+
+    @property
+    def centred_contributions(self) -> dict[str, Tensor]:
+        """The ones to show. In evaluation these and `centred_bias` sum to `centred_logits`."""
+        return {name: centred(votes) for name, votes in self.contributions.items()}
+
+    @property
+    def centred_bias(self) -> Tensor:
+        return centred(self.bias)
 
     @property
     def concept_scores(self) -> Tensor | None:

@@ -77,9 +77,9 @@ def test_from_attention_to_decision(backbone_calls):
     demo = decision.Decision()
     shown = demo.shown
     assert sum(value for _, value in decision.waterfall(shown)) == pytest.approx(
-        shown.logit, abs=1e-4
+        shown.centred_logit, abs=1e-4
     )
-    assert f"{shown.logit:+.2f}" == texts(demo)[-1]
+    assert f"{shown.centred_logit:+.2f}" == texts(demo)[-1]
     concept = shown.spatial_concepts[1]
     move(demo, concept=concept.name)
     assert demo.at_patch()[0] == (concept.name, pytest.approx(concept.attention))

@@ -26,16 +26,12 @@ PHOTO, STEPS = 300, 8
 
 
 def waterfall(shown: Explanation) -> list[tuple[str, float]]:
-    """The bias, the largest contributions and the rest. They add up to the predicted logit."""
-    twice = {concept.name for concept in shown.global_concepts}
-    local = [
-        c._replace(name=c.name + " (patches)" * (c.name in twice)) for c in shown.spatial_concepts
-    ]
-    concepts = sorted(shown.global_concepts + local, key=lambda c: -abs(c.contribution))
-    largest = sorted(concepts[:STEPS], key=lambda concept: -concept.contribution)
-    steps = [("bias", shown.bias), *((c.name, c.contribution) for c in largest)]
-    if rest := concepts[STEPS:]:
-        steps.append((f"{len(rest)} other concepts", sum(c.contribution for c in rest)))
+    """The bias, the largest votes and the rest, all centred. They add up to the centred logit."""
+    largest = sorted(shown.votes[:STEPS], key=lambda vote: -vote[1])
+    rest = [value for _, value in shown.votes[STEPS:]]
+    steps = [("bias", shown.centred_bias), *largest]
+    if rest:
+        steps.append((f"{len(rest)} other concepts", sum(rest)))
     return steps
 
 
@@ -138,7 +134,7 @@ class Decision(Demo):
         )
         rows = [(name, value, xs[n], xs[n + 1]) for n, (name, value) in enumerate(steps)]
         for number, (name, value, start, end) in enumerate(
-            [*rows, ("logit", shown.logit, xs[0], xs[-1])]
+            [*rows, ("lead over the other classes", shown.centred_logit, xs[0], xs[-1])]
         ):
             top, total = 156 + 21 * number, number == len(rows)
             colour = INK if total else BLUE if value >= 0 else ORANGE
