@@ -175,9 +175,10 @@ def _retitle(figure: Figure, titles: Mapping[str, str]) -> None:
 def _smaller(png: bytes, photos: bool = False) -> bytes:
     """With a palette of 256 colours, which takes a third of the room."""
     image = PIL.Image.open(io.BytesIO(png)).convert("RGB")
-    method = PIL.Image.Quantize.MEDIANCUT if photos else PIL.Image.Quantize.MAXCOVERAGE
+    # Photos show bands unless k-means refines the palette, here until few colours change cluster.
+    image = image.quantize(256, PIL.Image.Quantize.MAXCOVERAGE, kmeans=2000 if photos else 0)
     stream = io.BytesIO()
-    image.quantize(256, method).save(stream, "png")
+    image.save(stream, "png")
     return stream.getvalue()
 
 
