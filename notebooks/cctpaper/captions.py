@@ -6,12 +6,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from cctlib import Record
 from cctlib.data.base import CLASS_LABELS
 from cctlib.rivals.names import RIVALS
+from cctlib.runs.scoring.latent import ALIVE, DUPLICATE
 from cctlib.spec import BackboneSpec
 
 INTERVALS = "Ours: mean ± 95% interval over seeds (Student's t)."
 CROPPED = "Images are cropped to the true box, in training and in testing."
 RETRIEVED = (
     "DINOv2's pretraining set was retrieved partly with CUB's and ImageNet's training images."
+)
+HEALTH = (
+    f"A concept is dead if it comes first on under {ALIVE:.0%} of the patches. A living one is a "
+    f"duplicate if its attention over all patches correlates above {DUPLICATE} with another "
+    "living one's."
 )
 
 

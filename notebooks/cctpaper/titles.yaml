@@ -1,13 +1,16 @@
 # What the frame's columns are called. A cell may give other titles.
 tables:
   accuracy: Accuracy
+  alive_distinct_concepts: Alive and distinct
   attention_entropy: Entropy (nats)
   backbone: Backbone
   class_consistency: Consistency in a class
   concept_accuracy: Concept accuracy
   concept_consistency: Consistency in a concept
   dataset: Data
+  dead_concepts: Dead
   diverged: Diverged
+  duplicate_concepts: Duplicate
   explanation: Lambda
   follows_forced_concept: Follows a forced wrong concept
   gap: Difference
@@ -17,6 +20,7 @@ tables:
   mean_value_accuracy: with mean votes
   method: Model
   pointing: Pointing
+  pointing_chance: Chance
   published_accuracy: Published
   published_concept_accuracy: Concept, published
   reading: Reading
