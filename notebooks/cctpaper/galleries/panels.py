@@ -14,13 +14,15 @@ from torch import Tensor
 
 from cctlib.data.base import ImageSet
 from cctlib.explain.decision import Concept, Explanation
-from cctlib.explain.picture import POINTERS, YELLOW, Truth, caption, point, square
-from cctlib.explain.style import MODELS, styled
+from cctlib.explain.picture import POINTERS, YELLOW, Truth, caption, mark, point, square
+from cctlib.explain.style import look_of, styled
 from cctlib.runs.saved import TrainedModel
-from cctpaper.galleries.attention import mark
 from cctpaper.galleries.examples import Case
 
-LIT, SPATIAL, GLOBAL = 0.6, 0.3, 0.2  # the paper's thresholds on the attention
+# The paper's thresholds on the attention.
+LIT = 0.6
+SPATIAL = 0.3
+GLOBAL = 0.2
 
 
 def in_lit_patches(shown: Explanation) -> tuple[Tensor, list[Concept]]:
@@ -34,13 +36,21 @@ def in_lit_patches(shown: Explanation) -> tuple[Tensor, list[Concept]]:
 
 
 def _listed(title: str, concepts: Sequence[Concept], truth: Truth, most: int) -> list[str]:
-    more = [f"and {len(concepts) - most} more"] if len(concepts) > most else []
-    lines = [*(caption(concept, truth) for concept in concepts[:most]), *more] or ["none"]
+    lines = [caption(concept, truth) for concept in concepts[:most]] or ["none"]
+    if len(concepts) > most:
+        lines.append(f"and {len(concepts) - most} more")
     return [title, *(f"  {line}" for line in lines)]
 
 
-def _beside(axes: Axes, lines: list[str], y: float, anchor: str) -> None:
-    text = axes.text(1.08, y, "\n".join(lines), transform=axes.transAxes, va=anchor, size=8)
+def _beside(axes: Axes, lines: list[str], y: float) -> None:
+    text = axes.text(1.08, y, "\n".join(lines), transform=axes.transAxes, va="top", size=8)
+    text.set_in_layout(False)
+
+
+def _heading(axes: Axes, words: str) -> None:
+    """A title that may be wider than its photo: a blank one makes the room."""
+    axes.set_title(" ", loc="left", size=9)
+    text = axes.text(0, 1.03, words, transform=axes.transAxes, size=9, style="italic")
     text.set_in_layout(False)
 
 
@@ -55,17 +65,18 @@ def _paper_panel(axes: Axes, shown: Explanation, truth: Truth) -> None:
     limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
     veil = np.dstack([np.zeros((*lit.shape, 3)), 0.45 * ~lit.numpy()])
     axes.imshow(veil, extent=(0, width, height, 0), interpolation="nearest")
-    high, wide = height / lit.shape[0], width / lit.shape[1]
+    high = height / lit.shape[0]
+    wide = width / lit.shape[1]
     for y, x in lit.nonzero().tolist():
         axes.add_patch(Rectangle((x * wide, y * high), wide, high, fill=False, ec=YELLOW, lw=0.7))
     axes.set(**limits)
     lines = [*_listed("Spatial", concepts, truth, 6), "", *_strong_global(shown, truth)]
-    _beside(axes, lines, 1, "top")
+    _beside(axes, lines, 1)
 
 
 def _pointer_panel(axes: Axes, shown: Explanation, truth: Truth) -> None:
     point(axes, shown, truth, low=0.4)
-    _beside(axes, _strong_global(shown, truth), 0.32, "top")
+    _beside(axes, _strong_global(shown, truth), 0.32)
 
 
 @styled()
@@ -81,9 +92,8 @@ def _cases(
     assert data.parts
     down = math.ceil(len(cases) / 2)
     figure = Figure((10.5, down * (0.55 + 2.35 * len(models)) + 0.5))
-    body, below = figure.subfigures(
-        2, 1, height_ratios=[figure.get_figheight(), 0.5], squeeze=False
-    ).flat
+    heights = [figure.get_figheight(), 0.5]
+    body, below = figure.subfigures(2, 1, height_ratios=heights, squeeze=False).flat
     below.text(0.01, 0.5, textwrap.fill(key, 170), va="center", size=8.5)
     for case, block in zip(cases, body.subfigures(down, 2, squeeze=False).flat, strict=False):
         title = f"{case.title}: {case.found:,} of {case.total:,}"
@@ -100,17 +110,8 @@ def _cases(
             shown = model.explain(data.image(index))
             panel(axes, shown, truth)
             room.set_axis_off()
-            answer = f"{MODELS[shown.model].label}: {shown.prediction}"
-            heading = axes.set_title(" ", loc="left", size=9)
-            text = axes.text(
-                0,
-                1.03,
-                f"{answer} {mark(shown.prediction == name)}",
-                transform=axes.transAxes,
-                size=heading.get_size(),
-                style="italic",
-            )
-            text.set_in_layout(False)
+            label = look_of(shown.model).label
+            _heading(axes, f"{label}: {shown.prediction} {mark(shown.prediction == name)}")
     return figure
 
 

@@ -26,8 +26,9 @@ def _dots(axes: Axes, points: Tensor) -> None:
     for number, (x, y) in enumerate(points.tolist(), 1):
         if not np.isnan(x):
             axes.plot(x, y, "o", color=YELLOW, mec="black", mew=0.6, ms=3.5)
-            place = {"xytext": (2, 2), "textcoords": "offset points"}
-            axes.annotate(str(number), (x, y), size=6.5, path_effects=HALO, **place)  # type: ignore[arg-type]
+            axes.annotate(
+                str(number), (x, y), (2, 2), textcoords="offset points", size=6.5, path_effects=HALO
+            )
 
 
 @styled()
@@ -36,7 +37,9 @@ def through_transforms(
 ) -> Figure:
     """A row for each image: as stored, then cropped onto three grids, twice with augmentation."""
     assert data.parts and data.boxes is not None
-    stored, cropped, parts = replace(data, crop=False), data.cropped, data.parts
+    stored = replace(data, crop=False)
+    cropped = data.cropped
+    parts = data.parts
     figure = Figure((10.5, 2.65 * len(ids) + 0.6))
     grid = figure.subplots(len(ids), 1 + len(VIEWS), squeeze=False)
     for row, index in zip(grid, ids.values(), strict=True):
