@@ -116,7 +116,8 @@ def _bars(
 
 def _shares(axes: Axes, values: Sequence[tuple[str, float]], title: str, colour: str) -> None:
     _bars(axes, values, colour, "%.2f")
-    axes.set(xlim=(0, 1.2), xticks=[0, 0.5, 1], xlabel=title)
+    axes.set(xlim=(0, 1.2), xticks=[0, 0.5, 1])
+    axes.set_title(title, size=9)
 
 
 def _votes(axes: Axes, votes: Sequence[tuple[str, float]]) -> None:
@@ -126,7 +127,7 @@ def _votes(axes: Axes, votes: Sequence[tuple[str, float]]) -> None:
     high = max(0, *values)
     room = 0.55 * (high - low) or 1  # for the numbers at the bars' ends
     axes.set_xlim(low - room if low else 0, high + room)
-    axes.set_xlabel("largest votes (logits)")
+    axes.set_title("largest votes (logits)", size=9)
     axes.axvline(0, color="black", linewidth=0.8)
 
 

@@ -1,52 +1,53 @@
-"""What training on a user's folder ends with: a summary, and one self-contained HTML page."""
+"""What training on a user's folder ends with: a summary, and one self-contained HTML page.
+
+The summary needs no plotting library, so what draws is imported where it is used.
+"""
 
 import base64
-from html import escape
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 from scipy.stats import binomtest
 
-from cctlib.explain import latent_gallery, style
-from cctlib.explain.audit_curves import audit_figure
 from cctlib.explain.findings import audit_table, commonest
+from cctlib.explain.legend import look_of
 from cctlib.explain.text import Table, Text
 from cctlib.own.folder import tidy
-from cctlib.runs.record import Record
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from cctlib.own.workflow import Trained
 
 EXAMPLES = 3  # right answers, and as many wrong ones
-CSS = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em }
-table { border-collapse: collapse } th, td { padding: .2em 1.2em .2em 0; text-align: left }
-th { border-bottom: 1px solid } tbody tr:nth-child(even) { background: #f4f4f4 }
-caption { caption-side: bottom; text-align: left; color: #555; font-size: 13px; padding-top: .4em }
-img { max-width: 100% } figure { margin: 1.5em 0 } h2 { margin-top: 1.8em }
-"""
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("cctlib.own", ""),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 
 def accuracy(result: "Trained") -> Table:
-    def row(title: str, record: Record) -> dict[str, str]:
+    facts = result.record.data
+    spec = result.record.spec
+    records = {look_of(spec.model).label: result.record, "Linear probe": result.probe}
+    rows = []
+    for title, record in records.items():
         right = record.answers("class_right")
         low, high = binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
-        return {
-            "Model": title,
-            "Test accuracy (%)": f"{100 * right.mean():.1f}",
-            "95% interval": f"{100 * low:.1f} to {100 * high:.1f}",
-        }
-
-    facts, spec = result.record.data, result.record.spec
-    rows = [row(style.look_of(spec.model).label, result.record), row("Linear probe", result.probe)]
-    untrained = ", untrained" * (spec.backbone.weights == "untrained")
+        scores = {"Test accuracy (%)": right.mean(), "95% interval, from": low, "to": high}
+        rows.append({"Model": title} | {name: 100 * share for name, share in scores.items()})
+    untrained = ", untrained" if spec.backbone.weights == "untrained" else ""
     caption = (
         f"{facts.train:,} training, {facts.validation:,} validation and {facts.test:,} test "
         f"images. {facts.caveat} The interval is Wilson's, over the test images. Both models read "
         f"{spec.backbone.name}{untrained}; the probe has no concepts. Seed {spec.seed}."
     )
-    return Table(rows, caption)
+    return Table(rows, caption, digits=1)
 
 
 def _labels(result: "Trained") -> np.ndarray:
@@ -55,10 +56,11 @@ def _labels(result: "Trained") -> np.ndarray:
 
 def reading(result: "Trained") -> Text:
     """The audit in a sentence."""
-    record, chance = result.record, commonest(_labels(result))
-    own, uniform = (record.metrics[m] for m in ("accuracy", "uniform_attention_accuracy"))
-    if record.spec.model in ("ct", "cct-sealed"):
+    if result.record.spec.model in ("ct", "cct-sealed"):
         return Text("This model's classifier sees the attention and nothing else.")
+    chance = commonest(_labels(result))
+    own = result.record.metrics["accuracy"]
+    uniform = result.record.metrics["uniform_attention_accuracy"]
     if own - chance < 5:
         return Text("The model is too near chance for the audit to say what it decides by.")
     if own - uniform > (own - chance) / 2:
@@ -69,79 +71,68 @@ def reading(result: "Trained") -> Text:
     )
 
 
-def _audit(result: "Trained") -> Table:
-    return audit_table(result.record, _labels(result))
-
-
 def by_class(result: "Trained") -> Table:
-    data, labels = result.data, _labels(result)
+    labels = _labels(result)
+    counted = {
+        "Test images": labels,
+        "Right": labels[result.record.answers("class_right")],
+        "Right by the probe": labels[result.probe.answers("class_right")],
+    }
     rows = [
-        {"Class": name, "Test images": str((labels == n).sum())}
-        | {
-            title: str(record.answers("class_right")[labels == n].sum())
-            for title, record in {
-                "Right": result.record,
-                "Right by the probe": result.probe,
-            }.items()
-        }
-        for n, name in enumerate(data.class_names)
+        {"Class": name} | {title: (each == number).sum() for title, each in counted.items()}
+        for number, name in enumerate(result.data.class_names)
     ]
     return Table(rows, "Counts of test images.")
 
 
 def summary(result: "Trained") -> list[Table | Text]:
     files = Text(f"Saved {result.file.name}, and the report {result.report.name} beside it.")
-    return [accuracy(result), _audit(result), reading(result), files]
+    return [accuracy(result), audit_table(result.record, _labels(result)), reading(result), files]
 
 
-def _image(figure: Figure, caption: str, kind: str = "jpeg") -> str:
-    content = base64.b64encode(style.render(figure, kind, 110)).decode()
-    return (
-        f"<figure><figcaption>{escape(caption)}</figcaption>"
-        f'<img alt="{escape(caption)}" src="data:image/{kind};base64,{content}"></figure>'
-    )
+def _embedded(figure: "Figure", kind: str = "jpeg") -> str:
+    from cctlib.explain.style import render
+
+    return f"data:image/{kind};base64,{base64.b64encode(render(figure, kind, 110)).decode()}"
 
 
-def _examples(result: "Trained") -> str:
-    data, right, shown = result.data, result.record.answers("class_right"), []
-    for title, chosen in {"Right": right, "Wrong": ~right}.items():
+def _examples(result: "Trained") -> Iterator[dict[str, str]]:
+    data = result.data
+    right = result.record.answers("class_right")
+    for verdict, chosen in {"Right": right, "Wrong": ~right}.items():
         for position in np.random.RandomState(0).permutation(np.flatnonzero(chosen))[:EXAMPLES]:
             index = data.train_count + int(position)
-            name, truth = tidy(data.image_digest(index)), data.class_names[data.labels[index]]
-            figure = result.model.explain(data.image(index)).figure()
-            shown.append(_image(figure, f"{title}: {name}, of the class {truth}"))
-    return "".join(shown)
+            yield {
+                "verdict": verdict,
+                "name": tidy(data.image_digest(index)),
+                "truth": data.class_names[data.labels[index]],
+                "source": _embedded(result.model.explain(data.image(index)).figure()),
+            }
 
 
 def _latent(result: "Trained") -> str:
-    if "concept" not in result.record.rankings:
-        return ""
-    cases, first = latent_gallery.by_latent_concept(result.record), result.data.train_count
-    ids = {position: first + position for case in cases for position in case.shown}
-    figure = latent_gallery.concepts(cases, result.data, ids, [result.model])
-    return _image(figure, "With no concept table, the model finds concepts of its own.")
+    from cctlib.explain.latent_gallery import by_latent_concept, concepts
+
+    cases = by_latent_concept(result.record)
+    ids = {at: result.data.train_count + at for case in cases for at in case.shown}
+    return _embedded(concepts(cases, result.data, ids, [result.model]))
 
 
 def page(result: "Trained", head: str) -> str:
+    """The report. `head` is HTML for the page's head, and is the one thing not escaped."""
+    from cctlib.explain.audit_curves import audit_figure
+
     record = result.record
-    settings = record.spec.model_dump_json(indent=1, exclude_defaults=True)
-    skipped = "".join(f"<li>{escape(line)}</li>" for line in result.data.skipped)
-    curves = _image(audit_figure(record), "Keeping, deleting or correcting concepts", "png")
-    sections = {
-        "Accuracy": accuracy(result).html(),
-        "Does the explanation carry the decision?": (
-            f"<p>{escape(reading(result).text)}</p>{_audit(result).html()}{curves}"
-        ),
-        "Latent concepts": _latent(result),
-        "Test images, drawn at random": _examples(result),
-        "By class": by_class(result).html(),
-        "Images left out": skipped and f"<ul>{skipped}</ul>",
-        "Settings": f"<pre>{escape(settings)}</pre>",
-    }
-    body = "".join(f"<h2>{title}</h2>\n{html}\n" for title, html in sections.items() if html)
-    title = escape(tidy(result.file.name))
-    return (
-        f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8">{head}\n'
-        f'<meta name="viewport" content="width=device-width"><title>{title}</title>'
-        f"<style>{CSS}</style></head>\n<body><h1>{title}</h1>\n{body}</body></html>\n"
+    return TEMPLATES.get_template("report.html.jinja").render(
+        head=head,
+        title=tidy(result.file.name),
+        accuracy=accuracy(result),
+        reading=reading(result),
+        audit=audit_table(record, _labels(result)),
+        curves=_embedded(audit_figure(record), "png"),
+        latent=_latent(result) if "concept" in record.rankings else None,
+        examples=_examples(result),
+        by_class=by_class(result),
+        skipped=result.data.skipped,
+        settings=record.spec.model_dump_json(indent=1, exclude_defaults=True),
     )

@@ -34,9 +34,9 @@ class Trained:
     report: Path
 
     def _summary(self) -> list[Any]:
-        from cctlib.own import report as own_report  # plots depend on runs, so not at the top
+        from cctlib.own.report import summary  # slow to import
 
-        return own_report.summary(self)
+        return summary(self)
 
     def __repr__(self) -> str:
         return "\n\n".join(part.plain() for part in self._summary())
@@ -65,8 +65,6 @@ def train(
         profile: "smoke" takes a tiny untrained backbone, to try things with no download.
         changes: to the spec, as in `{"train": {"epochs": 20}}`.
     """
-    from cctlib.own import report as own_report
-
     if model not in MODELS:
         raise InputError(f"There is no model {model!r} to train. Choose from: {', '.join(MODELS)}.")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -81,19 +79,29 @@ def train(
         say(f"Skipped {line}")
 
     own = _sized(spec, data, changes or {})
-    plain = recipe("own").spec("linear", profile, seed).train
-    same = own.model_dump(include={"data": True, "backbone": True, "profile": True, "seed": True})
-    budget = own.train.model_dump(include={"epochs", "epoch_steps", "batch"})
-    probe = Spec.parse(
-        same | {"model": "linear", "train": plain.model_dump() | budget}, "the probe"
-    )
+    probe = _probe(own, recipe("own").spec("linear", profile, seed))
     trained, record = _run(own, data)
     if record.diverged:
         raise CCTError("The training diverged, so nothing was saved. Lower the learning rate.")
     trained.save(file)
-    result = Trained(trained, record, _run(probe, data)[1], data, file, report)
-    write_text(report, own_report.page(result, GENERATOR))
+    _, probe_record = _run(probe, data)
+    result = Trained(trained, record, probe_record, data, file, report)
+    _write_report(result)
     return result
+
+
+def _write_report(result: Trained) -> None:
+    from cctlib.own.report import page  # slow to import
+
+    write_text(result.report, page(result, GENERATOR))
+
+
+def _probe(spec: Spec, linear: Spec) -> Spec:
+    """A linear model on the same features as `spec`, and with as many steps."""
+    same = spec.model_dump(include={"data", "backbone", "profile", "seed"})
+    budget = spec.train.model_dump(include={"epochs", "epoch_steps", "batch"})
+    train = linear.train.model_dump() | budget
+    return Spec.parse(same | {"model": "linear", "train": train}, "the probe")
 
 
 def _outputs(file: Path) -> tuple[Path, Path]:
@@ -101,16 +109,14 @@ def _outputs(file: Path) -> tuple[Path, Path]:
     report = file.with_name(f"{file.name.removesuffix('.safetensors')}.html")
     if file.is_dir() or report.is_dir():
         raise InputError(f"{file} is a folder. Name a file, such as {file / 'model.safetensors'}.")
-    try:
-        if file.exists() and file.stat().st_size:
+    advice = "is not cctlib's to replace. Move it, or choose another name."
+    if file.exists() and file.stat().st_size:
+        try:
             read_card(file)
-        taken = (
-            report if report.exists() and GENERATOR.encode() not in report.read_bytes() else None
-        )
-    except InputError:
-        taken = file
-    if taken:
-        raise InputError(f"{taken} is not cctlib's to replace. Move it, or choose another name.")
+        except InputError:
+            raise InputError(f"{file} {advice}") from None
+    if report.exists() and GENERATOR.encode() not in report.read_bytes():
+        raise InputError(f"{report} {advice}")
     folder = next(parent for parent in file.parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write in {folder}. Choose another place for the model.")

@@ -1,0 +1,45 @@
+"""Nothing loads a plotting library, or the paper's package, until something is drawn."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import cctlib
+from cctlib.data import catalog
+
+SCRIPT = """
+import sys
+from pathlib import Path
+
+import cctlib
+from cctlib.data.scenes import write_example
+from cctlib.own import report
+
+
+def loaded():
+    return {"matplotlib", "seaborn", "pandas.io.formats.style", "cctpaper"} & set(sys.modules)
+
+
+def page(result, head, draw=report.page):
+    shown = cctlib.load(result.file).explain(result.data.image(0))
+    print(result, shown, shown.to_dict(), cctlib.audit(result.model, result.data))
+    assert not loaded(), loaded()
+    return draw(result, head)
+
+
+report.page = page
+images, table = write_example(Path("birds"), 36)
+cctlib.train(images, table, out="m", profile="smoke", changes={"train": {"epochs": 1}})
+assert loaded() == {"matplotlib"}, loaded()
+"""
+
+
+def test_training_and_explaining_in_words_load_no_plotting_library(tmp_path):
+    done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    assert b"Linear probe" in done.stdout
+
+
+def test_a_model_of_ones_own_is_drawn_under_its_name():
+    shown = cctlib.load("scenes").explain(catalog.load("scenes").image(0))
+    assert replace(shown, model="mine").figure().get_suptitle() == f"mine: {shown.prediction}"
