@@ -12,8 +12,10 @@ from PIL import Image
 import cctlib
 from cctlib.data import catalog
 from cctlib.data.scenes import write_example
+from cctlib.errors import InputError
 from cctlib.files import project_dir
 from cctlib.models.backbones import Backbone
+from cctpaper import Lab
 from cctpaper.demos import atlas, mind, tradeoff
 from cctpaper.demos import compete as slots
 from cctpaper.demos import waterfall as decision
@@ -73,13 +75,28 @@ def test_slots_compete():
     torch.testing.assert_close(demo.contest("sa").shares, torch.full((3, 32 * 32), 1 / 3))
 
 
+def test_what_the_notebook_says_of_one_token():
+    demo = slots.SlotsCompete()
+    short = {v: (demo.contest(v, one_token=True).weights < 0.95).sum() for v in slots.STARTS}
+    assert short == {"sa": 0, "isa": 1, "boqsa": 0}
+    shares, weights = demo.contest("isa", one_token=True)
+    assert shares[weights.argmin()] < 1e-8
+
+    for step, least, most in [(1, 0.5, 1), (2, 0, 0.01)]:
+        demo.set(temperature=2, step=step)
+        for variant in slots.STARTS:
+            shares, weights = demo.contest(variant, one_token=True)
+            assert least <= shares.max() - shares.min() <= most
+            assert weights.min() > 0.99
+
+
 def test_from_attention_to_decision(backbone_calls):
     demo = decision.Decision()
     shown = demo.shown
     assert sum(value for _, value in decision.waterfall(shown)) == pytest.approx(
         shown.centred_logit, abs=1e-4
     )
-    assert f"{shown.centred_logit:+.2f}" == texts(demo)[-1]
+    assert texts(demo)[-3:-1] == ["lead", f"{shown.centred_logit:+.2f}"]
     concept = shown.spatial_concepts[1]
     move(demo, concept=concept.name)
     assert demo.at_patch()[0] == (concept.name, pytest.approx(concept.attention))
@@ -170,6 +187,27 @@ def test_what_lambda_buys():
     move(demo, runs="MNIST", size=100)
     assert f"CT: {few[0].metrics['accuracy']:.1f}" in texts(demo)
     assert demo.controls["weight"].disabled
+
+
+def test_what_lambda_buys_takes_frames(tmp_path):
+    lab = Lab(out=tmp_path)
+    frames = {"digits": lab.frame("digits", sweep="grid"), "CUB": lab.frame("cub", sweep="lambda")}
+    demo = tradeoff.WhatLambdaBuys(frames, Lab(out=tmp_path), lab)
+    listed = tradeoff.WhatLambdaBuys({name: lab.records(runs) for name, runs in frames.items()})
+    for name in frames:
+        demo.set(runs=name, weight=100)
+        listed.set(runs=name, weight=100)
+        assert demo.view.value == listed.view.value != ""
+        assert demo.status.value == listed.status.value != ""
+
+    grid = frames["digits"].drop(columns="method").replace({"model": {"ct": "<mine>"}})
+    gappy = grid[(grid.model == "cct-sa") | (grid.explanation != 1)]
+    demo = tradeoff.WhatLambdaBuys({"mine": gappy})
+    assert "<mine>: not measured" in texts(demo)
+    move(demo, weight=10)
+    assert f"<mine>: {demo.curve('<mine>', 'accuracy')[10]:.1f}" in texts(demo)
+    with pytest.raises(InputError, match="no runs"):
+        tradeoff.WhatLambdaBuys({"none": grid[:0]})
 
 
 def test_the_atlas(tmp_path, backbone_calls, optional):

@@ -1,1 +1,10 @@
-"""The slider demos."""
+"""The slider demos, and an example folder of images to train on."""
+
+from cctlib.data.scenes import write_example
+from cctpaper.demos.atlas import Atlas
+from cctpaper.demos.compete import SlotsCompete
+from cctpaper.demos.mind import ChangeItsMind
+from cctpaper.demos.tradeoff import WhatLambdaBuys
+from cctpaper.demos.waterfall import Decision
+
+__all__ = ["Atlas", "ChangeItsMind", "Decision", "SlotsCompete", "WhatLambdaBuys", "write_example"]

@@ -16,8 +16,8 @@ from cctlib.errors import InputError
 from cctlib.own.folder import images_in, tidy
 from cctlib.progress import bar
 from cctlib.runs.saved import TrainedModel
-from cctpaper.demos import samples as pictures
 from cctpaper.demos.demo import LOOK, Demo, choice, note, slider
+from cctpaper.demos.samples import Options, drawn_for, opened_model, thumbnail, uploaded, uploader
 from cctpaper.demos.sheet import BLUE, GREY, Box, Label, Picture, Sheet, short
 
 FOLDER = "your folder"
@@ -27,7 +27,9 @@ SOURCES = {
     "ImageNet": "imagenet-latent-regularised-cct-boqsa",
     FOLDER: "imagenet-latent-regularised-cct-boqsa",
 }
-SHOWN, SIDE = 7, 122
+SHOWN = 7  # images in a row
+SIDE = 122  # pixels of each
+MOST_FILES = 100_000
 
 
 class Entry(NamedTuple):
@@ -40,8 +42,7 @@ def entry(model: TrainedModel, name: str, image: Tensor) -> Entry:
     shown = model.explain(image)
     if not shown.maps:
         raise InputError("The atlas needs a model with spatial or latent concepts. Choose another.")
-    thumbnail = pictures.thumbnail(shown.image, SIDE, SIDE)
-    return Entry(name, thumbnail, torch.stack([*shown.maps.values()]))
+    return Entry(name, thumbnail(shown.image, SIDE, SIDE), torch.stack([*shown.maps.values()]))
 
 
 class Atlas(Demo):
@@ -50,37 +51,45 @@ class Atlas(Demo):
     def __init__(
         self, folder: str | Path | None = None, model: str | Path | None = None, images: int = 120
     ) -> None:
-        self.own_model, self.images = model, images
+        self.own_model = model
+        self.images = images
         self._indexes: dict[tuple[str, str], tuple[TrainedModel, list[Entry], str]] = {}
         self._source = ("", "")
         source = choice("images", [*SOURCES])
-        source.value = FOLDER if folder else source.value
+        if folder:
+            source.value = FOLDER
         super().__init__(
             source=source,
             folder=widgets.Text(
                 str(folder or ""), description="folder", continuous_update=False, **LOOK
             ),
-            upload=pictures.uploader(),
+            upload=uploader(),
             concept=slider("concept", 1, 1, 2),
             query=slider("query image", 1, 1, 2),
             opacity=slider("mask", 0.9, 0, 1, 0.05),
         )
         self.changed("source")
 
+    def _files(self) -> Options:
+        folder = self["folder"].strip()
+        if not folder:
+            raise InputError("Type the path of a folder of images, and press Enter.")
+        files = [*islice(images_in(Path(folder).expanduser()), MOST_FILES)]
+        return {
+            f"{number}: {tidy(file.name)}": partial(as_pixels, file)
+            for number, file in enumerate(_spread(files, self.images), 1)
+        }
+
     def _index(self) -> tuple[TrainedModel, list[Entry], str]:
         """The one place where the backbone runs, but for an upload."""
-        own = self["source"] == FOLDER
-        if own and not self["folder"].strip():
-            raise InputError("Type the path of a folder of images, and press Enter.")
-        files = islice(images_in(Path(self["folder"].strip()).expanduser()), 100_000) if own else ()
-        options: pictures.Options = {}
-        for number, file in enumerate(_spread([*files], self.images), 1):
-            options[f"{number}: {tidy(file.name)}"] = partial(as_pixels, file)
-        model = pictures.opened_model(
-            self.own_model if own and self.own_model else SOURCES[self["source"]]
-        )
-        options = options if own else pictures.drawn_for(model, self.images)
-        entries, skipped = [], []
+        if self["source"] == FOLDER:
+            options = self._files()
+            model = opened_model(self.own_model or SOURCES[FOLDER])
+        else:
+            model = opened_model(SOURCES[self["source"]])
+            options = drawn_for(model, self.images)
+        entries = []
+        skipped = []
         with bar("images", len(options), "image") as progress:
             for name, read in options.items():
                 try:
@@ -92,24 +101,27 @@ class Atlas(Demo):
                 progress.update()
         if len(entries) < 2:
             raise InputError("The atlas needs two or more readable images. Choose another folder.")
-        return model, entries, f"Skipped {len(skipped)}. {skipped[0]}" if skipped else ""
+        notice = f"Skipped {len(skipped)}. {skipped[0]}" if skipped else ""
+        return model, entries, notice
 
     def react(self, name: str) -> None:
         if name == "folder":
             self.set(source=FOLDER)
-        source = (self["source"], self["folder"] * (self["source"] == FOLDER))
+        source = (self["source"], self["folder"] if self["source"] == FOLDER else "")
         if source != self._source:
             if source not in self._indexes:
                 self._indexes[source] = self._index()
             self.model, entries, notice = self._indexes[source]
-            self.entries, self._source, self.status.value = [*entries], source, note(notice)
+            self.entries = [*entries]
+            self._source = source
+            self.status.value = note(notice)
             peaks = torch.stack([each.maps for each in entries]).amax((0, 2, 3))
             self.controls["concept"].max = len(peaks)
             self.set(concept=1 + int((peaks - self.profiles.mean(0)).argmax()))  # a sharp one
-        if upload := name == "upload" and self["upload"]:
-            self.entries.append(entry(self.model, *pictures.uploaded(self.controls["upload"])))
-        self.controls["query"].max = len(self.entries)
-        if upload:
+            self.controls["query"].max = len(entries)
+        if name == "upload" and self["upload"]:
+            self.entries.append(entry(self.model, *uploaded(self.controls["upload"])))
+            self.controls["query"].max = len(self.entries)
             self.set(query=len(self.entries))
 
     @property
@@ -123,13 +135,16 @@ class Atlas(Demo):
 
     def by_image(self) -> list[tuple[int, float]]:
         """The query's nearest others, by the cosine of their centred profiles."""
-        units, query = F.normalize(self.profiles - self.profiles.mean(0)), self["query"] - 1
+        units = F.normalize(self.profiles - self.profiles.mean(0))
+        query = self["query"] - 1
         scores, found = (units @ units[query]).sort(descending=True, stable=True)
         pairs = zip(found.tolist(), scores.tolist(), strict=True)
         return [pair for pair in pairs if pair[0] != query][: SHOWN - 1]
 
     def sheet(self) -> Sheet:
-        sheet, concept, query = Sheet(940, 500), self["concept"] - 1, self["query"] - 1
+        sheet = Sheet(940, 500)
+        concept = self["concept"] - 1
+        query = self["query"] - 1
         name = short(self.model.names.spatial_concepts[concept], 40)
         sheet.heading(8, 14, f"By concept: the images that attend most to {name}, masked by it")
         for column, (index, score) in enumerate(self.by_concept()):
@@ -143,31 +158,29 @@ class Atlas(Demo):
         for column, (index, score) in enumerate(self.by_image(), 1):
             self._tile(sheet, column, 228, index, f"cosine {score:.2f}")
         sheet.heading(8, 408, "The query's mean attention to each concept")
-        profile = self.profiles[query]
-        step = min(46, 920 / len(profile))
-        for n, share in enumerate((profile / profile.max()).tolist()):
-            colour = BLUE if n == concept else "#aaaaaa"
-            sheet.add(Box(8 + step * n, 478 - 42 * share, 0.8 * step, 42 * share, colour))
-            if step > 30:
-                sheet.add(
-                    Label(
-                        8 + step * (n + 0.4),
-                        470 - 42 * share,
-                        f"{profile[n]:.2f}",
-                        10,
-                        "center",
-                        GREY,
-                    )
-                )
-                sheet.add(Label(8 + step * (n + 0.4), 489, str(n + 1), 11, "center"))
+        _profile(sheet, self.profiles[query], concept)
         return sheet
 
     def _tile(self, sheet: Sheet, column: int, y: float, index: int, score: str) -> Picture:
-        x, shown = 8 + 133 * column, self.entries[index]
-        sheet.add(picture := Picture(x, y, SIDE, SIDE, shown.thumbnail))
+        x = 8 + 133 * column
+        shown = self.entries[index]
+        picture = Picture(x, y, SIDE, SIDE, shown.thumbnail)
+        sheet.add(picture)
         sheet.add(Label(x, y + SIDE + 12, short(shown.name, 20), 10.5))
         sheet.add(Label(x, y + SIDE + 27, score, 10.5, colour=GREY))
         return picture
+
+
+def _profile(sheet: Sheet, profile: Tensor, chosen: int) -> None:
+    """A bar for each concept, labelled if there is room."""
+    step = min(46, 920 / len(profile))
+    for n, height in enumerate((42 * profile / profile.max()).tolist()):
+        colour = BLUE if n == chosen else "#aaaaaa"
+        sheet.add(Box(8 + step * n, 478 - height, 0.8 * step, height, colour))
+        if step > 30:
+            middle = 8 + step * (n + 0.4)
+            sheet.add(Label(middle, 470 - height, f"{profile[n]:.2f}", 10, "center", GREY))
+            sheet.add(Label(middle, 489, str(n + 1), 11, "center"))
 
 
 def _spread(files: list[Path], count: int) -> list[Path]:

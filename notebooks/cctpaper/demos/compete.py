@@ -20,7 +20,8 @@ from cctpaper.demos.demo import Demo, slider
 from cctpaper.demos.samples import thumbnail
 from cctpaper.demos.sheet import GREY, PALE, Box, Label, Picture, Sheet
 
-SIDE, WIDTH = 32, 12  # tokens a side; colour, place and a constant, each with its negative
+SIDE = 32  # tokens a side
+WIDTH = 12  # colour, place and a constant, each with its negative
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000"]
 STARTS: dict[Variant, tuple[str, str]] = {
     "sa": ("SA", "a mean, plus noise"),
@@ -52,7 +53,8 @@ def _by_hand(variant: Variant, temperature: float) -> ConceptSlots:
         weight.zero_()
     csa.gru.bias_ih[WIDTH : 2 * WIDTH] = -30  # keep nothing of the old state
     csa.gru.weight_ih[2 * WIDTH :] = one
-    csa.key.weight[:], csa.value.weight[:] = one, 0.1 * one  # small, so that tanh is all but linear
+    csa.key.weight[:] = one
+    csa.value.weight[:] = 0.1 * one  # small, so that tanh is all but linear
     csa.query.weight[:] = one * (80 if variant == "isa" else 8) / temperature  # I-SA has no norm
     return csa
 
@@ -64,7 +66,8 @@ def _noise(slots: int, seed: int) -> Tensor:
 @cache
 def _learned(slots: int) -> Tensor:
     """Stands in for training: where the slots settle on twelve other birds."""
-    others, csa = torch.cat([tokens_of(n) for n in range(12, 24)], 1), _by_hand("boqsa", 0.5)
+    others = torch.cat([tokens_of(n) for n in range(12, 24)], 1)
+    csa = _by_hand("boqsa", 0.5)
     start = others[:, :1]
     for _ in range(slots - 1):  # far apart, or all would settle on the ground
         farthest = torch.cdist(others, start).amin(2).argmax()
@@ -104,36 +107,47 @@ class SlotsCompete(Demo):
     def contest(self, variant: Variant, one_token: bool = False) -> Contest:
         tokens = tokens_of(self["scene"] - 1)
         tokens = tokens.mean(1, keepdim=True) if one_token else tokens
-        return contest(
-            variant, tokens, *(self[n] for n in ("slots", "step", "temperature", "noise"))
-        )
+        settings = {name: self[name] for name in ("slots", "step", "temperature", "noise")}
+        return contest(variant, tokens, **settings)
 
     def sheet(self) -> Sheet:
-        sheet, palette = Sheet(940, 440), torch.tensor([*map(to_rgb, COLOURS)])[: self["slots"]]
-        sheet.heading(8, 14, "The tokens")
+        sheet = Sheet(940, 440)
         image = catalog.load("scenes").image(self["scene"] - 1)
+        sheet.heading(8, 14, "The tokens")
         sheet.add(Picture(8, 30, 170, 170, thumbnail(image, 64, 64)))
         sheet.add(Label(8, 214, f"{SIDE} × {SIDE}: colour and place", 11, colour=GREY))
-        sheet.heading(8, 330, "With one token")
-        for y, text in ((352, "its share to each slot"), (398, "and after the division")):
-            sheet.add(Label(8, y + 8, text, 11))
-        for column, (variant, (name, start)) in enumerate(STARTS.items()):
-            x, shares = 205 + 245 * column, self.contest(variant).shares
-            sheet.heading(x, 14, f"{name}: {start}")
-            sheet.add(Picture(x, 30, 170, 170, _pixels(shares.T @ palette)))
-            sheet.add(Label(x, 214, f"step {self['step']}: each token's slot", 11, colour=GREY))
-            one = self.contest(variant, one_token=True)
-            for slot, colour in enumerate(COLOURS[: len(shares)]):
-                left, top = x + 44 * (slot % 4), 228 + 44 * (slot // 4)
-                sheet.add(
-                    Picture(left, top, 38, 38, _pixels(1 - shares[slot, :, None].expand(-1, 3)))
-                )
-                sheet.add(Box(left, top, 38, 38, edge=colour, line=2.5))
-                for y, value in ((376, one.shares[slot].item()), (422, one.weights[slot].item())):
-                    sheet.add(Box(x + 22 * slot, y - 34, 18, 34, PALE))
-                    sheet.add(Box(x + 22 * slot, y - 34 * value, 18, 34 * value, colour))
         sheet.add(Label(8, 247, "each slot's share (dark: all)", 11))
+        sheet.heading(8, 330, "With one token")
+        sheet.add(Label(8, 360, "its share to each slot", 11))
+        sheet.add(Label(8, 406, "and after the division", 11))
+        for column, (variant, (name, start)) in enumerate(STARTS.items()):
+            x = 205 + 245 * column
+            sheet.heading(x, 14, f"{name}: {start}")
+            self._maps(sheet, x, self.contest(variant).shares)
+            one = self.contest(variant, one_token=True)
+            _gauges(sheet, x, 376, one.shares)
+            _gauges(sheet, x, 422, one.weights)
         return sheet
+
+    def _maps(self, sheet: Sheet, x: float, shares: Tensor) -> None:
+        """All the slots in their colours, and each alone below."""
+        colours = COLOURS[: len(shares)]
+        palette = torch.tensor([*map(to_rgb, colours)])
+        sheet.add(Picture(x, 30, 170, 170, _pixels(shares.T @ palette)))
+        sheet.add(Label(x, 214, f"step {self['step']}: each token's slot", 11, colour=GREY))
+        for slot, colour in enumerate(colours):
+            row, column = divmod(slot, 4)
+            place = (x + 44 * column, 228 + 44 * row, 38, 38)
+            greys = 1 - shares[slot, :, None].expand(-1, 3)
+            sheet.add(Picture(*place, _pixels(greys)))
+            sheet.add(Box(*place, edge=colour, line=2.5))
+
+
+def _gauges(sheet: Sheet, x: float, bottom: float, values: Tensor) -> None:
+    """A bar from 0 to 1 for each slot."""
+    for slot, value in enumerate(values.flatten().tolist()):
+        sheet.add(Box(x + 22 * slot, bottom - 34, 18, 34, PALE))
+        sheet.add(Box(x + 22 * slot, bottom - 34 * value, 18, 34 * value, COLOURS[slot]))
 
 
 def _pixels(colours: Tensor) -> np.ndarray:

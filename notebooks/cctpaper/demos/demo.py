@@ -32,8 +32,10 @@ class Demo:
     """A subclass draws a `sheet` from its controls, and may `react` to one by changing others."""
 
     def __init__(self, **controls: Any) -> None:
-        self.controls, self._quiet = controls, False
-        self.view, self.status = widgets.HTML(), widgets.HTML()
+        self.controls = controls
+        self._quiet = False
+        self.view = widgets.HTML()
+        self.status = widgets.HTML()
         self.view.add_class("cctlib-view")
         self.panel = widgets.Box([*controls.values()], layout={"flex_flow": "row wrap"})
         self.widget = widgets.VBox([self.panel, self.status, self.view])
@@ -64,7 +66,8 @@ class Demo:
                 self.react(name)
             self.view.value = self.sheet().svg()
         except Exception as error:  # Jupyter would hide it in a log
-            self.view.value, self.status.value = "", note(str(error))
+            self.view.value = ""
+            self.status.value = note(str(error))
             if not isinstance(error, CCTError):
                 raise
 

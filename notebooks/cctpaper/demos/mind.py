@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cctlib.errors import InputError
 from cctlib.explain.decision import chances
-from cctlib.explain.style import MODELS
+from cctlib.explain.legend import look_of
 from cctlib.models.backbones import Tokens
 from cctlib.models.output import HeadOutput
 from cctpaper.demos.demo import Demo, choice, note, slider
@@ -30,20 +30,25 @@ SLIDERS = [f"attention_{n + 1}" for n in range(TOP + 1)]
 def pinned(output: HeadOutput, shares: Mapping[int, float]) -> HeadOutput:
     """Fix some global concepts' attention. The others share what is left, if anything is."""
     old = output.attention["global"]
-    fixed, free = torch.zeros(old.shape[-1]), torch.ones(old.shape[-1])
+    fixed = old.new_zeros(old.shape[-1])
+    rest = old + 1e-20  # if the others had nothing, they share alike
     for concept, share in shares.items():
-        fixed[concept], free[concept] = share, 0
-    fixed, rest = (fixed / fixed.sum().clamp(min=1)).to(old), (old + 1e-20) * free.to(old)
+        fixed[concept] = share
+        rest[..., concept] = 0
+    fixed = fixed / fixed.sum().clamp(min=1)
     rest = rest / rest.sum(-1, keepdim=True).clamp(min=1e-30)
     return output.with_attention(fixed + (1 - fixed.sum()).clamp(min=0) * rest, "global")
 
 
 class ChangeItsMind(Demo):
     def __init__(self, families: Mapping[str, Sequence[str]] = FAMILIES) -> None:
-        self.picker, self.families, self._loaded = Picker(), families, ""
+        self.picker = Picker()
+        self.families = families
+        self._loaded = ""
         self.pins: dict[str, float] = {}  # the attention of each concept whose slider was moved
         sliders = {name: slider("", 0, 0, 1, 0.01) for name in SLIDERS}
-        other, reset = choice(""), widgets.ToggleButton(description="Reset")
+        reset = widgets.ToggleButton(description="Reset")
+        other = choice("")
         other.layout.width = "200px"
         chooser = {"data": choice("data", [*families]), **self.picker.controls, "reset": reset}
         super().__init__(**chooser, **sliders, other=other)
@@ -56,7 +61,8 @@ class ChangeItsMind(Demo):
         self.changed("data")
 
     def react(self, name: str) -> None:
-        if switched := self._loaded != self["data"]:
+        switched = self._loaded != self["data"]
+        if switched:
             self._loaded = ""  # until all of this has worked
             self.models = [*map(opened_model, self.families[self["data"]])]
             self.status.value = note(self.picker.offer(self.models[0]))
@@ -80,7 +86,7 @@ class ChangeItsMind(Demo):
 
     def _look(self) -> None:
         """The one place where a backbone runs. Frozen ones that are alike run once between them."""
-        image, first = self.picker.image, self.models[0]
+        image = self.picker.image
         if not all(model.names.global_concepts for model in self.models):
             raise InputError("These sliders need global concepts. Train with a concept table.")
         self._photo = thumbnail(image, 150, 150)
@@ -93,7 +99,7 @@ class ChangeItsMind(Demo):
             if key not in tokens:
                 tokens[key] = model.tokens([image])
             self._own.append(model.network(tokens[key]))
-        names = first.names.global_concepts  # the sealed CUB model has these and more
+        names = self.models[0].names.global_concepts  # the sealed CUB model has these and more
         scores = sum(out.attention["global"].mean((0, 1, 2))[: len(names)] for out in self._own)
         order = [names[n] for n in torch.as_tensor(scores).argsort(descending=True).tolist()]
         self._top = order[:-1][:TOP]
@@ -126,16 +132,18 @@ class ChangeItsMind(Demo):
         sheet = Sheet(1010, 290)
         sheet.add(Picture(8, 30, 110, 110, self._photo))
         for number, model in enumerate(self.models):
-            x, look = 130 + 292 * number, MODELS[model.spec.model]
+            x = 130 + 292 * number
+            look = look_of(model.spec.model)
             classes = self.probabilities(number)
             before = model.names.classes[int(self._own[number].logits.argmax())]
             answer = next(iter(classes))
-            state = "" if not self.pins else "unmoved: " if answer == before else "changed to "
+            if self.pins:
+                answer = f"unmoved: {answer}" if answer == before else f"changed to {answer}"
             sheet.heading(x + 10, 14, look.label)
             sheet.add(Label(x + 10, 36, "attention", 11, colour=GREY))
             shares = zip(self.concepts, self.attention(number).tolist(), strict=True)
             sheet.bars(x + 160, 48, 95, [*shares], "#888888")
             sheet.add(Label(x + 10, 166, "class probability", 11, colour=GREY))
             sheet.bars(x + 160, 178, 95, [*classes.items()], look.colour)
-            sheet.add(Label(x + 10, 274, short(state + answer, 36), 12, bold=True))
+            sheet.add(Label(x + 10, 274, short(answer, 36), 12, bold=True))
         return sheet

@@ -80,7 +80,8 @@ class Picker:
     def offer(self, model: TrainedModel) -> str:
         """List what suits the model. Returns a notice if its data is not at hand."""
         try:
-            self._options, notice = drawn_for(model, OFFERED), ""
+            self._options = drawn_for(model, OFFERED)
+            notice = ""
         except MissingDataError:
             self._options = _built_in(model)
             notice = "This model's data is not here, so these are built-in images. Upload your own."

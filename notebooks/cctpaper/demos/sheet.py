@@ -18,8 +18,11 @@ from PIL import Image
 
 from cctlib.explain.style import styled
 
-INK, GREY, PALE = "#111111", "#666666", "#e4e4e4"
-BLUE, ORANGE = "#0072b2", "#d55e00"
+INK = "#111111"
+GREY = "#666666"
+PALE = "#e4e4e4"
+BLUE = "#0072b2"
+ORANGE = "#d55e00"
 Align = Literal["left", "center", "right"]
 ANCHORS = {"left": "start", "center": "middle", "right": "end"}
 
@@ -111,10 +114,9 @@ class Sheet:
                 box = Rectangle((s.x, s.y), s.width, s.height, fc=s.fill, ec=s.edge, zorder=order)
                 axes.add_patch(box).set_linewidth(0.75 * s.line)
             elif isinstance(s, Line):
+                xs, ys = np.array(s.points).T
                 dashes = "--" if s.dashed else "-"
-                axes.plot(
-                    *np.array(s.points).T, dashes, c=s.colour, lw=0.75 * s.width, zorder=order
-                )
+                axes.plot(xs, ys, dashes, c=s.colour, lw=0.75 * s.width, zorder=order)
             else:
                 extent = (s.x, s.x + s.width, s.y + s.height, s.y)
                 axes.imshow(s.pixels, extent=extent, interpolation="nearest", zorder=order)
@@ -139,7 +141,9 @@ def _svg(s: Shape) -> str:
     place = f'x="{s.x:.1f}" y="{s.y:.1f}" width="{s.width:.1f}" height="{s.height:.1f}"'
     if isinstance(s, Box):
         return f'<rect {place} fill="{s.fill}" stroke="{s.edge}" stroke-width="{s.line}"/>'
-    kind, stream = "jpeg" if s.pixels.shape[2] == 3 and len(s.pixels) > 64 else "png", io.BytesIO()
+    is_photo = s.pixels.shape[2] == 3 and len(s.pixels) > 64
+    kind = "jpeg" if is_photo else "png"
+    stream = io.BytesIO()
     Image.fromarray(s.pixels).save(stream, kind, quality=88, compress_level=1)
     return (
         f'<image {place} preserveAspectRatio="none" '

@@ -1,6 +1,7 @@
 """From attention to decision: where a concept is attended, and how the votes add up to a logit."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +14,19 @@ from cctpaper.demos.demo import Demo, choice, note, slider
 from cctpaper.demos.samples import Picker, opened_model, thumbnail
 from cctpaper.demos.sheet import BLUE, GREY, INK, ORANGE, Box, Label, Line, Picture, Sheet, short
 
-MODELS: tuple[str, ...] = (
+MODELS = (
     "scenes",
     "scenes-ct",
     "scenes-cct-sealed",
     "cub",
     "cub-ct",
     "cub-cct-sealed",
+    "cifar100",
+    "mnist",
 )
-MODELS += ("cifar100", "mnist")
-PHOTO, STEPS = 300, 8
+PHOTO = 300  # pixels of its longer side
+STEPS = 8  # concepts with a bar of their own
+CENTRED = "Each bar: what is added to this class's logit, less the mean added to the others'."
 
 
 def waterfall(shown: Explanation) -> list[tuple[str, float]]:
@@ -54,7 +58,8 @@ class Decision(Demo):
         self.changed("model")
 
     def react(self, name: str) -> None:
-        if switched := self._loaded != self["model"]:
+        switched = self._loaded != self["model"]
+        if switched:
             self._loaded = ""  # until all of this has worked
             self.model = opened_model(self["model"])
             self.status.value = note(self.picker.offer(self.model))
@@ -64,17 +69,19 @@ class Decision(Demo):
             self._look()
             self._loaded = self["model"]
         if switched or name in ("image", "upload", "concept"):  # go to where the concept peaks
-            self.controls["row"].max, self.controls["column"].max = (n - 1 for n in self.shown.grid)
-            row, column = divmod(int(self.map().argmax()), self.shown.grid[1])
+            rows, columns = self.shown.grid
+            self.controls["row"].max = rows - 1
+            self.controls["column"].max = columns - 1
+            row, column = divmod(int(self.map().argmax()), columns)
             self.set(row=row, column=column)
 
     def _look(self) -> None:
         """The one place where the backbone runs."""
-        self.shown = shown = self.model.explain(self.picker.image)
+        shown = self.model.explain(self.picker.image)
+        self.shown = shown
         self.stream = "spatial" if shown.maps else "global"
-        height, width = (
-            max(1, PHOTO * n // max(shown.image.shape[1:])) for n in shown.image.shape[1:]
-        )
+        sides = shown.image.shape[1:]
+        height, width = (max(1, PHOTO * side // max(sides)) for side in sides)
         self._photo = Picture(8, 30, width, height, thumbnail(shown.image, height, width))
         ranked = shown.spatial_concepts or shown.global_concepts
         heads = shown.output.attention[self.stream].shape[1]
@@ -102,47 +109,62 @@ class Decision(Demo):
         return F.pad(255 * alpha[..., None], (3, 0)).round().byte().numpy()
 
     def at_patch(self) -> list[tuple[str, float]]:
-        row, names = self.attention()[self["row"], self["column"]], self.shown.names.of(self.stream)
+        row = self.attention()[self["row"], self["column"]]
+        names = self.shown.names.of(self.stream)
         return [(names[n], row[n].item()) for n in row.argsort(descending=True)[:4].tolist()]
 
     def sheet(self) -> Sheet:
-        sheet, photo, (rows, columns) = Sheet(940, 400), self._photo, self.shown.grid
+        sheet = Sheet(940, 420)
         peak = f"{self.map().max():.2f}"
         sheet.heading(8, 14, f"Attention to {short(self['concept'], 26)}")
-        sheet.add(photo)
-        where, caption = "the image", f"a global concept has no place; it gets {peak}"
+        sheet.add(self._photo)
         if self.shown.maps:
+            self._light(sheet)
             where = f"the patch at row {self['row']}, column {self['column']}"
             caption = f"lit: {self['threshold']:.2f} or more; the peak is {peak}"
-            wide, high = photo.width / columns, photo.height / rows
-            place = (8 + self["column"] * wide, 30 + self["row"] * high, wide, high)
-            sheet.add(photo._replace(pixels=self.overlay()))
-            sheet.add(Box(*place, edge="white", line=4), Box(*place, edge=INK, line=1.5))
-        sheet.add(Label(8, 44 + photo.height, caption, 11, colour=GREY))
+        else:
+            where = "the image"
+            caption = f"a global concept has no place; it gets {peak}"
+        sheet.add(Label(8, 44 + self._photo.height, caption, 11, colour=GREY))
         sheet.heading(345, 14, f"What {where} attends to")
         sheet.bars(540, 30, 320, self.at_patch(), BLUE)
         self._waterfall(sheet)
         return sheet
 
+    def _light(self, sheet: Sheet) -> None:
+        """Veil the photo, and outline the chosen patch."""
+        photo = self._photo
+        rows, columns = self.shown.grid
+        wide = photo.width / columns
+        high = photo.height / rows
+        place = (photo.x + self["column"] * wide, photo.y + self["row"] * high, wide, high)
+        sheet.add(photo._replace(pixels=self.overlay()))
+        sheet.add(Box(*place, edge="white", line=4), Box(*place, edge=INK, line=1.5))
+
     def _waterfall(self, sheet: Sheet) -> None:
-        shown, steps = self.shown, waterfall(self.shown)
+        shown = self.shown
+        chance = shown.probabilities[shown.prediction]
+        title = f"Why {short(shown.prediction, 30)} ({chance:.0%}): attention × vote"
+        sheet.heading(345, 138, title)
+        steps = waterfall(shown)
         ends = np.cumsum([0, *(value for _, value in steps)])
         xs = 540 + 320 * (ends - ends.min()) / max(np.ptp(ends), 1e-9)
-        chance = shown.probabilities[shown.prediction]
-        sheet.heading(
-            345, 138, f"Why {short(shown.prediction, 30)} ({chance:.0%}): attention × vote"
-        )
-        rows = [(name, value, xs[n], xs[n + 1]) for n, (name, value) in enumerate(steps)]
-        for number, (name, value, start, end) in enumerate(
-            [*rows, ("lead over the other classes", shown.centred_logit, xs[0], xs[-1])]
-        ):
-            top, total = 156 + 21 * number, number == len(rows)
-            colour = INK if total else BLUE if value >= 0 else ORANGE
-            sheet.add(
-                Label(534, top + 7, short(name, 29), 11, "right", bold=total),
-                Box(min(start, end), top, max(abs(end - start), 0.6), 14, colour),
-                Label(915, top + 7, f"{value:+.2f}", 11, "right", bold=total),
-            )
-            if not total:
-                sheet.add(Line([(end, top + 14), (end, top + 21)]))
-        sheet.add(Line([(xs[0], 152), (xs[0], 156 + 21 * len(rows) + 18)], dashed=True))
+        top = 156
+        for (name, value), (start, end) in zip(steps, pairwise(xs), strict=True):
+            _bar(sheet, top, name, value, (start, end))
+            sheet.add(Line([(end, top + 14), (end, top + 21)]))
+            top += 21
+        _bar(sheet, top, "lead", shown.centred_logit, (xs[0], xs[-1]), total=True)
+        sheet.add(Line([(xs[0], 152), (xs[0], top + 18)], dashed=True))
+        sheet.add(Label(345, top + 36, CENTRED, 11, colour=GREY))
+
+
+def _bar(
+    sheet: Sheet, top: float, name: str, value: float, ends: Sequence[float], total: bool = False
+) -> None:
+    signed = BLUE if value >= 0 else ORANGE
+    sheet.add(
+        Label(534, top + 7, short(name, 29), 11, "right", bold=total),
+        Box(min(ends), top, max(max(ends) - min(ends), 0.6), 14, INK if total else signed),
+        Label(915, top + 7, f"{value:+.2f}", 11, "right", bold=total),
+    )
