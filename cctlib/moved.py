@@ -9,11 +9,11 @@ from types import CodeType, ModuleType
 
 MOVED = {
     "cctlib.analysis.audit": "cctlib.runs.scoring.interventions",
-    "cctlib.analysis.claims": "cctpaper.ledger.claims",
-    "cctlib.analysis.evidence": "cctpaper.ledger.evidence",
+    "cctlib.analysis.claims": "cctpaper.released.claims",
+    "cctlib.analysis.evidence": "cctpaper.released.evidence",
     "cctlib.analysis.examples": "cctpaper.galleries.examples",
     "cctlib.analysis.latent": "cctlib.runs.scoring.latent",
-    "cctlib.analysis.ledger": "cctpaper.ledger.rules",
+    "cctlib.analysis.ledger": "cctpaper.released.ledger",
     "cctlib.analysis.published": "cctpaper.released.published",
     "cctlib.analysis.results": "cctpaper.released.results",
     "cctlib.analysis.scoring": "cctlib.runs.scoring.scores",
@@ -70,7 +70,7 @@ MOVED = {
     "cctlib.viz.concept_reports": "cctpaper.released.concept_reports",
     "cctlib.viz.curves": "cctpaper.released.curves",
     "cctlib.viz.galleries": "cctpaper.galleries.retrieval",
-    "cctlib.viz.ledger": "cctpaper.ledger.page",
+    "cctlib.viz.ledger": "cctpaper.released.ledger_page",
     "cctlib.viz.one_bird": "cctpaper.galleries.one_bird",
     "cctlib.viz.own_report": "cctlib.own.report",
     "cctlib.viz.panels": "cctpaper.galleries.panels",

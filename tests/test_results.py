@@ -10,7 +10,7 @@ from cctlib.data.splits import split
 from cctlib.explain.text import csv_text
 from cctlib.files import project_dir
 from cctlib.runs.saved import read_card
-from cctpaper.ledger import page as ledger
+from cctpaper import ledger
 from cctpaper.released import reports, results
 
 RUNNER = cctlib.Runner(project_dir(), train=False)

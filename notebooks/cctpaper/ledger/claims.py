@@ -1,214 +1,148 @@
-"""The papers' claims, each with the measurement that tests it."""
+"""Makes the ledger's rows from `claims.yaml` and the published numbers, and has them judged."""
 
-from collections.abc import Callable
-from functools import partial
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 
-from cctlib.spec import ModelName
-from cctpaper.ledger import evidence
-from cctpaper.ledger.evidence import ablation, ahead
-from cctpaper.ledger.rules import Claim, Finding, Shelf
-from cctpaper.released import published
+import pandas as pd
 
-NAMES = {"linear": "the plain ViT-Tiny", "ct": "CT", "cct-sa": "CCT (SA)"}
-TASKS = {
-    ("mnist", "accuracy"): "MNIST odd/even",
-    ("cifar100", "accuracy"): "CIFAR-100 super-class",
-    ("cifar100", "concept_accuracy"): "CIFAR-100 fine class",
-    ("cub", "accuracy"): "CUB",
-    ("imagenet", "accuracy"): "ImageNet",
-}
-CONSTRAINED = ("hierarchical", "dl2", "multiplexnet")
-EXPLAINABLE = ("protopnet", "protopool", "deformable-protopnet", "protopformer", "pipnet", "botcl")
-IN_WORDS = "in words"
-Row = tuple[str, str, Callable[[Shelf], Finding]]  # a statement, its figure, and its test
+from cctlib import Runner
+from cctlib.errors import InputError
+from cctlib.spec import Profile
+from cctpaper import published
+from cctpaper.ledger import design, measures
+from cctpaper.ledger.book import FILE, Check, Section, book, say
+from cctpaper.ledger.judging import Claim, Entry, Finding, judge, sources
+from cctpaper.ledger.shelf import Shelf
+from cctpaper.stats import Estimate
+
+Ledger = Mapping[str, Sequence[Entry]]  # by section's title
 
 
-def _table(name: str) -> str:
-    return f"results/tables/{name}.md"
+def judged(runner: Runner, profile: Profile, topic: str = "") -> Ledger:
+    """Every row, or those of one topic, with its verdict. This never trains."""
+    return judged_on(Shelf(runner.find, profile, runner.benchmark), topic)
 
 
-def _figure(name: str) -> str:
-    return f"figures/{name}.png"
+def judged_on(shelf: Shelf, topic: str = "") -> Ledger:
+    ledger = {}
+    for section in book().sections.values():
+        checks = [check for check in section.claims if not topic or topic in _topics(check)]
+        ledger[section.title] = [entry for check in checks for entry in _entries(check, shelf)]
+    return ledger
 
 
-def _accuracy(title: str, name: str, model: str, metric: str, stated: str) -> Claim:
-    measure = partial(evidence.accuracy, name=name, model=model, metric=metric, published=stated)
-    statement = f"{TASKS[name, metric]}: {title}"
-    return Claim(statement, stated, measure, _table(f"{name}_accuracy"), "accuracy")
+def _entries(check: Check, shelf: Shelf) -> list[Entry]:
+    """A row for each ground, but never two rows from the same runs."""
+    entries: list[Entry] = []
+    for claim in rows(check):
+        entry = judge(claim, shelf)
+        if entry.finding:
+            shown = entry.source not in [earlier.source for earlier in entries]
+        else:
+            shown = not claim.extra and bool(sources(claim, shelf.profile))
+        if shown:
+            entries.append(entry)
+    return entries
 
 
-def numbers() -> list[Claim]:
-    claims = [
-        _accuracy(NAMES[model], name, model, metric, stated)
-        for (name, model, metric), stated in published.RESULTS.items()
-        if name != "imagenet"  # its table was not available
-    ]
-    model: ModelName
-    for model in ("ct", "cct-sa"):
-        stated = published.PARAMETERS["cifar100", model]
-        measure = partial(evidence.parameters, model=model, published=stated)
-        statement = f"Parameters on CIFAR-100: {NAMES[model]}"
-        claims.append(Claim(statement, stated, measure, _table("setup_parameters"), "design"))
+def claims_of(section: Section) -> list[Claim]:
+    return [claim for check in section.claims for claim in rows(check)]
+
+
+def rows(check: Check) -> list[Claim]:
+    """The claim on each of its grounds."""
+    own = _published(check, check.ours.name)
+    task = book().tasks.get(check.recipe)
+    statement = check.statement.format(
+        task=task and getattr(task, check.score, task.accuracy),
+        method=own.title.iloc[0] if len(own) else measures.label(check.ours.name),
+    )
+    figures = _figures(check)
+    see = f"results/tables/{check.recipe}_accuracy.md" if check.see is None else check.see
+    claims = []
+    for name in check.grounds:
+        ground = book().grounds[name]
+        stated = [] if ground.extra else figures
+        claim = Claim(
+            statement=", ".join(filter(None, [statement, ground.title])),
+            published=_in_print(check, stated),
+            measure=partial(measure, _with_bar(check, figures)),
+            evidence=see,
+            kind=check.kind,
+            sources=ground.sources,
+            topics=_topics(check),
+            figures=stated,
+            quoted=bool(own.quoted.any()),
+            extra=ground.extra,
+        )
+        claims.append(claim)
     return claims
 
 
-def quoted() -> list[Claim]:
-    return [
-        _accuracy(title, name, published.OURS.get(title, title), metric, stated)
-        for name, methods in published.QUOTED.items()
-        for title, scores in methods.items()
-        for metric, stated in scores.items()
-    ]
+def measure(check: Check, shelf: Shelf) -> Finding:
+    if hasattr(design, check.measure):
+        return getattr(design, check.measure)(check, shelf)
+    if shelf.strict and shelf.profile != "smoke":
+        # A fault in the recipe must show even while some side has no records.
+        for side in filter(None, [check.ours, *check.theirs, check.spread_of]):
+            shelf.specs(check.recipe, side)
+    return getattr(measures, check.measure)(check, shelf)
 
 
-def _beats(statement: str, name: str, rivals: tuple[str, ...], metric: str = "accuracy") -> Claim:
-    model = "cct-boqsa" if name == "imagenet" else "cct-sa"  # the variant that the papers lead with
-    pair = [published.RESULTS.get((name, each, metric), "") for each in (model, rivals[0])]
-    stated = " against ".join(pair) if all("±" in text for text in pair) else IN_WORDS
-    measure = partial(ahead, name=name, model=model, rivals=rivals, score=metric)
-    return Claim(f"{statement}: {TASKS[name, metric]}", stated, measure, _table(f"{name}_accuracy"))
+def _topics(check: Check) -> tuple[str, ...]:
+    return check.topics or (check.recipe,)
 
 
-def in_words() -> list[Claim]:
-    claims = [_beats("CCT beats CT", name, ("ct",), metric) for name, metric in TASKS]
-    claims += [
-        _beats("CCT beats the plain backbone", "cifar100", ("linear",)),
-        _beats("CCT beats Wide ResNet 28-10", "cifar100", ("wide-resnet",)),
-        *(
-            _beats("CCT beats the constraint methods", "cifar100", CONSTRAINED, metric)
-            for metric in ("accuracy", "concept_accuracy")
-        ),
-        *(
-            _beats("CCT beats the six methods that the authors ran", name, EXPLAINABLE)
-            for name in ("cifar100", "cub", "imagenet")
-        ),
-        _beats("CCT beats CEM", "cub", ("cem",)),
-    ]
-    best = str(max((published.MULTI_STAGE | published.END_TO_END).values()))
-    claims.append(_accuracy("CCT beats the best method quoted", "cub", "cct-sa", "accuracy", best))
-    claims += [Claim(text, IN_WORDS, measure, file, "design") for text, file, measure in DESIGN]
-    return claims + [Claim(text, IN_WORDS, measure, file) for text, file, measure in COMPARISONS]
+@cache
+def _numbers() -> pd.DataFrame:
+    return published.numbers()
 
 
-def _on_cifar(model: str, rival: str, metric: str) -> partial:
-    return partial(ahead, name="cifar100", model=model, rivals=[rival], score=metric)
+def _published(check: Check, model: str | None = None) -> pd.DataFrame:
+    """The published rows of the claim's score: a model's, or else the quoted ones."""
+    numbers = _numbers()
+    chosen = numbers.quoted if model is None else numbers.model == model
+    return numbers[chosen & (numbers.dataset == check.recipe) & (numbers.metric == check.score)]
 
 
-DESIGN: list[Row] = [
-    (
-        "Faithful, as the authors define it: less attention to a concept never helps the class "
-        "that it favours",
-        "docs/method.md",
-        evidence.proposition,
-    ),
-    (
-        "Faithful by design, in our stronger reading: the attention shown carries the decision",
-        _figure("audit_leak"),
-        evidence.carried,
-    ),
-    (
-        "CCT has no appreciable cost over CT: parameters",
-        _table("setup_parameters"),
-        evidence.extra_parameters,
-    ),
-    ("CCT has no appreciable cost over CT: time", _table("speed_overhead"), evidence.extra_time),
-    (
-        "Prototype methods run short of memory as classes grow, and CCT does not (a step's peak "
-        "at least doubles for ProtoPNet, and not for CCT)",
-        _figure("rivals_memory"),
-        evidence.memory_growth,
-    ),
-]
-COMPARISONS: list[Row] = [
-    (
-        "CCT's attention is sparser (CIFAR-100: CT's entropy against CCT's)",
-        _table("cifar100_explanations"),
-        _on_cifar("ct", "cct-sa", "attention_entropy"),
-    ),
-    (
-        "It varies less within a class (CIFAR-100: CCT's consistency against CT's)",
-        _table("cifar100_explanations"),
-        _on_cifar("cct-sa", "ct", "concept_consistency"),
-    ),
-    (
-        "CCT needs fewer MNIST images (mean accuracy over the sizes, against CT)",
-        _figure("mnist_train_size"),
-        evidence.fewer_images,
-    ),
-    (
-        "CCT converges sooner (MNIST: validation accuracy in the first third, against CT)",
-        _figure("mnist_learning_curves"),
-        partial(ahead, name="mnist", model="cct-sa", rivals=["ct"], score=evidence.early_accuracy),
-    ),
-    (
-        "On CIFAR-100 CCT learns in two stages: accuracy first, then the explanation",
-        _figure("cifar100_learning_curves"),
-        evidence.two_stages,
-    ),
-    (
-        "CT is more often right through the wrong fine class than CCT",
-        _figure("cifar100_attention"),
-        _on_cifar("ct", "cct-sa", "right_class_wrong_concept"),
-    ),
-    *(
-        (
-            statement,
-            _figure(figure),
-            partial(ablation, sweep=sweep, claimed=claimed, rival=rival, model=model),
-        )
-        for statement, figure, sweep, model, claimed, rival in [
-            (
-                "On CUB global concepts matter more (that stream alone, against the spatial one)",
-                *("cub_choices", "streams", "cct-boqsa"),
-                lambda spec: spec.head.streams == "global",
-                lambda spec: spec.head.streams == "spatial",
-            ),
-            (
-                "Spatial concepts can add noise (the global stream alone, against both)",
-                *("cub_choices", "streams", "cct-boqsa"),
-                lambda spec: spec.head.streams == "global",
-                lambda spec: spec.head.streams == "both",
-            ),
-            (
-                "Lambda from 0 to 10 is best, and more does harm",
-                *("cub_lambda", "lambda", "cct-boqsa"),
-                lambda spec: spec.train.explanation <= 10,
-                lambda spec: spec.train.explanation > 10,
-            ),
-            (
-                "1e-4 is the best rate swept",
-                *("cub_rate", "rate", "cct-boqsa"),
-                lambda spec: spec.train.lr == 1e-4,
-                lambda spec: spec.train.lr != 1e-4,
-            ),
-            (
-                "One step serves SA better than several",
-                *("cub_choices", "steps", "cct-sa"),
-                lambda spec: spec.head.steps == 1,
-                lambda spec: spec.head.steps != 1,
-            ),
-        ]
-    ),
-    (
-        "Latent concepts are meaningful (a weak test: a concept's top five birds share a class "
-        "more often than random ones)",
-        _figure("cub_latent"),
-        evidence.latent_purity,
-    ),
-    (
-        "They retrieve related images (precision at 5, against chance)",
-        _figure("cub_queries"),
-        evidence.latent_retrieval,
-    ),
-    (
-        "They cluster related images (NMI, against chance)",
-        _table("cub_retrieval"),
-        evidence.latent_clusters,
-    ),
-    (
-        "With 50 concepts, BO-QSA mostly beats the plain backbone below 800 classes",
-        _figure("imagenet_by_classes"),
-        evidence.below_800_classes,
-    ),
-    ("With 150 concepts it does at 1,000 classes", "", evidence.at_1000_classes),
-]
+def _highest(numbers: pd.DataFrame) -> Estimate:
+    return Estimate(*numbers.nlargest(1, "mean")[["mean", "spread"]].iloc[0])
+
+
+def _figures(check: Check) -> list[Estimate]:
+    """What was published: the bar; or ours and the best rival's, if all have a figure."""
+    if check.bar in ("published", "best quoted"):
+        if check.measure == "parameters" and check.ours.name in published.PARAMETERS:
+            return [Estimate(published.PARAMETERS[check.ours.name], math.nan)]
+        found = _published(check, check.ours.name if check.bar == "published" else None)
+        if found.empty or check.measure == "parameters":
+            raise InputError(
+                f"published.yaml has no figure for {check.ours.name} in the claim "
+                f"{check.statement!r}. Add one, or correct the claim in {FILE}."
+            )
+        return [_highest(found)]
+    sides = [check.ours, *check.theirs]
+    each = [_published(check, side.name) for side in sides]
+    headline = not any(side.sweep or side.train_sizes for side in sides)
+    if check.measure in ("gap", "remains") and headline and all(map(len, each)):
+        return [_highest(each[0]), _highest(pd.concat(each[1:]))]
+    return []
+
+
+def _with_bar(check: Check, figures: Sequence[Estimate]) -> Check:
+    """A published accuracy is reached at the foot of its range."""
+    if check.bar not in ("published", "best quoted"):
+        return check
+    mean, spread = figures[0]
+    reach = spread if check.bar == "published" and not math.isnan(spread) else 0
+    return check.model_copy(update={"bar": round(mean - reach, 6)})
+
+
+def _in_print(check: Check, figures: Sequence[Estimate]) -> str:
+    texts = [figure.text(1) for figure in figures]
+    if len(texts) == 2:
+        return say("against", ours=texts[0], theirs=texts[1])
+    if not texts:
+        return say("in_words")
+    return f"{texts[0]}M" if check.measure == "parameters" else texts[0]

@@ -72,3 +72,27 @@
   Papers: ''
   Released code: mixed into 196 by a learned layer
   cctlib: the backbone's own grid
+- Topic: The plain ViT's attention heads
+  Papers: ViT-Tiny, which has 3, and ViT-S, which has 6
+  Released code: 12, under weights trained with 3 or 6; CT and CCT get the right number
+  cctlib: the right number; 12 in a control
+- Topic: Normalising CUB and ImageNet
+  Papers: ''
+  Released code: by ImageNet's mean and deviation, where these ViTs were pretrained with 0.5 for both
+  cctlib: as the code on paper; the backbone's own on laptop
+- Topic: Resizing
+  Papers: ''
+  Released code: bilinear; ImageNet's images are first stretched to 256 × 256
+  cctlib: as the code on paper
+- Topic: Rotating CUB's images
+  Papers: ''
+  Released code: bilinear, and the corners are filled by reflection
+  cctlib: as the code on paper
+- Topic: How often the learning rate changes
+  Papers: ''
+  Released code: after each epoch
+  cctlib: after each step
+- Topic: CT's rate on CUB, and ImageNet's batch
+  Papers: 5e-5, and 256
+  Released code: 1e-5, and 32, in its scripts
+  cctlib: as the papers on paper

@@ -1,0 +1,90 @@
+"""The rule that gives a claim its verdict. `claims.yaml` states it in words."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from cctlib import Record
+from cctlib.spec import Profile
+from cctpaper.ledger.book import FAILS, HOLDS, INCONCLUSIVE, SMALL, UNTESTED, Kind
+from cctpaper.ledger.scale import at_scale, same_network
+from cctpaper.ledger.shelf import NoRecords, Shelf
+from cctpaper.stats import Estimate
+
+
+class Finding(NamedTuple):
+    text: str
+    margin: Estimate  # above 0 is what the claim predicts
+    records: Sequence[Record] = ()
+    protocol: str = ""  # if it does not follow from the records
+    ours: float = math.nan
+    against: float = math.nan  # the rival's score, or the bar
+    over: str = ""  # what the interval is over
+    planned: int = 0  # seeds
+    missing: Sequence[str] = ()  # named rivals with no records
+
+    @property
+    def seeds(self) -> int:
+        return len({run.spec.seed for run in self.records})
+
+
+class Claim(NamedTuple):
+    """A row of the ledger, before it meets the records."""
+
+    statement: str
+    published: str
+    measure: Callable[[Any], Finding]  # takes a Shelf
+    evidence: str = ""  # a file, from the project's root
+    kind: Kind = "comparison"
+    sources: Sequence[str] = ("paper", "laptop")
+    topics: Sequence[str] = ()
+    figures: Sequence[Estimate] = ()  # published: ours, then the rival's
+    quoted: bool = False  # the figure is another paper's
+    extra: bool = False  # no row until it has records
+
+
+class Entry(NamedTuple):
+    claim: Claim
+    finding: Finding | None
+    verdict: str
+    source: str = ""
+
+
+def side(margin: Estimate) -> int:
+    """1 if the whole interval is for the claim, -1 if it is against it, and otherwise 0."""
+    if math.isnan(margin.ci95) or abs(margin.mean) <= margin.ci95:
+        return 0
+    return 1 if margin.mean > 0 else -1
+
+
+def verdict(claim: Claim, finding: Finding) -> str:
+    decisive = claim.kind == "design" or at_scale(finding.records)
+    lean = side(finding.margin)
+    if claim.kind == "accuracy":
+        if finding.margin.mean >= 0 and (decisive or same_network(finding.records)):
+            return HOLDS
+        if not decisive:
+            return SMALL
+    if lean < 0:
+        return FAILS if decisive else SMALL
+    return HOLDS if lean and not finding.missing else INCONCLUSIVE
+
+
+def sources(claim: Claim, profile: Profile) -> list[str]:
+    """Those that count under a notebook's profile. `smoke` stands in for `laptop`."""
+    if profile == "smoke":
+        small = [source for source in claim.sources if source.startswith("laptop")]
+        return [source.replace("laptop", "smoke", 1) for source in small] or ["smoke"]
+    return [source for source in claim.sources if source.startswith(("paper", profile))]
+
+
+def judge(claim: Claim, shelf: Shelf) -> Entry:
+    """By the first of the claim's sources that has records."""
+    for source in sources(claim, shelf.profile):
+        profile, _, setting = source.partition("/")
+        try:
+            finding = claim.measure(shelf._replace(profile=profile, setting=setting))  # type: ignore[arg-type]
+        except NoRecords:
+            continue
+        return Entry(claim, finding, verdict(claim, finding), source)
+    return Entry(claim, None, UNTESTED)
