@@ -271,7 +271,9 @@ def test_other_backbones_add_rows_and_the_same_runs_never_count_twice(runs):
     assert [*added.Published] == ["in words"]
 
     assert BEATS_CT in runs.topic("cifar100").index
-    runs.add("paper", [0], {"cct-sa": 90, "ct": 80})
+    real = RUNNER.find(cctlib.recipe("cifar100").spec("cct-sa")).metrics
+    others = {name: value for name, value in real.items() if name != "accuracy"}
+    runs.add("paper", [0], {"cct-sa": 90, "ct": 80}, **others)
     assert BEATS_CT not in runs.topic("cifar100").index
 
 
@@ -342,7 +344,7 @@ def test_an_edit_to_the_claims_reaches_the_table(runs, edit_claims):
 def test_each_topic_has_rows_at_smoke_and_another_is_refused(runs):
     for topic in book.book().topics:
         assert "Verdict" in runs.topic(topic, "smoke")
-    with pytest.raises(InputError, match="no topic 'birds'.*cub"):
+    with pytest.raises(InputError, match=r"no topic 'birds'.*cub"):
         runs.topic("birds")
 
 
