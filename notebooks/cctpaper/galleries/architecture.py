@@ -6,12 +6,16 @@ from matplotlib.patches import FancyBboxPatch
 
 from cctlib.explain.style import styled
 
-GREY, BLUE, ORANGE, GREEN = "#eeeeee", "#d3e7f5", "#fbe8c2", "#d2efe5"
+GREY = "#eeeeee"
+BLUE = "#d3e7f5"
+ORANGE = "#fbe8c2"
+GREEN = "#d2efe5"
 Point = tuple[float, float]
 
 
 def _box(axes: Axes, centre: Point, size: Point, title: str, text: str, colour: str) -> None:
-    (x, y), (width, height) = centre, size
+    x, y = centre
+    width, height = size
     corner = (x - width / 2, y - height / 2)
     rounded = "round,pad=0,rounding_size=0.8"
     axes.add_patch(FancyBboxPatch(corner, width, height, rounded, fc=colour, ec="#444444", lw=0.8))
@@ -58,14 +62,8 @@ def architecture() -> Figure:
     _box(axes, (37.5, 18), (27, 13), "CCT: Concept-Slot-Attention", slots, BLUE)
     _box(axes, (37.5, 5.5), (27, 7), "or CT: constant concepts", "one learned matrix", ORANGE)
     _box(axes, (70, 25), (25, 18), "Cross-attention", attention, GREY)
-    _box(
-        axes,
-        (70.5, 6.5),
-        (19, 9),
-        "Explanation",
-        "the attention $a$, trained\non concept labels",
-        GREEN,
-    )
+    explanation = "the attention $a$, trained\non concept labels"
+    _box(axes, (70.5, 6.5), (19, 9), "Explanation", explanation, GREEN)
     logits = "summed over\nstreams\n" + r"$b + \sum\gamma\,\beta$"
     _box(axes, (93, 25), (13, 13), "Logits", logits, GREY)
     axes.text(7.5, 29.6, "pixels", ha="center", va="center", size=8.3)

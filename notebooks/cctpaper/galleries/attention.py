@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from cctlib.data.base import ImageSet
-from cctlib.explain.style import MODELS, styled
+from cctlib.explain.picture import frame, mark
+from cctlib.explain.style import look_of, styled
 from cctlib.runs.saved import TrainedModel
 from cctpaper.galleries.examples import Case
 
@@ -28,7 +29,8 @@ def examples(
 ) -> Figure:
     """A block for each case, headed by how common it is; in it, a row for each image."""
     bars = len(data.concept_names) <= MOST_BARS
-    rows, blocks_down = max(1, *(len(case.shown) for case in cases)), math.ceil(len(cases) / 2)
+    rows = max(1, *(len(case.shown) for case in cases))
+    blocks_down = math.ceil(len(cases) / 2)
     figure = Figure((10.5, blocks_down * (0.6 + rows * (1.3 if bars else 2.05)) + 0.55))
     heights = [figure.get_figheight() - 0.55, 0.55]
     body, key = figure.subfigures(2, 1, squeeze=False, height_ratios=heights).flat
@@ -40,7 +42,7 @@ def examples(
         for row, position in zip(grid, case.shown, strict=False):
             _example(row, data, ids[position], models, bars)
         if case.shown:
-            headings = ["Truth", *(MODELS[model.spec.model].label for model in models)]
+            headings = ["Truth", *(look_of(model.spec.model).label for model in models)]
             lines = max(axes.get_title().count("\n") + 1 for axes in grid[0])
             for axes, heading in zip(grid[0], headings, strict=True):
                 place: Any = {"xycoords": "axes fraction", "textcoords": "offset points"}
@@ -56,15 +58,17 @@ def examples(
 def _example(
     row: Sequence[Axes], data: ImageSet, index: int, models: Sequence[TrainedModel], bars: bool
 ) -> None:
-    image, label = data.image(index), int(data.labels[index])
+    image = data.image(index)
+    label = int(data.labels[index])
     truth = int(data.concepts[index].argmax())
     row[0].imshow(image.permute(1, 2, 0).numpy(), cmap="gray_r", interpolation="nearest")
     row[0].set_title(f"{_wrapped(data.class_names[label])}\n{data.concept_names[truth]}", size=8)
     frame(row[0])
     for axes, model in zip(row[1:], models, strict=True):
-        output, look = model([image]), MODELS[model.spec.model]
+        output = model([image])
         assert output.concept_scores is not None
-        attention, answer = output.concept_scores[0].numpy(), int(output.logits.argmax())
+        attention = output.concept_scores[0].numpy()
+        answer = int(output.logits.argmax())
         top = int(attention.argmax())
         axes.set_title(
             f"{_wrapped(data.class_names[answer])} {mark(answer == label)}\n"
@@ -72,7 +76,7 @@ def _example(
             size=8,
         )
         if bars:
-            axes.bar(range(len(attention)), attention, color=look.colour)
+            axes.bar(range(len(attention)), attention, color=look_of(model.spec.model).colour)
             axes.add_patch(_outline(truth - 0.5, 0, 1))
             axes.set_xticks(range(len(attention)), data.concept_names, size=7.5)
             axes.set_yticks([0, 1], ["0", "1"], size=7.5)
@@ -103,11 +107,6 @@ def _outline(x: float, y: float, width: float) -> Rectangle:
     return Rectangle((x, y), 1, 1, fill=False, color="black", lw=width, zorder=3, clip_on=False)
 
 
-def frame(axes: Axes) -> None:
-    axes.set(xticks=[], yticks=[])
-    axes.spines[:].set(visible=True, color="#bbbbbb")
-
-
 def _key(area: Any, bars: bool, nested: bool) -> None:
     shape = "Bars: attention to each concept." if bars else "A cell is a concept"
     if not bars:
@@ -123,10 +122,6 @@ def _key(area: Any, bars: bool, nested: bool) -> None:
         "Shown are the first test images of each kind."
     )
     area.text(0.01, 0.45, text, va="center", size=8.5)
-
-
-def mark(right: bool) -> str:
-    return "✓" if right else "✗"
 
 
 def _wrapped(name: str) -> str:

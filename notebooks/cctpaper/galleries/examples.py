@@ -1,19 +1,13 @@
 """Picks example images by rule, and counts how many there are of each kind."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from cctlib.explain.latent_gallery import Case, by_latent_concept
 from cctlib.runs.record import Record
-from cctlib.runs.scoring.latent import ALIVE
 
-
-class Case(NamedTuple):
-    title: str
-    found: int  # evaluated images of this kind
-    total: int
-    shown: list[int]  # a few, as positions in the evaluated split
+__all__ = ["Case", "at_random", "by_class", "by_concept", "by_latent_concept", "by_query"]
 
 
 def _cases(kinds: dict[str, np.ndarray], each: int, seed: int | None = None) -> list[Case]:
@@ -55,24 +49,14 @@ def at_random(record: Record, each: int = 1, seed: int = 0) -> list[Case]:
     return _cases({"": np.ones(len(record.answers("prediction")), bool)}, each, seed)
 
 
-def by_latent_concept(record: Record, each: int = 3) -> list[Case]:
-    """For each concept, the images that give it most attention. The title says how it fares."""
-    cases = []
-    for number, row in enumerate(record.ranking("concept"), 1):
-        share, twin = (record.curves[name][number] for name in ("patch_share", "is_duplicate"))
-        state = ", dead" if share < 100 * ALIVE else ", duplicate" if twin else ""
-        title = f"Concept {number}: first on {share:.1f}% of patches{state}"
-        cases.append(Case(title, len(row), len(record.answers("prediction")), row[:each]))
-    return cases
-
-
 def by_query(record: Record, queries: int = 3, each: int = 5) -> list[Case]:
     """Queries from evenly spaced classes. Each has two cases: itself, then its nearest images."""
     rankings = {
         "concept attention": record.ranking("attention"),
         "plain features": record.ranking("plain"),
     }
-    count, total = len(rankings["plain features"]), len(record.answers("prediction"))
+    count = len(rankings["plain features"])
+    total = len(record.answers("prediction"))
     return [
         Case(title, each, total, rows[number][: 1 + each])
         for number in range(0, count, max(1, count // queries))[:queries]

@@ -21,7 +21,8 @@ class Found(NamedTuple):
 
 def find(record: Record, cases: Sequence[Case], manifests: Sequence[Path]) -> Found:
     """Look images up by position in the record's own copy, and by pixels or name in any other."""
-    data, spec = catalog.for_spec(record.spec.data), record.spec
+    spec = record.spec
+    data = catalog.for_spec(spec.data)
     evaluated = getattr(split(data, spec.data), spec.evaluate).tolist()
     positions = [position for case in cases for position in case.shown]
     if data.fingerprint == record.data.fingerprint:
@@ -35,9 +36,8 @@ def find(record: Record, cases: Sequence[Case], manifests: Sequence[Path]) -> Fo
         try:
             saved = json.loads(file.read_bytes())
             if saved["fingerprint"] == record.data.fingerprint:
-                return Found(
-                    data, {at: by_digest[saved["images"][str(at)]] for at in positions}, ""
-                )
+                ids = {at: by_digest[saved["images"][str(at)]] for at in positions}
+                return Found(data, ids, "")
         except (FileNotFoundError, KeyError, ValueError):
             continue
     raise MissingDataError(
