@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import cctlib
+from cctlib.files import project_dir
+from cctpaper import Lab, captions, inventory
 from cctpaper.galleries import examples
 from cctpaper.released import reports, results
 
@@ -79,3 +82,48 @@ def test_examples_are_the_first_of_their_kind_and_both_sides_are_counted(record)
     found = [(case.found, case.shown) for case in examples.by_class([ct, cct], each=2)]
     assert found == [(3, [1, 2]), (1, [3]), (3, [0, 5]), (1, [4])]
     assert [case.shown for case in examples.by_concept([ct, cct])] == [[0], [5, 7]]
+
+
+def test_runs_that_differ_in_their_rate_are_not_taken_for_seeds(record, tmp_path):
+    runs = [
+        record({"model": "cct-sa", "seed": seed, "train": {"lr": rate}}, accuracy=score)
+        for seed, rate, score in [(0, 0.002, 65.0), (1, 0.002, 67.0), (1, 0.5, 49.0)]
+    ]
+    frame = Lab(out=tmp_path).frame_of(runs)
+    assert frame.groupby("method").accuracy.agg(list).to_dict() == {
+        "CCT (SA) (lr 0.002)": [65, 67],
+        "CCT (SA) (lr 0.5)": [49],
+    }
+    shown = reports.accuracy(runs, "mnist", "Odd/even").frame
+    assert shown[["Model", "Odd/even, ours", "Odd/even, each seed"]].to_numpy().tolist() == [
+        ["CCT (SA) (lr 0.002)", "66.00 ± 12.71", "65.00, 67.00"],
+        ["CCT (SA) (lr 0.5)", "49.00", "49.00"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("pools", "words"),
+    [
+        ([None, None], ""),
+        ([4, 4], ", patches pooled to 4 × 4"),
+        ([4, None, None], ", patches pooled to 4 × 4 in 1 of the 3 runs that read them"),
+        (
+            [8, 4, 4, None],
+            ", patches pooled to 4 × 4 in 2 and to 8 × 8 in 1 of the 4 runs that read them",
+        ),
+    ],
+)
+def test_captions_say_how_many_runs_pooled_their_patches(record, pools, words):
+    reads_patches = {"head": {"global_tokens": "patches"}}
+    runs = [record(reads_patches | {"backbone": {"pool": side}}) for side in pools]
+    runs.append(record({"backbone": {"pool": 2}}))  # it reads the summary token alone
+    assert f"(trained from scratch){words}; seed 0." in captions.provenance(runs)
+
+
+def test_the_inventory_counts_what_was_trained():
+    runner = cctlib.Runner(project_dir(), train=False)
+    headline = inventory.models().query("profile == 'laptop' and setting == ''")
+    assert set(headline.dataset) == {"MNIST", "CIFAR-100", "CUB-200-2011", "ImageNet"}
+    for row in headline.itertuples():
+        counted = {"backbone": row.backbone_parameters, "head": inventory.head_parameters(row.spec)}
+        assert counted == runner.find(row.spec).parameters, row.spec.key

@@ -1,28 +1,21 @@
 """Tables and sentences made from records."""
 
-import math
 from collections.abc import Sequence
-from typing import get_args
 
-from cctlib.explain.style import MODELS
+import pandas as pd
+
+from cctlib import Record
 from cctlib.explain.text import Table, Text
-from cctlib.runs.recipe import differences, recipe, setting_of
-from cctlib.runs.record import Record
-from cctlib.spec import ModelName, RivalName
-from cctpaper.released import published
-from cctpaper.released.results import (
-    by_model,
-    difference,
-    estimate,
-    grouped,
-    provenance,
-    trial_score,
-    values,
-)
+from cctlib.runs.frame import COLUMNS
+from cctlib.spec import ModelName
+from cctpaper import published, summary
+from cctpaper.captions import INTERVALS, provenance
+from cctpaper.released import shapes
+from cctpaper.released.results import framed, grouped, values
+from cctpaper.stats import ci95, difference, estimate
 
-INTERVALS = "Ours: mean ± 95% interval over seeds (Student's t)."
-LINEAR = "Linear is the plain backbone with a linear classifier."
-PROBE = " Its concept figure is a separate linear probe on the same features, trained alongside."
+LINEAR = summary.LINEAR
+PROBE = f" {summary.PROBE}"
 AUDIT = {
     "accuracy": "Accuracy",
     "uniform_attention_accuracy": "with uniform attention",
@@ -38,145 +31,93 @@ def cell(records: Sequence[Record], metric: str, digits: int = 2) -> str:
     return estimate(found).text(digits) if found else ""
 
 
-def _methods(records: Sequence[Record]) -> dict[str, list[Record]]:
-    """By model, but the plain Wide ResNet is a method of its own."""
-    groups: dict[str, list[Record]] = {}
-    for model, runs in by_model(records).items():
-        for backbone, some in grouped(runs, lambda run: run.spec.backbone.name).items():
-            groups[backbone if (model, backbone) == ("linear", "wide-resnet") else model] = some
-    return groups
-
-
-def _beside_published(
-    records: Sequence[Record], paper: str, columns: dict[str, str], seeds: bool = False
-) -> list[dict[str, str]]:
-    rows = []
-    for model, runs in _methods(records).items():
-        row = {"Model": MODELS[model].label}
-        for metric, title in columns.items():
-            row[f"{title}, ours"] = cell(runs, metric)
-            if seeds:
-                row[f"{title}, each seed"] = ", ".join(f"{x:.2f}" for x in values(runs, metric))
-            row[f"{title}, published"] = published.stated(paper, model, metric)
-        rows.append(row)
-    return rows
-
-
 def accuracy(records: Sequence[Record], paper: str, target: str, concept: str = "") -> Table:
     """Class and concept accuracy beside the numbers published for the data set `paper`."""
-    columns = {"accuracy": target} | ({"concept_accuracy": concept} if concept else {})
-    rows = _beside_published(records, paper, columns, seeds=True)
-    rows += [
-        {"Model": f"{name} (quoted)"} | {f"{columns[m]}, published": x for m, x in scores.items()}
-        for name, scores in published.QUOTED.get(paper, {}).items()
-        if published.OURS.get(name) not in _methods(records)
-    ]
-    notes = (INTERVALS, provenance(records), LINEAR + PROBE * bool(concept), published.NOTES[paper])
-    return Table(rows, " ".join(["Test accuracy (%).", *notes]))
+    runs = framed(records)
+    printed = published.numbers().query("dataset == @paper").set_index("method")
+    quoted = printed.index[printed.quoted].unique()
+    table = pd.DataFrame(index=pd.Index([*runs.method, *quoted], name="Model").unique())
+    titles = {"accuracy": target} | ({"concept_accuracy": concept} if concept else {})
+    for metric, title in titles.items():
+        scores = runs.reindex(columns=["method", metric]).dropna().groupby("method")[metric]
+        table[f"{title}, ours_mean"] = scores.mean()
+        table[f"{title}, ours_ci95"] = scores.agg(ci95)
+        table[f"{title}, each seed"] = scores.agg(
+            lambda seeds: ", ".join(map("{:.2f}".format, seeds))
+        )
+        table[f"{title}, published_mean"] = printed["mean"][printed.metric == metric]
+        table[f"{title}, published_spread"] = printed["spread"][printed.metric == metric]
+    table["Quoted"] = pd.Series("yes", quoted)
+    linear = LINEAR + PROBE if concept else LINEAR
+    notes = ["Test accuracy (%).", INTERVALS, provenance(records), linear, published.NOTES[paper]]
+    digits = {f"{title}, published": 1 for title in titles.values()}
+    return Table(table, " ".join(notes), digits=digits)
 
 
 def headline(records: Sequence[Record], profile: str) -> Table:
-    """The headline runs of one profile, for every data set that has any."""
-    chosen = [run for run in records if run.spec.profile == profile and not setting_of(run.spec)]
-    chosen = [run for run in chosen if profile == "smoke" or run.spec.data.name in published.NOTES]
-    chosen = [run for run in chosen if run.spec.model not in get_args(RivalName)]
-    groups = grouped(chosen, lambda run: run.spec.data.name)
-    columns = {
-        "accuracy": "Class",
-        "concept_accuracy": "Concept",
-        "uniform_attention_accuracy": "Class with uniform attention",
-    }
-    rows, notes = [], []
-    for name in sorted(groups, key=lambda name: (name != "mnist", name)):
-        title = recipe(name).title if name in published.NOTES else name
-        rows += [{"Data": title} | row for row in _beside_published(groups[name], name, columns)]
-        notes += [published.NOTES[name]] if name in published.NOTES else []
-    source = provenance(chosen) if chosen else "There are no headline runs."
-    return Table(rows, " ".join(["Test accuracy (%).", INTERVALS, source, LINEAR + PROBE, *notes]))
+    return summary.headline(records, profile)
 
 
 def explanations(records: Sequence[Record]) -> Table:
     """How far each model's attention explains its decision."""
-    rows = [
-        {"Model": MODELS[model].label}
-        | {
-            title: cell(runs, metric, 3 if "consistency" in metric else 2)
-            for metric, title in AUDIT.items()
-        }
-        for model, runs in by_model(records).items()
-        if model != "linear"
-    ]
-    return Table(
-        rows,
+    means = shapes.means(framed(records).query("model != 'linear'"), ["method"], [*AUDIT])
+    caption = (
         "On the test set; percent, but for the last two columns. Consistency is the share of the "
-        "attention's variance that the true concept accounts for. "
-        f"{INTERVALS} {provenance(records)}",
+        "attention's variance that the true concept accounts for."
     )
+    return shapes.table(means, AUDIT, caption, records, {"concept_consistency": 3})
 
 
 def by_train_size(records: Sequence[Record]) -> Table:
-    columns = {
+    titles = {
         "accuracy": "accuracy",
         "last_epoch_accuracy": "at the last epoch",
         "validation_explanation_loss": "explanation loss",
     }
-    rows = [
-        {"Training images": f"{size:,}"}
-        | {
-            f"{MODELS[model].label} {title}": cell(runs, metric)
-            for metric, title in columns.items()
-            for model, runs in by_model(group).items()
-        }
-        for size, group in sorted(grouped(records, lambda run: run.data.train).items())
-    ]
-    caption = "Test accuracy (%) and validation explanation loss."
-    return Table(rows, f"{caption} {INTERVALS} {provenance(records)}")
+    means = shapes.means(framed(records, ["train_size"]), ["train_images", "method"], [*titles])
+    wide = means.unstack("method").sort_index()
+    wide.columns = [f"{method} {titles[metric]}_{kind}" for metric, kind, method in wide]
+    return shapes.table(wide, {}, "Test accuracy (%) and validation explanation loss.", records)
 
 
 def tuning(trials: Sequence[Record]) -> Table:
     if not trials:
         return Table([{"Trial": "none"}], "This profile takes the paper's settings, untuned.")
-    rows = []
-    for model, runs in by_model(trials).items():
-        varied = dict.fromkeys(name for run in runs for name in differences(run.spec, runs[0].spec))
-        for run in runs:
-            parts = (name.split(".") for name in varied)
-            settings = (f"{name} {getattr(getattr(run.spec, part), name)}" for part, name in parts)
-            rows.append(
-                {
-                    "Model": MODELS[model].label,
-                    "Trial": ", ".join(settings).replace("explanation", "lambda"),
-                    "Class": cell([run], "validation_accuracy"),
-                    "Concept": cell([run], "validation_concept_accuracy"),
-                    "Best": "yes" if run is max(runs, key=trial_score) else "",
-                }
-            )
+    fields = [column for column in COLUMNS.values() if column != "dataset"]
+    runs = framed(trials, fields).rename(columns={"explanation": "lambda"})
+    settings = runs.filter([*fields, "lambda"])
+    varied = settings.groupby(runs.method).transform("nunique") > 1
+    named = settings.apply(lambda column: f"{column.name} " + column.map(str)).where(varied)
+    titles = {"validation_accuracy": "Class", "validation_concept_accuracy": "Concept"}
+    scores = runs.filter([*titles]).rename(columns=titles)
+    best = scores.mean(axis=1).fillna(0).groupby(runs.method).idxmax()
+    described = named.apply(lambda trial: ", ".join(trial.dropna()), axis=1)
+    table = pd.DataFrame({"Model": runs.method, "Trial": described}).join(scores)
+    table["Best"] = pd.Series("yes", best)
     caption = "Validation accuracy (%) of every tuning trial."
-    if values(trials, "validation_concept_accuracy"):
+    if "Concept" in scores:
         caption += " Best is by the mean of the two."
-    return Table(rows, f"{caption} {provenance(trials)}")
+    return Table(table.reset_index(drop=True), f"{caption} {provenance(trials)}")
 
 
-def _verdicts(records: Sequence[Record], metric: str, rival: Sequence[float]) -> str:
+def _verdicts(runs: pd.DataFrame, metric: str, theirs: Sequence[float]) -> str:
     """Each CCT less the rival, and whether Welch's 95% interval excludes zero."""
     verdicts = []
-    for model, runs in by_model(records).items():
-        if model.startswith("cct"):
-            gap = difference(values(runs, metric), rival)
-            verdict = "higher" if gap.mean > 0 else "lower"
-            if math.isnan(gap.ci95):
-                verdict = "one seed, so no verdict"
-            elif abs(gap.mean) <= gap.ci95:
-                verdict = "no clear difference"
-            digits = 3 if max(abs(gap.mean), gap.ci95) < 0.1 else 2
-            verdicts.append(f"{MODELS[model].label} {gap.signed(digits)} ({verdict})")
+    for method, scores in runs[runs.model.str.startswith("cct")].groupby("method", sort=False):
+        gap = difference(scores[metric], theirs)
+        digits = 3 if max(abs(gap.mean), gap.ci95) < 0.1 else 2
+        verdicts.append(f"{method} {gap.signed(digits)} ({gap.reading})")
     return "; ".join(verdicts)
 
 
 def compare(records: Sequence[Record], metric: str, title: str, rival: ModelName = "ct") -> Text:
-    theirs = values(by_model(records)[rival], metric)
-    others = [run for run in records if run.spec.model != rival]
-    return Text(f"{title}, against {MODELS[rival].label}: {_verdicts(others, metric, theirs)}.")
+    runs = framed(records)
+    others = runs[runs.model != rival]
+    lines = [
+        f"{title}, against {method}: {_verdicts(others, metric, theirs[metric])}."
+        for method, theirs in runs[runs.model == rival].groupby("method", sort=False)
+    ]
+    return Text("\n".join(lines))
 
 
 def against_runs(
@@ -184,9 +125,8 @@ def against_runs(
 ) -> Text:
     """Accuracy against a metric of other runs, which `title` names."""
     theirs = values(rivals, metric)
-    return Text(
-        f"{title}: {estimate(theirs).text()}. Against it: {_verdicts(records, 'accuracy', theirs)}."
-    )
+    verdicts = _verdicts(framed(records), "accuracy", theirs)
+    return Text(f"{title}: {estimate(theirs).text()}. Against it: {verdicts}.")
 
 
 def compare_by_train_size(records: Sequence[Record], metric: str, title: str) -> Text:
