@@ -22,7 +22,6 @@ dependencies:
   - pydantic>=2.9
   - pyyaml>=6
   - filelock>=3.16
-  - platformdirs>=4
   - pooch>=1.8
   - beautifulsoup4>=4.13
   - tqdm>=4.66

@@ -8,6 +8,8 @@ from cctlib import moved
 if TYPE_CHECKING:
     from cctlib.errors import CCTError
     from cctlib.explain.audit import agreement, audit, audit_head
+    from cctlib.models.evidence import Evidence
+    from cctlib.models.registry import Sizes, register_head, register_loss
     from cctlib.models.head import ConceptHead
     from cctlib.models.losses import concept_loss
     from cctlib.models.output import HeadOutput
@@ -20,12 +22,15 @@ if TYPE_CHECKING:
     from cctlib.runs.saved import load
     from cctlib.spec import Spec
 
+__version__ = "0.1.0"
 __all__ = [
     "CCTError",
     "ConceptHead",
+    "Evidence",
     "HeadOutput",
     "Record",
     "Runner",
+    "Sizes",
     "Spec",
     "agreement",
     "audit",
@@ -34,6 +39,8 @@ __all__ = [
     "load",
     "read_folder",
     "recipe",
+    "register_head",
+    "register_loss",
     "results",
     "train",
 ]
@@ -42,9 +49,11 @@ __all__ = [
 _HOMES = {
     "CCTError": "errors",
     "ConceptHead": "models.head",
+    "Evidence": "models.evidence",
     "HeadOutput": "models.output",
     "Record": "runs.record",
     "Runner": "runs.runner",
+    "Sizes": "models.registry",
     "Spec": "spec",
     "agreement": "explain.audit",
     "audit": "explain.audit",
@@ -53,6 +62,8 @@ _HOMES = {
     "load": "runs.saved",
     "read_folder": "own.reading",
     "recipe": "runs.recipe",
+    "register_head": "models.registry",
+    "register_loss": "models.registry",
     "results": "runs.frame",
     "train": "own.workflow",
 }

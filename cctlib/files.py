@@ -3,12 +3,11 @@
 import hashlib
 import json
 import os
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import platformdirs
 
 PACKAGE = Path(__file__).absolute().parent
 PACKED = PACKAGE / "shipped"  # in a wheel only
@@ -22,7 +21,9 @@ def data_dir() -> Path:
 
 def cache_dir() -> Path:
     """The folder of features, checkpoints and weights: `CCT_CACHE`, or the user's cache."""
-    folder = os.environ.get("CCT_CACHE") or platformdirs.user_cache_dir("cctlib")
+    usual = {"darwin": "~/Library/Caches/cctlib", "win32": "~/AppData/Local/cctlib/cctlib/Cache"}
+    linux = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "cctlib")
+    folder = os.environ.get("CCT_CACHE") or usual.get(sys.platform, linux)
     return Path(folder).expanduser().absolute()
 
 

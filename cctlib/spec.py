@@ -27,6 +27,8 @@ RivalName = Literal[
     "cem",
 ]
 ModelName = Literal["linear", "ct", "cct-sa", "cct-isa", "cct-boqsa", "cct-sealed", RivalName]
+NAME = r"[a-z0-9][a-z0-9_-]*"  # of any model or loss term; a ModelName is one that cctlib has
+Name = Annotated[str, Field(pattern=f"^{NAME}$")]
 Augmentation = Literal[
     "none",
     "resized-crop",
@@ -135,16 +137,19 @@ class HeadSpec(Strict):
 
 
 class RivalSpec(Strict):
-    """For the methods in `baselines/`. Their depth is the head's `width`."""
+    """For the methods in `rivals/`. Their depth is the head's `width`."""
 
     per_class: PositiveInt = 10  # prototypes, or ProtoPool's slots
     units: PositiveInt | None = None  # ProtoPool's pool, PIP-Net's prototypes, BotCL's concepts
     weights: dict[str, NonNegativeFloat] = {}  # of loss terms, in place of the method's own
+    original: bool = False  # follow the method's official code where our first version did not
+    prototype_pace: PositiveFloat = 1  # the prototypes' rate, as a multiple of `train.lr`
 
 
 class TrainSpec(Strict):
     epochs: NonNegativeInt  # 0 is a control: the model as it starts
     lr: PositiveFloat
+    backbone_pace: PositiveFloat = 1  # the backbone's rate, as a multiple of `lr`
     warmup: NonNegativeFloat = 1  # epochs
     epoch_steps: PositiveInt | None = None  # a fixed step budget; None is one pass over the data
     batch: PositiveInt = 64  # images per optimiser step
@@ -161,6 +166,7 @@ class TrainSpec(Strict):
     consistency: NonNegativeFloat = 0
     distinctness: NonNegativeFloat = 0
     balance: NonNegativeFloat = 0
+    losses: dict[Name, NonNegativeFloat] = {}  # the weights of terms from `register_loss`
     keep: Literal["best", "last"] = "best"  # the epoch tested; best is by validation cross-entropy
     precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"  # auto: mixed if faster
 
@@ -172,7 +178,7 @@ class TrainSpec(Strict):
 
 class Spec(Strict):
     profile: Profile
-    model: ModelName
+    model: Name
     data: DataSpec
     backbone: BackboneSpec
     head: HeadSpec = HeadSpec()

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import pooch
-
 from cctlib.errors import InputError, MissingDataError
 from cctlib.files import file_digest, write_bytes
 from cctlib.progress import bar, say
@@ -30,6 +28,8 @@ def verify(file: Path, download: Download) -> None:
 
 def retrieve(name: str, download: Download, others: Sequence[Download], folder: Path) -> None:
     """Try each mirror. On failure, say which of the data set's files (`others`) to put where."""
+    import pooch  # training on data that is in place must not need it
+
     faults = []
     for mirror in download.mirrors:
         say(f"Downloading {mirror}{download.name}")

@@ -34,6 +34,7 @@ class Backbone(nn.Module):
     """Maps images (batch, channels, height, width) to `Tokens` of width `dim`."""
 
     dim: int
+    own_pooling = False  # the summary is neither a CLS token nor the plain mean of the patches
     _frozen: tuple[nn.Module, ...] = ()
 
     def finetune(self, blocks: Literal["none", "all"] | int) -> None:
@@ -69,26 +70,51 @@ class Backbone(nn.Module):
 
 
 class TimmBackbone(Backbone):
-    """Any timm ViT, Swin, ConvNeXt or ResNet."""
+    """Any timm ViT, Swin, ConvNeXt or ResNet. A ViT's summary is what its classifier would read."""
 
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network
         self.dim = network.num_features
+        # BEiT and EVA-02 average their patches, and SigLIP has an attention pool.
+        pooling = getattr(network, "global_pool", "token")
+        self.own_pooling = hasattr(network, "num_prefix_tokens") and pooling not in ("token", "")
 
     def forward(self, images: Tensor) -> Tokens:
         network = self.network
         features = network.forward_features(images)
-        if features.ndim == 3:  # a ViT: CLS and register tokens, then the patches
-            grid = network.patch_embed.dynamic_feat_size(images.shape[-2:])
-            patches = features[:, network.num_prefix_tokens :].unflatten(1, grid)
-            if network.cls_token is not None:
-                return Tokens(features[:, 0], patches)
-        elif getattr(network, "output_fmt", "NCHW") == "NHWC":
-            patches = features
-        else:
-            patches = features.permute(0, 2, 3, 1)
-        return Tokens(patches.mean((1, 2)), patches)
+        if isinstance(features, Tensor) and features.ndim == 4:
+            channels_last = getattr(network, "output_fmt", "NCHW") == "NHWC"
+            patches = features if channels_last else features.permute(0, 2, 3, 1)
+            summary = patches.mean((1, 2))
+        else:  # a ViT: CLS and register tokens, then the patches
+            patches = self._on_grid(features, images)
+            if self.own_pooling:
+                summary = network.forward_head(features, pre_logits=True)
+            elif getattr(network, "cls_token", None) is not None:
+                summary = features[:, 0]
+            else:
+                summary = patches.mean((1, 2))
+        if not summary.shape[-1] == patches.shape[-1] == self.dim:
+            raise self._refusal()
+        return Tokens(summary, patches)
+
+    def _on_grid(self, features: Any, images: Tensor) -> Tensor:
+        embedding = getattr(self.network, "patch_embed", None)
+        prefix = getattr(self.network, "num_prefix_tokens", None)
+        if prefix is None or not hasattr(embedding, "dynamic_feat_size"):
+            raise self._refusal()
+        grid = self.network.patch_embed.dynamic_feat_size(images.shape[-2:])
+        if features.shape[1] != prefix + math.prod(grid):
+            raise self._refusal()
+        return features[:, prefix:].unflatten(1, grid)
+
+    def _refusal(self) -> InputError:
+        return InputError(
+            f"cctlib cannot read a summary and a grid of patches from timm's "
+            f"{type(self.network).__name__}. Use a ViT (DeiT, BEiT, EVA-02, SigLIP and DINOv2 are "
+            "such), Swin, ConvNeXt or ResNet."
+        )
 
 
 class CompactTransformer(Backbone):

@@ -1,14 +1,15 @@
 """A backbone with a head on it, and the plain head that CT and CCT are compared with."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from cctlib.errors import InputError
 from cctlib.models.backbones import Backbone, Tokens
-from cctlib.models.head import ConceptHead
+from cctlib.models.evidence import Evidence, RivalOutput
 from cctlib.models.output import HeadOutput
-from cctlib.rivals.base import Rival, RivalOutput
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,22 @@ class LinearOutput:
 
 
 Output = HeadOutput | LinearOutput | RivalOutput
+
+
+def as_output(result: object, concepts: int) -> Output:
+    """Whatever a head may return. With a unit for each of the `concepts`, evidence is of those."""
+    if isinstance(result, Output):
+        return result
+    if isinstance(result, Tensor) and result.ndim == 2:
+        return RivalOutput(result)
+    if isinstance(result, Evidence) and result.presence.shape[1:] == result.votes.shape[-2:-1]:
+        named = result.presence.shape[1] == concepts
+        return RivalOutput(result.logits, result, result.presence if named else None)
+    raise InputError(
+        "A head returns logits (batch, classes), a HeadOutput, or an Evidence of presence (batch, "
+        f"units) and votes (units, classes). This one returned another {type(result).__name__}, or "
+        "other shapes."
+    )
 
 
 class LinearHead(nn.Module):
@@ -54,12 +71,17 @@ class Classifier(nn.Module):
     def __init__(
         self,
         backbone: Backbone,
-        head: ConceptHead | LinearHead | Rival,
+        head: Any,
         pool: int | None = None,
         whiten: bool = False,
+        concepts: int = 0,
     ) -> None:
         super().__init__()
-        self.backbone, self.head, self.pool = backbone, head, pool
+        self.backbone = backbone
+        self.head = head
+        self.pool = pool
+        self.concepts = concepts  # how many global ones the data has
+        head.needs_patches = getattr(head, "needs_patches", True)
         self.register_buffer("centre", torch.zeros(2, backbone.dim))
         self.register_buffer("scale", torch.ones(2, backbone.dim))
         self.register_buffer("whitening", torch.eye(backbone.dim) if whiten else None)
@@ -79,10 +101,11 @@ class Classifier(nn.Module):
 
     def forward(self, inputs: Tensor | Tokens) -> Output:
         summary, patches = self.scaled(inputs)
-        if isinstance(self.head, Rival):  # 16 bits cannot tell near prototypes' distances apart
+        if getattr(self.head, "full_precision", False):
             with torch.autocast(summary.device.type, enabled=False):
-                return self.head(summary.float(), patches.float())
-        return self.head(summary, patches if self.head.needs_patches else None)
+                return as_output(self.head(summary.float(), patches.float()), self.concepts)
+        read = patches if self.head.needs_patches else None
+        return as_output(self.head(summary, read), self.concepts)
 
     def learned_state(self, with_backbone: bool) -> dict[str, Tensor]:
         """A copy of the weights, on the CPU."""

@@ -2,8 +2,9 @@
 
 import math
 from numbers import Integral
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
+import torch
 from torch import Tensor, nn
 
 from cctlib.errors import InputError
@@ -11,6 +12,11 @@ from cctlib.models.output import HeadOutput
 from cctlib.models.relations import Relations
 from cctlib.models.slots import STEPS, Variant
 from cctlib.models.stream import Stream
+
+
+class Read(NamedTuple):
+    tokens: Tensor  # (batch, length, dim)
+    mask: Tensor | None  # (batch, length)
 
 
 class ConceptHead(nn.Module):
@@ -106,27 +112,53 @@ class ConceptHead(nn.Module):
     def stream(self, name: str) -> Stream:
         return cast(Stream, self.streams[name])
 
-    def forward(self, summary: Tensor, patches: Tensor | None = None) -> HeadOutput:
-        """`summary` is (batch, dim); `patches` (batch, length, dim) or (batch, rows, cols, dim)."""
-        self._check(summary, patches)
-        tokens = {"global": self.feature_dropout(summary)[:, None]}
+    def forward(
+        self, summary: Tensor, patches: Tensor | None = None, mask: Tensor | None = None
+    ) -> HeadOutput:
+        """Logits, and the attention behind them.
+
+        Args:
+            summary: (batch, dim).
+            patches: (batch, length, dim), or (batch, rows, columns, dim).
+            mask: one value a patch: 1 if it is real, and 0 if it is padding, which then counts
+                for nothing.
+        """
+        self._check(summary, patches, mask)
+        whole = Read(self.feature_dropout(summary)[:, None], None)
+        parts = whole
         if self.needs_patches and patches is not None:
-            tokens["spatial"] = self.feature_dropout(patches).flatten(1, -2)
-        if self._global_patches:
-            tokens["global"] = tokens["spatial"]
-        read = tokens | ({"global": tokens["spatial"]} if self._slots_read_patches else {})
-        found = {name: self.stream(name).source(read[name]) for name in self.streams}
-        concepts = {name: vectors for name, (vectors, _) in found.items()}
+            flat = self.feature_dropout(patches).flatten(1, -2)  # (batch, length, dim)
+            if mask is not None:
+                mask = mask.flatten(1).to(flat.device, torch.bool)
+                flat = flat.where(mask[..., None], 0)
+            parts = Read(flat, mask)
+        attends = {"global": parts if self._global_patches else whole, "spatial": parts}
+        reads = attends | ({"global": parts} if self._slots_read_patches else {})
+
+        concepts, slot_attention = {}, {}
+        for name in self.streams:
+            tokens, real = reads[name]
+            concepts[name], slot_attention[name] = self.stream(name).source(tokens, mask=real)
         if self.relations:
             concepts = self.relations(concepts["global"], concepts["spatial"])
-        return HeadOutput.of(
-            {
-                name: self.stream(name).attend(tokens[name], concepts[name], slot_attention)
-                for name, (_, slot_attention) in found.items()
-            }
-        )
+        outputs = {}
+        for name in self.streams:
+            tokens, real = attends[name]
+            stream = self.stream(name)
+            outputs[name] = stream.attend(tokens, concepts[name], slot_attention[name], real)
+        return HeadOutput.of(outputs)
 
-    def _check(self, summary: Tensor, patches: Tensor | None) -> None:
+    def _check(self, summary: Tensor, patches: Tensor | None, mask: Tensor | None) -> None:
+        if summary is None:
+            raise InputError(
+                f"The head needs a summary, (batch, {self.dim}). If your backbone has none, pass "
+                "the mean of the tokens: head(tokens.mean(1), tokens)."
+            )
+        for name, given in {"summary": summary, "patches": patches, "mask": mask}.items():
+            if given is not None and not isinstance(given, Tensor):
+                raise InputError(f"The {name} must be a torch tensor, not {type(given).__name__}.")
+        if not all(each.is_floating_point() for each in (summary, patches) if each is not None):
+            raise InputError("The head reads a backbone's features, as floats. Embed ids first.")
         if summary.ndim != 2 or summary.shape[1] != self.dim:
             raise InputError(
                 f"The summary must be (batch, {self.dim}), not {tuple(summary.shape)}. Pass the "
@@ -140,6 +172,21 @@ class ConceptHead(nn.Module):
                 f"The patches must be ({len(summary)}, length, {self.dim}) or ({len(summary)}, "
                 f"rows, columns, {self.dim}), not {tuple(patches.shape)}. Put the channels last."
             )
+        if mask is not None:
+            _check_mask(mask, patches)
+
+
+def _check_mask(mask: Tensor, patches: Tensor | None) -> None:
+    if patches is None:
+        raise InputError("A mask is of the patches. Call head(summary, patches, mask).")
+    shapes = [tuple(patches.shape[:-1]), (len(patches), patches.shape[1:-1].numel())]
+    if tuple(mask.shape) not in shapes:
+        raise InputError(f"The mask must be {shapes[0]}, not {tuple(mask.shape)}.")
+    if not ((mask == 0) | (mask == 1)).all() or not mask.flatten(1).any(1).all():
+        raise InputError(
+            "The mask is 1 for a real token and 0 for padding, and each row needs a real token. "
+            "Invert a key_padding_mask, and compare an additive one with 0."
+        )
 
 
 def _at_least(least: int, **values: object) -> None:

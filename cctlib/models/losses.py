@@ -10,6 +10,7 @@ from torch import Tensor
 from cctlib.errors import InputError
 from cctlib.models.classifier import LinearOutput, Output
 from cctlib.models.output import HeadOutput
+from cctlib.models.registry import loss_named
 from cctlib.models.regularisers import balance_loss, latent_losses, location_loss
 from cctlib.models.stream import strongest
 
@@ -97,6 +98,7 @@ def concept_loss(
     distinctness: float = 0.0,
     balance: float = 0.0,
     rows: Mapping[str, Tensor] | None = None,
+    losses: Mapping[str, float] | None = None,
 ) -> Loss:
     """The training loss and its three terms.
 
@@ -106,39 +108,50 @@ def concept_loss(
     `given` weighs the cross-entropy with the true global concepts in place of the attention.
     `concise` adds the cross-entropy from each stream's so many most attended concepts alone.
     The weights from `location` to `balance` add our terms on the spatial stream to the total.
+    `losses` weighs terms from `register_loss`.
     """
-    targets, rows = targets or {}, rows or {}
+    if not isinstance(output, Output):
+        raise InputError(f"Pass what the head returned, not a {type(output).__name__}.")
+    targets = targets or {}
+    rows = rows or {}
     dtype = torch.promote_types(output.logits.dtype, torch.float32)  # 1e-8 vanishes in float16
-    cross_entropy = F.cross_entropy(output.logits.to(dtype), labels)
-    classes = cross_entropy
+    cross_entropy = total = F.cross_entropy(output.logits.to(dtype), labels)
     if smoothing:
-        classes = F.cross_entropy(output.logits.to(dtype), labels, label_smoothing=smoothing)
+        total = F.cross_entropy(output.logits.to(dtype), labels, label_smoothing=smoothing)
+    total = total + registered_terms(output, labels, targets, losses or {})
     distance = entropy = ours = cross_entropy.new_zeros(())
-    if not isinstance(output, HeadOutput):  # a rival's own terms are in its `loss`
-        total = classes
+
+    if not isinstance(output, HeadOutput):
+        marks = targets.get("global")
         probed = output.concept_logits if isinstance(output, LinearOutput) else None
-        if probed is not None and "global" in targets:
-            logits, marks = probed.to(dtype), targets["global"]
-            probe = F.cross_entropy(logits, _shares(marks), reduction="sum")
+        if marks is not None and probed is not None:
+            probe = F.cross_entropy(probed.to(dtype), _shares(marks), reduction="sum")
             total = total + _mean_over_annotated(probe, marks, rows.get("global"))
-        return Loss(total, cross_entropy, distance, entropy)
+        elif marks is not None and output.concept_scores is not None:
+            distance = explanation_loss(output.concept_scores.to(dtype), marks, rows.get("global"))
+        return Loss(total + explanation * distance, cross_entropy, distance, entropy)
 
     if unknown := targets.keys() - output.streams.keys():
         raise InputError(
             f"There are targets for {sorted(unknown)}, but the head's streams are "
             f"{list(output.streams)}. Name the targets after those."
         )
-    for name, per_head in output.attention.items():
-        attention = per_head.to(dtype).mean((1, 2) if name == "global" else 1)
-        entropy = entropy + entropy_loss(attention if sparsity else attention.detach())
-        if name in targets:
-            distance = distance + explanation_loss(attention, targets[name], rows.get(name))
-        if name == "global" and given and name in targets:
-            ours = ours + given * _given_loss(output, labels, targets[name], smoothing)
-        if name == "spatial" and location and name in targets:
-            ours = ours + location * location_loss(attention, targets[name])
+    for name, stream in output.streams.items():
+        attention = (stream.gamma if name == "global" else stream.attention).to(dtype).mean(1)
+        marks = targets.get(name)
+        real = stream.mask if name == "spatial" else None
+        spread = entropy_loss(attention if sparsity else attention.detach())
+        entropy = entropy + (spread if real is None else spread / real.to(dtype).mean())
+        if marks is not None:
+            if real is not None and marks.shape == attention.shape:
+                marks = marks * real[..., None]
+            distance = distance + explanation_loss(attention, marks, rows.get(name))
+            if name == "global" and given:
+                ours = ours + given * _given_loss(output, labels, marks, smoothing)
+            if name == "spatial" and location:
+                ours = ours + location * location_loss(attention, marks)
         if name == "spatial" and (consistency or distinctness):
-            unalike, overlap = latent_losses(attention, output.streams[name].tokens)
+            unalike, overlap = latent_losses(attention, stream.tokens)
             ours = ours + consistency * unalike + distinctness * overlap
         if name == "spatial" and balance:
             ours = ours + balance * balance_loss(attention)
@@ -146,5 +159,17 @@ def concept_loss(
         few = (out.logits_for(strongest(out.gamma, concise)) for out in output.streams.values())
         logits = torch.stack([*few]).sum(0).to(dtype)
         ours = ours + F.cross_entropy(logits, labels, label_smoothing=smoothing)
-    total = classes + explanation * distance + sparsity * entropy + ours
+    total = total + explanation * distance + sparsity * entropy + ours
     return Loss(total, cross_entropy, distance, entropy)
+
+
+def registered_terms(
+    output: Output, labels: Tensor, targets: Mapping[str, Tensor], weights: Mapping[str, float]
+) -> Tensor | float:
+    total: Tensor | float = 0.0
+    for name, weight in weights.items():
+        term = loss_named(name)(output, labels, targets)
+        if not isinstance(term, Tensor) or term.ndim:
+            raise InputError(f"The loss term {name!r} must give one number. End it with .mean().")
+        total = total + weight * term
+    return total

@@ -39,7 +39,7 @@ def latent_losses(attention: Tensor, patches: Tensor) -> tuple[Tensor, Tensor]:
     own = attention.mT @ units  # (batch, concepts, dim)
     look = own.sum(0)
     elsewhere = F.normalize(look - own, dim=-1)
-    consistency = 1 - (own * elsewhere).sum() / attention.shape[:2].numel()
+    consistency = 1 - (own * elsewhere).sum() / attention.detach().sum()  # the real patches
     cosines = F.normalize(look, dim=-1) @ F.normalize(look, dim=-1).T
     pairs = max(1, len(look) * (len(look) - 1) // 2)
     return consistency, torch.triu(cosines, 1).square().sum() / pairs
@@ -50,5 +50,5 @@ def balance_loss(attention: Tensor) -> Tensor:
 
     Consistency alone rewards a concept for taking over its neighbours' patches, so some die.
     """
-    share = attention.mean((0, 1))
+    share = attention.sum((0, 1)) / attention.detach().sum()
     return (share * (share * len(share) + 1e-8).log()).sum()

@@ -23,7 +23,9 @@ class ConstantConcepts(nn.Module):
         self.concepts = nn.Parameter(torch.empty(concepts, width))
         nn.init.trunc_normal_(self.concepts, std=width**-0.5)
 
-    def forward(self, tokens: Tensor, noise: Tensor | None = None) -> tuple[Tensor, None]:
+    def forward(
+        self, tokens: Tensor, noise: Tensor | None = None, mask: Tensor | None = None
+    ) -> tuple[Tensor, None]:
         return self.concepts[None].clone(), None
 
 
@@ -80,7 +82,9 @@ class ConceptSlots(nn.Module):
         noise = self.draw_noise(batch) if noise is None else noise
         return torch.addcmul(self.mu, self.log_sigma.exp(), noise)
 
-    def forward(self, tokens: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, tokens: Tensor, noise: Tensor | None = None, mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Tokens (batch, length, dim) -> concept vectors (batch, concepts, width), and the
         last step's attention (batch, concepts, length), which sums to 1 over the tokens."""
         batch, length, dim = tokens.shape
@@ -116,7 +120,7 @@ class ConceptSlots(nn.Module):
             def read(slots: Tensor) -> tuple[Tensor, Tensor]:
                 scaled = self.norm_slots(slots) * width**-0.5
                 scores = F.linear(scaled, to_query) @ keys.mT + scaled @ score_shift[:, None]
-                attention = self.share_out(scores.softmax(1))
+                attention = self.share_out(scores.softmax(1), mask)
                 gates = F.linear(attention @ values, to_gates, gru.bias_ih)
                 return gates + attention.sum(-1, keepdim=True) * gate_shift, attention
 
@@ -145,12 +149,14 @@ class ConceptSlots(nn.Module):
             slots = _update(gates, self._state(slots) if step else state, slots)
         return slots + self.position, attention
 
-    def share_out(self, attention: Tensor) -> Tensor:
-        """Make each slot's weights sum to 1 over the tokens."""
+    def share_out(self, attention: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Make each slot's weights sum to 1 over the tokens that are not padding."""
         if self.variant == "sa":
             attention = attention + EPS
-            return attention / attention.sum(-1, keepdim=True)
-        return attention / (attention.sum(-1, keepdim=True) + EPS)
+        if mask is not None:
+            attention = attention * mask[:, None]
+        total = attention.sum(-1, keepdim=True)
+        return attention / (total if self.variant == "sa" else total + EPS)
 
     def _gates(self) -> Iterator[tuple[Tensor, Tensor]]:
         return zip(self.gru.weight_hh.chunk(3), self.gru.bias_hh.chunk(3), strict=True)

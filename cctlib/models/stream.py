@@ -21,11 +21,12 @@ class StreamOutput:
     bias: Tensor  # (classes,)
     tokens: Tensor  # (batch, tokens, dim): what attended
     sealed: bool = False  # if so there is one head, and `readout` is (1, concepts, classes)
+    mask: Tensor | None = None  # (batch, tokens): False for padding, whose attention is 0
 
     @property
     def gamma(self) -> Tensor:
         """Attention averaged over tokens: (batch, heads, concepts)."""
-        return self.attention.mean(2)
+        return over_tokens(self.attention, self.mask)
 
     @property
     def beta(self) -> Tensor:
@@ -42,6 +43,17 @@ class StreamOutput:
     def logits_for(self, gamma: Tensor) -> Tensor:
         """The logits that other attention (batch, heads, concepts) gives, with the same votes."""
         return _logits(gamma, self.concepts, self.readout, self.bias, self.sealed)
+
+
+def over_tokens(attention: Tensor, mask: Tensor | None) -> Tensor:
+    """The mean of (batch, heads, tokens, concepts) over the tokens that are not padding."""
+    if mask is None:
+        return attention.mean(2)
+    return unpadded(attention, mask).sum(2) / mask.sum(1)[:, None, None]
+
+
+def unpadded(attention: Tensor, mask: Tensor | None) -> Tensor:
+    return attention if mask is None else attention * mask[:, None, :, None]
 
 
 def _logits(gamma: Tensor, concepts: Tensor, readout: Tensor, bias: Tensor, sealed: bool) -> Tensor:
@@ -73,7 +85,9 @@ class Stream(nn.Module):
         vote_scale: float | None = None,
     ) -> None:
         super().__init__()
-        self.heads, self.top_k, self.vote_scale = heads, top_k, vote_scale
+        self.heads = heads
+        self.top_k = top_k
+        self.vote_scale = vote_scale
         self.source: ConceptSlots | ConstantConcepts = (
             ConceptSlots(dim, concepts, width, slots, steps, position)
             if slots
@@ -112,7 +126,11 @@ class Stream(nn.Module):
         return self.attend(tokens, *self.source(tokens if context is None else context, noise))
 
     def attend(
-        self, tokens: Tensor, concepts: Tensor, slot_attention: Tensor | None = None
+        self,
+        tokens: Tensor,
+        concepts: Tensor,
+        slot_attention: Tensor | None = None,
+        mask: Tensor | None = None,
     ) -> StreamOutput:
         """The cross-attention, given the concept vectors (batch or 1, concepts, width)."""
         scores = self._scores(tokens, concepts)
@@ -120,7 +138,8 @@ class Stream(nn.Module):
             attention = used = scores.softmax(-1)
         else:  # in the order in which they lie, which saves a copy each way
             attention = used = scores.transpose(1, 2).softmax(-1).transpose(1, 2)
-        if sealed := bool(self.vote_scale):  # the table sees only the mean that a reader is shown
+        sealed = bool(self.vote_scale)
+        if sealed:  # the table sees only the mean that a reader is shown
             attention = used = attention.mean(1, keepdim=True)
         if self.top_k:
             used = strongest(attention, self.top_k)
@@ -130,11 +149,14 @@ class Stream(nn.Module):
             else:
                 attention = used
         # All after the softmax is linear, so average over tokens before meeting the values.
-        readout, bias = self.readout, self.out.bias.clone()  # an output holds no live weights
-        logits = self.dropout(_logits(self.dropout(used).mean(2), concepts, readout, bias, sealed))
+        gamma = over_tokens(self.dropout(used), mask)  # (batch, heads, concepts)
+        readout = self.readout
+        bias = self.out.bias.clone()  # an output holds no live weights
+        logits = self.dropout(_logits(gamma, concepts, readout, bias, sealed))
+        attention = unpadded(attention, mask)
         concepts = concepts.expand(len(tokens), -1, -1)
         return StreamOutput(
-            logits, attention, slot_attention, concepts, readout, bias, tokens, sealed
+            logits, attention, slot_attention, concepts, readout, bias, tokens, sealed, mask
         )
 
     def _scores(self, tokens: Tensor, concepts: Tensor) -> Tensor:

@@ -1,34 +1,21 @@
 """What the training loop and the audit need of a rival method."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cctlib.errors import InputError
+from cctlib.models.evidence import Evidence, RivalOutput
+from cctlib.models.registry import Sizes
 from cctlib.spec import Spec
+
+__all__ = ["Evidence", "Rival", "RivalOutput", "TrainingSet"]
 
 # Gives all the training images, unaugmented: their ids, scaled patches and labels, batch by batch.
 TrainingSet = Callable[[], Iterable[tuple[Tensor, Tensor, Tensor]]]
-
-
-class Evidence(NamedTuple):
-    """The top class is that of `bias` + `presence` @ `votes`. A unit is a prototype or concept."""
-
-    presence: Tensor  # (batch, units)
-    votes: Tensor  # (units, classes), or (batch, units, classes)
-    bias: Tensor | None = None  # (classes,), or (batch, classes)
-
-
-@dataclass(frozen=True)
-class RivalOutput:
-    logits: Tensor  # (batch, classes)
-    evidence: Evidence | None = None
-    concept_scores: Tensor | None = None  # (batch, global concepts), for methods that have them
-    inner: dict[str, Tensor] = field(default_factory=dict)  # what the method's loss reads
 
 
 class Rival(nn.Module):
@@ -37,6 +24,7 @@ class Rival(nn.Module):
     WEIGHTS: ClassVar[dict[str, float]] = {}  # a term that is not listed counts once
     needs_patches = True
     needs_concepts = False
+    full_precision = True  # 16 bits cannot tell near prototypes' distances apart
     progress = 1.0  # the share of the training that is done; the loop keeps it
 
     def __init__(self, spec: Spec, dim: int, classes: int, concepts: int) -> None:
@@ -53,7 +41,16 @@ class Rival(nn.Module):
             )
         self.weights = self.WEIGHTS | spec.rival.weights
         self.classes, self.smoothing = classes, spec.train.smoothing
+        self.prototype_pace = spec.rival.prototype_pace
         self.feature_dropout = spec.head.feature_dropout
+
+    @classmethod
+    def build(cls, spec: Spec, sizes: Sizes) -> Self:
+        return cls(spec, sizes.dim, sizes.classes, sizes.global_concepts)
+
+    def prototype_weights(self) -> list[nn.Parameter]:
+        """Those that learn at `rival.prototype_pace`."""
+        return []
 
     def loss(self, output: RivalOutput, labels: Tensor, concepts: Tensor | None = None) -> Tensor:
         terms = self.terms(output, labels, concepts)

@@ -1,5 +1,6 @@
 """The rivals, by the names that specs use."""
 
+from cctlib.models.registry import register_head
 from cctlib.rivals.base import Rival
 from cctlib.rivals.botcl import BotCL
 from cctlib.rivals.cbm import ConceptBottleneck
@@ -26,3 +27,5 @@ RIVALS: dict[str, type[Rival]] = {
     "cbm": ConceptBottleneck,
     "cem": ConceptEmbeddings,
 }
+for _name, _rival in RIVALS.items():
+    register_head(_name, _rival.build, concepts="global" if _rival.needs_concepts else "none")

@@ -2,12 +2,13 @@
 
 import platform
 import subprocess
-from importlib import metadata
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from cctlib.models.registry import code_of
 from cctlib.runs.record import DataFacts, Record, pack
 from cctlib.runs.scoring.scores import score
 from cctlib.training.device import describe
@@ -46,6 +47,7 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
         weights=weights,
         versions=versions(),
         commit=COMMIT,
+        code=code_of(job.spec),
         device=describe(job.device),
         threads=torch.get_num_threads(),
         processes=job.ranks.size,
@@ -57,7 +59,9 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {x: metadata.version(x) for x in LIBRARIES}
+    """From the modules, as a plain checkout has no installed metadata."""
+    found = {name: str(import_module(name).__version__) for name in LIBRARIES}
+    return {"python": platform.python_version()} | found
 
 
 def _rounded(values: dict[Any, float]) -> dict[Any, float]:

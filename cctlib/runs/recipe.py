@@ -1,16 +1,17 @@
 """Recipes: YAML files that say which specs make up an experiment under each profile."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache, reduce
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 
 from cctlib.errors import InputError
 from cctlib.files import PACKAGE, project_dir
-from cctlib.spec import ModelName, Profile, Spec, Strict, merge
+from cctlib.spec import ModelName, Name, Profile, Spec, Strict, merge
 
 Changes = dict[str, Any]
 
@@ -19,7 +20,7 @@ class Layer(Strict):
     """Part of a spec for all models, then a part for each."""
 
     spec: Changes = {}
-    models: dict[ModelName, Changes] = {}
+    models: dict[Name, Changes] = {}
 
 
 class Setting(Layer):
@@ -35,13 +36,13 @@ class Tuning(Strict):
 
     setting: str = ""  # the runs that it chooses for; empty for the headline runs
     spec: Changes = {}  # for all trials, such as a shorter budget
-    trials: dict[ModelName, list[Changes]] = {}
+    trials: dict[Name, list[Changes]] = {}
 
 
 class Sweep(Strict):
     """An ablation: every combination of the values that `vary` lists, for each model."""
 
-    models: tuple[ModelName, ...]
+    models: tuple[Name, ...]
     vary: dict[str, dict[str, list[Any]]]  # laid out like a spec, as in {train: {lr: [1, 2]}}
     setting: str = ""  # the runs that it departs from
     spec: Changes = {}  # for all points
@@ -61,7 +62,7 @@ class Plan(Layer):
     """One profile's runs. Its `models` are the headline runs."""
 
     seeds: tuple[int, ...] = (0, 1, 2)
-    rivals: dict[ModelName, Changes] = {}  # other papers' methods; headline runs too
+    rivals: dict[Name, Changes] = {}  # other papers' methods; headline runs too
     settings: dict[str, Setting] = {}
     train_sizes: tuple[int, ...] = ()
     tuning: Tuning = Tuning()
@@ -69,7 +70,7 @@ class Plan(Layer):
     sweeps: dict[str, Sweep] = {}
 
     @property
-    def all_models(self) -> dict[ModelName, Changes]:
+    def all_models(self) -> dict[Name, Changes]:
         return self.models | self.rivals
 
 
@@ -101,10 +102,12 @@ class Recipe(Strict):
         return self.profiles[profile]
 
     def spec(
-        self, model: ModelName, profile: Profile = "laptop", seed: int = 0, setting: str = ""
+        self, model: str, profile: Profile = "laptop", seed: int = 0, setting: str = ""
     ) -> Spec:
+        """A model of your own that the recipe does not name takes what all its models share."""
         plan = self.plan(profile)
-        if model not in plan.all_models or (setting and setting not in plan.settings):
+        left_out = model in get_args(ModelName) and model not in plan.all_models
+        if left_out or (setting and setting not in plan.settings):
             raise InputError(
                 f"{self.title} ({profile}) has the models {list(plan.all_models)} and the settings "
                 f"{list(plan.settings)}; {model!r} with {setting!r} is not among them."
@@ -187,18 +190,43 @@ def _files() -> dict[str, Path]:
     return {file.stem: file for folder in folders for file in folder.glob("[!.]*.yaml")}
 
 
-def recipe(name: str) -> Recipe:
-    if not (file := _files().get(name)):
-        raise InputError(f"There is no recipe named {name!r}. Choose from: {', '.join(names())}.")
+def recipe(name: str | Path) -> Recipe:
+    """A recipe by its name, or by the path of its file."""
+    file = _files().get(str(name), Path(name).expanduser())
+    if file.suffix.lower() not in (".yaml", ".yml") or not file.is_file():
+        raise InputError(
+            f"There is no recipe named {str(name)!r}. Choose from: {', '.join(names())}; or give "
+            "the path of a .yaml file."
+        )
     return _parsed(file, file.read_bytes())
 
 
 @cache
 def _parsed(file: Path, content: bytes) -> Recipe:
     try:
+        _refuse_repeats(yaml.compose(content, yaml.SafeLoader), file, set())
         return Recipe.parse(yaml.safe_load(content), f"the recipe {file}")
     except yaml.YAMLError as error:
         raise InputError(f"The recipe {file} is not valid YAML: {error}") from error
+
+
+def _refuse_repeats(node: yaml.Node | None, file: Path, seen: set[yaml.Node]) -> None:
+    """PyYAML would keep the last of two equal keys, and say nothing."""
+    if not isinstance(node, yaml.CollectionNode) or node in seen:
+        return
+    seen.add(node)
+    lines: dict[str, int] = {}
+    for item in node.value:
+        if isinstance(node, yaml.MappingNode):
+            key, item = item
+            name, line = str(key.value), key.start_mark.line + 1
+            if name in lines:
+                raise InputError(
+                    f"The recipe {file} gives {name!r} twice, on line {lines[name]} and on line "
+                    f"{line}. Keep one, or join them."
+                )
+            lines[name] = line
+        _refuse_repeats(item, file, seen)
 
 
 def names() -> list[str]:
@@ -230,17 +258,21 @@ def _own(name: str) -> str:
 
 @cache
 def _settings(
-    data: str, model: ModelName, profile: Profile, stamp: tuple[object, ...]
+    data: str, model: str, profile: Profile, stamp: tuple[object, ...]
 ) -> list[tuple[str, Changes]]:
     """Each setting that runs this model on this data, with its spec's fields."""
-    return [
-        (f"{_own(name)} {setting}".strip(), _fields(each.spec(model, profile, setting=setting)))
-        for name in names()
-        if (plan := (each := recipe(name)).profiles.get(profile))
-        and model in plan.all_models
-        and plan.spec.get("data", {}).get("name") == data
-        for setting in ("", *plan.settings)
-    ]
+    found = []
+    for name in names():
+        each = recipe(name)
+        plan = each.profiles.get(profile)
+        if not plan or plan.spec.get("data", {}).get("name") != data:
+            continue
+        for setting in ("", *plan.settings):
+            # A model that this setting does not run need not make a valid spec under it.
+            with suppress(InputError):
+                spec = each.spec(model, profile, setting=setting)
+                found.append((f"{_own(name)} {setting}".strip(), _fields(spec)))
+    return found
 
 
 def setting_of(spec: Spec) -> str:
@@ -248,7 +280,8 @@ def setting_of(spec: Spec) -> str:
 
     So a record made under an earlier recipe can never pass for a headline result.
     """
-    options, own = [], _fields(spec)
+    options = []
+    own = _fields(spec)
     stamp = tuple((file, file.stat().st_mtime_ns) for file in _files().values())  # sees an edit
     for setting, fields in _settings(spec.data.name, spec.model, spec.profile, stamp):
         changed = [f"{name}={value}" for name, value in _walk(own, fields)]

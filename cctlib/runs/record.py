@@ -40,6 +40,7 @@ class Record(Strict):
     weights: str  # digest of the trained weights, which ties a saved model to this record
     versions: dict[str, str]
     commit: str | None
+    code: str = ""  # a digest of the source of a registered head or loss term
     device: str
     threads: int
     processes: int = 1  # that trained it together

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
+from typing import get_args
 
 from filelock import FileLock
 
@@ -11,6 +12,7 @@ from cctlib.data import catalog
 from cctlib.data.base import CLASS_LABELS
 from cctlib.errors import CCTError, InputError, MissingRecordError, MissingWeightsError
 from cctlib.files import cache_dir, digest, project_dir, write_bytes
+from cctlib.models.registry import code_of
 from cctlib.progress import duration, log, say, warn
 from cctlib.runs.benchmark import Benchmark
 from cctlib.runs.measure import measure
@@ -18,7 +20,7 @@ from cctlib.runs.recipe import setting_of
 from cctlib.runs.record import Record
 from cctlib.runs.saved import TrainedModel, load, read_card
 from cctlib.runs.spread import spread
-from cctlib.spec import Spec
+from cctlib.spec import ModelName, Spec
 from cctlib.training.device import devices
 from cctlib.training.features import weights_digest
 from cctlib.training.job import Job
@@ -45,7 +47,8 @@ class Runner:
         redone: Path | None = None,
     ) -> None:
         self.results = Path(out).expanduser().absolute() / "results"
-        self.fresh, self.train = fresh, train
+        self.fresh = fresh
+        self.train = train
         self._folders = list(dict.fromkeys([self.results, project_dir() / "results"]))
         self._redone = redone
         self._trained = {note.name for note in redone.glob("*")} if redone else set()
@@ -70,7 +73,9 @@ class Runner:
         return next((Benchmark.open(file) for file in files if file.exists()), None)
 
     def _current(self, spec: Spec) -> Record | None:
-        return None if self.fresh and spec.key not in self._trained else self.find(spec)
+        record = None if self.fresh and spec.key not in self._trained else self.find(spec)
+        edited = record and record.code and code_of(spec) not in ("", record.code)
+        return None if edited else record
 
     def run(self, spec: Spec) -> Record:
         """The run's record, after training if need be. Under `torchrun`, all processes ask."""
@@ -94,7 +99,9 @@ class Runner:
         """Runs that need training are spread over the devices, if there are several."""
         specs = list(specs)
         if self.train and len(devices()) > 1 and join().size == 1:
-            waiting = {spec.key: spec for spec in specs if not self._current(spec)}
+            # Another process would not know what this one has registered.
+            ours = [s for s in specs if s.model in get_args(ModelName) and not s.train.losses]
+            waiting = {spec.key: spec for spec in ours if not self._current(spec)}
             if len(waiting) > 1:
                 spread([*waiting.values()], self.results.parent, self.fresh, self._note)
         return [self.run(spec) for spec in specs]
@@ -110,7 +117,8 @@ class Runner:
 
     def ship(self, record: Record, name: str) -> None:
         """Copy a run's weights from the cache into `results/heads`."""
-        source, target = self._model_file(record), self.results / "heads" / f"{name}.safetensors"
+        source = self._model_file(record)
+        target = self.results / "heads" / f"{name}.safetensors"
         if source != target:
             write_bytes(target, source.read_bytes())
 
@@ -153,7 +161,8 @@ class Runner:
         return record
 
     def _check_data(self, record: Record) -> None:
-        spec, fingerprint = record.spec.data, record.data.fingerprint
+        spec = record.spec.data
+        fingerprint = record.data.fingerprint
         name = spec.name
         if (name, fingerprint) in self._checked:
             return
@@ -174,7 +183,8 @@ def train_job(
     job: Job, keep: Callable[[TrainedModel, Record], None] = lambda *_: None
 ) -> tuple[TrainedModel, Record]:
     """Train and measure. The checkpoint stays until `keep` has stored what is to be kept."""
-    inputs = digest([job.data.fingerprint, job.cache.folder.name, str(job.dtype)])
+    code = filter(None, [code_of(job.spec)])
+    inputs = digest([job.data.fingerprint, job.cache.folder.name, str(job.dtype), *code])
     checkpoint = cache_dir() / "checkpoints" / f"{job.spec.key}-{inputs}.pt"
     fitted = fit(job, checkpoint)
     trained = TrainedModel(job.model, job.spec, job.names, job.preprocessing)

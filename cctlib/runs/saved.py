@@ -41,6 +41,7 @@ class Card(Strict):
     names: Names
     preprocessing: Preprocessing
     weights: str  # digest of the tensors
+    own_pooling: bool = False  # see `Backbone`; a head keeps the summary that it was trained on
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,7 @@ class TrainedModel:
             names=self.names,
             preprocessing=self.preprocessing,
             weights=weights_digest(state),
+            own_pooling=self.network.backbone.own_pooling,
         )
         write_bytes(Path(file), safetensors.torch.save(state, {"cctlib": card.model_dump_json()}))
 
@@ -163,19 +165,23 @@ def read_card(file: Path) -> Card:
         raise _damaged(file) from error
 
 
-def load(model: str | Path) -> TrainedModel:
-    """Open a shipped model by its name, such as "cub" or "cifar100-ct", or any by its path."""
+def _shipped(name: str) -> Path:
     homes = (shipped_dir(), project_dir())
-    shipped = {
-        file.stem: file for home in homes for file in home.glob("results/heads/*.safetensors")
-    }
-    name = recipe.recipe(str(model)).default_head if model in recipe.names() else str(model)
-    file = shipped.get(name, Path(model).expanduser())
-    if not file.is_file():
+    files = {file.stem: file for home in homes for file in home.glob("results/heads/*.safetensors")}
+    wanted = recipe.recipe(name).default_head if name in recipe.names() else name
+    if wanted not in files:
         raise MissingWeightsError(
-            f"There is no model file or shipped model named {str(model)!r}. The shipped ones are: "
-            f"{', '.join(sorted(shipped)) or 'none'}."
+            f"There is no model file or shipped model named {name!r}. The shipped ones are: "
+            f"{', '.join(sorted(files)) or 'none'}."
         )
+    return files[wanted]
+
+
+def load(model: str | Path) -> TrainedModel:
+    """Open a model's file; or if there is none, a shipped model, such as "cub" or "mnist-ct"."""
+    file = Path(model).expanduser()
+    if not file.is_file():
+        file = _shipped(str(model))
     card = read_card(file)
     state = safetensors.torch.load_file(file)
     if weights_digest(state) != card.weights:
@@ -186,4 +192,5 @@ def load(model: str | Path) -> TrainedModel:
     if network.learned_state(whole).keys() != state.keys():
         raise _damaged(file)
     network.load_state_dict(state, strict=False)
+    network.backbone.own_pooling = card.own_pooling
     return TrainedModel(network, card.spec, card.names, card.preprocessing)

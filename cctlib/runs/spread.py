@@ -14,15 +14,6 @@ from cctlib.errors import CCTError
 from cctlib.spec import Spec
 from cctlib.training.device import devices
 
-WORKER = """
-import sys, cctlib
-spec = cctlib.Spec.model_validate_json(sys.stdin.read())
-try:
-    cctlib.Runner(sys.argv[1], fresh=sys.argv[2] == "True").run(spec)
-except (cctlib.CCTError, OSError) as error:
-    sys.exit(str(error))
-"""
-
 
 def spread(specs: Sequence[Spec], out: Path, fresh: bool, done: Callable[[Spec], None]) -> None:
     """A run that fails does not stop the others."""
@@ -35,7 +26,7 @@ def spread(specs: Sequence[Spec], out: Path, fresh: bool, done: Callable[[Spec],
         device = idle.get()
         try:
             worker = subprocess.run(
-                [sys.executable, "-c", WORKER, out, str(fresh)],
+                [sys.executable, "-m", "cctlib.runs.worker", out, str(fresh)],
                 input=spec.model_dump_json(),
                 env=os.environ | {"CCT_DEVICE": str(device), "OMP_NUM_THREADS": threads},
                 stderr=subprocess.PIPE,

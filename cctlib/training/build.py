@@ -1,26 +1,20 @@
 """Builds the model that a spec describes."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from cctlib.data.base import ImageSet
-from cctlib.models.classifier import Classifier, LinearHead
-from cctlib.models.head import ConceptHead
-from cctlib.models.slots import Variant
-from cctlib.rivals.base import Rival
+from cctlib.errors import InputError
+from cctlib.models.classifier import Classifier
+from cctlib.models.ours import SLOTS
+from cctlib.models.registry import Sizes, head_named
 from cctlib.rivals.names import RIVALS
 from cctlib.spec import BackboneSpec, Spec, Strict
 from cctlib.training.pretrained import build_backbone, preprocessing_for
 
-SLOTS: dict[str, Variant | None] = {
-    "ct": None,
-    "cct-sa": "sa",
-    "cct-isa": "isa",
-    "cct-boqsa": "boqsa",
-    "cct-sealed": "boqsa",
-}
+__all__ = ["RIVALS", "SLOTS"]  # importing those two registers cctlib's own models
 
 
 class Names(Strict):
@@ -35,9 +29,11 @@ class Names(Strict):
 
 
 def names_for(spec: Spec, data: ImageSet) -> Names:
-    head, classes = spec.head, data.class_names[: spec.data.classes]
-    if spec.model in RIVALS:
-        known = data.concept_names if RIVALS[spec.model].needs_concepts else ()
+    head = spec.head
+    classes = data.class_names[: spec.data.classes]
+    told = head_named(spec.model).concepts
+    if told != "all":
+        known = data.concept_names if told == "global" else ()
         return Names(classes=classes, global_concepts=known, spatial_concepts=())
     if head.latent_concepts:
         latent = tuple(f"latent {number + 1}" for number in range(head.latent_concepts))
@@ -49,21 +45,11 @@ def names_for(spec: Spec, data: ImageSet) -> Names:
 
 def build_head(
     spec: Spec, dim: int, classes: int, global_concepts: int, spatial_concepts: int
-) -> ConceptHead | LinearHead | Rival:
-    if spec.model in RIVALS:
-        return RIVALS[spec.model](spec, dim, classes, global_concepts)
-    if spec.model == "linear":
-        return LinearHead(dim, classes, global_concepts, spec.head.global_tokens == "patches")
-    return ConceptHead(
-        dim,
-        classes,
-        global_concepts,
-        spatial_concepts,
-        slots=SLOTS[spec.model],
-        sealed=spec.model == "cct-sealed",
-        spatial_slots="same" if spec.head.spatial_slots else None,
-        **spec.head.model_dump(exclude={"spatial_slots", "streams", "latent_concepts"}),
-    )
+) -> Any:
+    head = head_named(spec.model).build(spec, Sizes(dim, classes, global_concepts, spatial_concepts))
+    if not isinstance(head, torch.nn.Module):
+        raise InputError(f"{spec.model!r} was built as {head!r:.60}. Return a torch.nn.Module.")
+    return head
 
 
 def build_model(spec: Spec, names: Names) -> Classifier:
@@ -75,7 +61,8 @@ def build_model(spec: Spec, names: Names) -> Classifier:
         torch.default_generator.manual_seed(spec.seed + 1_000_003)
         counts = map(len, (names.classes, names.global_concepts, names.spatial_concepts))
         head = build_head(spec, backbone.dim, *counts)
-        return Classifier(backbone, head, spec.backbone.pool, bool(spec.backbone.whiten))
+        whiten = bool(spec.backbone.whiten)
+        return Classifier(backbone, head, spec.backbone.pool, whiten, len(names.global_concepts))
 
 
 class Shape(NamedTuple):

@@ -38,14 +38,19 @@ class FeatureCache:
     def __init__(
         self, backbone: Backbone, spec: BackboneSpec, preprocessing: Preprocessing, data: ImageSet
     ) -> None:
-        self.backbone, self.data, self.pool, self.bf16 = backbone.eval(), data, spec.pool, spec.bf16
+        self.backbone = backbone.eval()
+        self.data = data
+        self.pool = spec.pool
+        self.bf16 = spec.bf16
         self.transform = Transform(preprocessing)
         self._key = {
             "architecture": [spec.name, spec.options],
             "weights": weights_digest(backbone.state_dict()),
             "preprocessing": preprocessing.key,
             "data": data.pixel_stamp,
-        } | ({"bf16": True} if spec.bf16 else {})
+        }
+        options = {"bf16": spec.bf16, "own_pooling": backbone.own_pooling}
+        self._key |= {name: True for name, chosen in options.items() if chosen}
         _, rows, columns, self.dim = next(self.compute(range(1))).patches.shape
         self._whole_grid = (rows, columns)
 

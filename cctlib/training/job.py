@@ -14,6 +14,7 @@ from cctlib.data.base import ImageSet
 from cctlib.data.splits import donors, split, unlabelled
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import Classifier
+from cctlib.models.registry import loss_named
 from cctlib.progress import warn
 from cctlib.rivals.constraint import NestedRival
 from cctlib.spec import Spec
@@ -44,7 +45,10 @@ class Job:
         model: Classifier | None = None,
         ranks: Ranks | None = None,
     ) -> None:
-        self.spec, self.ranks = spec, ranks or Ranks()
+        self.spec = spec
+        self.ranks = ranks or Ranks()
+        for name in spec.train.losses if model is None else ():
+            loss_named(name)  # so that a mistyped name fails before any features are extracted
         self.data = catalog.for_spec(spec.data, data)
         self.splits = split(self.data, spec.data, spec.seed)
         self.evaluated: Tensor = getattr(self.splits, spec.evaluate)
@@ -123,7 +127,8 @@ class Job:
 
     def estimate(self) -> float:
         """Seconds for the whole run, roughly, from timing a few images."""
-        train, model = self.spec.train, self.model.eval()
+        train = self.spec.train
+        model = self.model.eval()
         image = next(self.in_order(self.splits.train[:1])).inputs
         assert isinstance(image, Tensor)
         with torch.no_grad():

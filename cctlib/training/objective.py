@@ -1,6 +1,7 @@
 """From a batch to its gradient: the loss, in parts and over processes, at any precision."""
 
 import os
+from collections import defaultdict
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from cctlib.models.classifier import Classifier
-from cctlib.models.losses import annotated_rows, concept_loss
+from cctlib.models.losses import annotated_rows, concept_loss, registered_terms
 from cctlib.progress import warn
 from cctlib.rivals.base import Rival
 from cctlib.spec import TrainSpec
@@ -20,7 +21,7 @@ from cctlib.training.evaluate import Meter
 from cctlib.training.ranks import Ranks
 
 WEIGHTS = {"explanation", "sparsity", "smoothing", "given", "concise"}
-WEIGHTS |= {"location", "consistency", "distinctness", "balance"}
+WEIGHTS |= {"location", "consistency", "distinctness", "balance", "losses"}
 
 
 class Objective(nn.Module):
@@ -28,7 +29,9 @@ class Objective(nn.Module):
 
     def __init__(self, model: Classifier, train: TrainSpec, dtype: torch.dtype) -> None:
         super().__init__()
-        self.model, self.dtype, self.weights = model, dtype, train.model_dump(include=WEIGHTS)
+        self.model = model
+        self.dtype = dtype
+        self.weights = train.model_dump(include=WEIGHTS)
         self.run: Any = model.forward
         if switched_on("CCT_COMPILE") and can_compile(model.centre.device):
             self.run = torch.compile(model.forward)
@@ -37,11 +40,15 @@ class Objective(nn.Module):
         mixed = self.dtype != torch.float32
         with torch.autocast(part.labels.device.type, self.dtype) if mixed else nullcontext():
             output = self.run(part.inputs)
+        rival = self.model.head
+        if isinstance(rival, Rival):  # it has a loss of its own
+            if meter:
+                meter.add(output, part, concept_loss(output, part.labels))
+            own = rival.loss(output, part.labels, part.targets.get("global"))
+            return own + registered_terms(output, part.labels, part.targets, self.weights["losses"])
         loss = concept_loss(output, part.labels, part.targets, rows=rows, **self.weights)
         if meter:
             meter.add(output, part, loss)
-        if isinstance(rival := self.model.head, Rival):
-            return rival.loss(output, part.labels, part.targets.get("global"))
         return loss.total
 
 
@@ -51,14 +58,16 @@ class Learner:
     def __init__(
         self, model: Classifier, train: TrainSpec, dtype: torch.dtype, ranks: Ranks | None = None
     ) -> None:
-        self.train, self.ranks, self.device = train, ranks or Ranks(), model.centre.device
+        self.train = train
+        self.ranks = ranks or Ranks()
+        self.device = model.centre.device
         self.rival = model.head if isinstance(model.head, Rival) else None
         self.objective: Any = Objective(model, train, dtype)
         if self.ranks.size > 1:  # slots that read one token leave two matrices unused
             self.objective = DistributedDataParallel(
                 self.objective, find_unused_parameters=True, broadcast_buffers=False
             )
-        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        weights = self._groups(model)
         decay = train.weight_decay
         self.optimiser = (
             torch.optim.SGD(weights, train.lr, 0.9, weight_decay=decay, nesterov=True)
@@ -66,6 +75,17 @@ class Learner:
             else torch.optim.AdamW(weights, train.lr, weight_decay=decay, fused=True)
         )
         self.scaler = torch.GradScaler(self.device.type, enabled=dtype == torch.float16)
+
+    def _groups(self, model: Classifier) -> list[dict[str, Any]]:
+        """The weights that learn, by the multiple of the rate at which they do."""
+        paces = dict.fromkeys(model.backbone.parameters(), self.train.backbone_pace)
+        if self.rival:
+            paces |= dict.fromkeys(self.rival.prototype_weights(), self.rival.prototype_pace)
+        groups = defaultdict(list)
+        for weight in model.parameters():
+            if weight.requires_grad:
+                groups[paces.get(weight, 1)].append(weight)
+        return [{"params": weights, "pace": pace} for pace, weights in groups.items()]
 
     def schedule(self, factor: float, progress: float) -> None:
         """Scale the rate by `factor`, at that share of the way through the training."""
@@ -88,7 +108,8 @@ class Learner:
         The split does matter to terms that compare the images of one part. A process that has no
         images of its own is given one that does not count, as DDP needs all to take part.
         """
-        size, ranks = len(batch.labels), self.ranks
+        size = len(batch.labels)
+        ranks = self.ranks
         rows = [annotated_rows(targets) for targets in batch.targets.values()]
         totals = torch.stack([torch.tensor(size), *rows]) * counts
         if ranks.size > 1:

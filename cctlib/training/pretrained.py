@@ -27,12 +27,10 @@ class HubModel(NamedTuple):
     preprocessing: Preprocessing
 
 
+DINO = Preprocessing(224, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, "bicubic", 0.875)
 HUB_MODELS = {
-    "facebook/dinov2-small": HubModel(
-        "vit_small_patch14_dinov2",
-        1e-6,
-        Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), "bicubic", 0.875),
-    ),
+    "facebook/dinov2-small": HubModel("vit_small_patch14_dinov2", 1e-6, DINO),
+    "facebook/dinov2-base": HubModel("vit_base_patch14_dinov2", 1e-6, DINO),
     "google/vit-base-patch16-224": HubModel(
         "vit_base_patch16_224", 1e-12, Preprocessing(224, (0.5,) * 3, (0.5,) * 3, "bilinear")
     ),

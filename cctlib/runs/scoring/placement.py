@@ -34,16 +34,17 @@ class Placement:
     def add(self, output: Output, targets: dict[str, Tensor]) -> None:
         for name, marks in targets.items():
             marks = marks.cpu()
-            if name == "global":
-                assert output.concept_scores is not None
+            if name == "global" and output.concept_scores is not None:
                 scores = output.concept_scores.cpu()
-            else:
-                assert isinstance(output, HeadOutput)
+            elif name == "spatial" and isinstance(output, HeadOutput):
                 scores, peaks = output.attention[name].mean(1).cpu().max(1)
-                close, marks = near(marks, self.grid), marks.amax(1)
+                close = near(marks, self.grid)
+                marks = marks.amax(1)
                 self._hits += close.gather(1, peaks[:, None]).sum().item()
                 self._close = self._close + close.sum(0)
                 self._count += (marks > 0).sum().item()
+            else:  # a head that does not score these concepts
+                continue
             self._scores.setdefault(name, []).append(scores)
             self._truths.setdefault(name, []).append(marks)
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import LinearOutput
-from cctlib.models.head import ConceptHead
 from cctlib.models.losses import concept_loss
 from cctlib.rivals.constraint import satisfied
+from cctlib.models.output import HeadOutput
 from cctlib.runs.scoring.interventions import audit
 from cctlib.runs.scoring.latent import Survey
 from cctlib.runs.scoring.placement import Placement
@@ -41,7 +41,6 @@ def score(job: Job, ids: Tensor) -> Scores:
 
     meter, predictions, scores = Meter(), [], []
     placement, survey = Placement(job.cache.grid), Survey()
-    latent = isinstance(model.head, ConceptHead) and job.spec.head.latent_concepts
     for batch in batches():
         tokens = model.tokens(batch.inputs)
         output = model(tokens)
@@ -49,6 +48,7 @@ def score(job: Job, ids: Tensor) -> Scores:
         predictions.append(output.logits.argmax(1).cpu())
         if output.concept_scores is not None:
             scores.append(output.concept_scores.cpu())
+        latent = isinstance(output, HeadOutput) and job.spec.head.latent_concepts
         if latent:
             survey.add(output.streams["spatial"], tokens.summary)
         elif not isinstance(output, LinearOutput):

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from cctlib.models.classifier import Output
+from cctlib.models.evidence import Evidence
 from cctlib.models.output import HeadOutput
-from cctlib.rivals.base import Evidence
 
 
 def to_one(weights: Tensor) -> Tensor:
@@ -60,7 +60,8 @@ class Presences(Votes):
     """A rival's. Its units do not share a total, so nothing is rescaled."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self.gamma, self.beta = evidence.presence[:, None].cpu(), evidence.votes.cpu()
+        self.gamma = evidence.presence[:, None].cpu()
+        self.beta = evidence.votes.cpu()
         bias = torch.zeros(self.beta.shape[-1]) if evidence.bias is None else evidence.bias.cpu()
         self.bias = bias.expand(len(self.gamma), -1)[:, None]
         self.sizes = [self.gamma.shape[-1]]
