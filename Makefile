@@ -2,10 +2,10 @@
 # make test                                               pytest, nbval, and papermill at smoke
 # make lint                                               ruff and mypy
 # make notebooks                                          refresh the committed notebooks and README
+# make gpu [HOURS=8] [PROFILE=smoke] [OUT=DIR]            the GPU tests, benchmarks and paper's recipes
 # make lab                                                open the notebooks in JupyterLab
 # Each builds .venv first if need be. CONDA= (empty) makes that use pip.
 
-PROFILE ?= laptop
 CONDA = $(shell command -v micromamba || command -v mamba || command -v conda || echo $$MAMBA_EXE $$CONDA_EXE | cut -d' ' -f1)
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do $$p $(NEW_ENOUGH) 2>/dev/null && echo $$p && break; done)
@@ -17,10 +17,10 @@ ifneq ($(filter-out 0 1 true false yes no,$(FRESH)),)
 $(error FRESH must be 1 or 0, not '$(FRESH)')
 endif
 
-.PHONY: reproduce test lint notebooks lab
+.PHONY: reproduce test lint notebooks gpu lab
 
 reproduce: $(READY)
-	@$(RUN) cctlib reproduce --profile $(PROFILE) $(FRESH_FLAG)
+	@$(RUN) cctlib reproduce --profile $(or $(PROFILE),laptop) $(FRESH_FLAG)
 
 test: $(READY)
 	PATH="$(CURDIR)/.venv/bin:$$PATH" PYTHONPATH="$(CURDIR)/tests/startup" OMP_NUM_THREADS=1 \
@@ -33,6 +33,10 @@ lint: $(READY)
 
 notebooks: $(READY)
 	@$(RUN) cctlib reproduce --update $(FRESH_FLAG)
+
+gpu: $(READY)
+	$(RUN) pytest -q -m gpu tests/training/test_distributed.py tests/training/test_loop.py
+	@$(RUN) cctpaper.gpu --profile $(or $(PROFILE),paper) $(if $(HOURS),--hours $(HOURS)) $(if $(OUT),--out "$(OUT)")
 
 lab: $(READY)
 	PATH="$(CURDIR)/.venv/bin:$$PATH" $(RUN) jupyterlab notebooks

@@ -27,6 +27,7 @@ dependencies:
   - tqdm>=4.66
   - ipywidgets>=8.1
   - ipykernel>=6.29
+  - jupyter_client>=8
   - nbformat>=5.10
   - papermill>=2.6
   - traitlets>=5.14

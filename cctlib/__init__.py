@@ -8,11 +8,12 @@ from cctlib import moved
 if TYPE_CHECKING:
     from cctlib.errors import CCTError
     from cctlib.explain.audit import agreement, audit, audit_head
+    from cctlib.explain.decision import Explanation
     from cctlib.models.evidence import Evidence
-    from cctlib.models.registry import Sizes, register_head, register_loss
     from cctlib.models.head import ConceptHead
     from cctlib.models.losses import concept_loss
     from cctlib.models.output import HeadOutput
+    from cctlib.models.registry import Sizes, register_head, register_loss
     from cctlib.own.reading import read_folder
     from cctlib.own.workflow import train
     from cctlib.runs.frame import results
@@ -27,6 +28,7 @@ __all__ = [
     "CCTError",
     "ConceptHead",
     "Evidence",
+    "Explanation",
     "HeadOutput",
     "Record",
     "Runner",
@@ -50,6 +52,7 @@ _HOMES = {
     "CCTError": "errors",
     "ConceptHead": "models.head",
     "Evidence": "models.evidence",
+    "Explanation": "explain.decision",
     "HeadOutput": "models.output",
     "Record": "runs.record",
     "Runner": "runs.runner",

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 import cctlib
 from cctlib.cli import main
 from cctlib.data import catalog
+from cctlib.errors import MissingWeightsError
 from cctlib.files import cache_dir
 from cctlib.training.job import Job
 
@@ -137,3 +139,19 @@ def test_one_damaged_head_does_not_hide_the_others(tmp_path, scratch_spec):
     (runner.results / "heads").mkdir()
     (runner.results / "heads" / "broken.safetensors").write_bytes(b"half")
     assert runner.model(record).spec == scratch_spec
+
+
+def test_a_head_whose_tensors_are_damaged_gives_way_and_is_shipped_again(tmp_path, scratch_spec):
+    runner = cctlib.Runner(tmp_path)
+    record = runner.run(scratch_spec)
+    runner.ship(record, "mine")
+    file = runner.results / "heads" / "mine.safetensors"
+    sound = file.read_bytes()
+    file.write_bytes(sound[:-40] + b"x" * 40)
+    assert runner.model(record).spec == scratch_spec
+    runner.ship(record, "mine")
+    assert file.read_bytes() == sound
+    file.write_bytes(sound[:-40] + b"x" * 40)
+    shutil.rmtree(cache_dir() / "models")
+    with pytest.raises(MissingWeightsError, match=r"mine\.safetensors is damaged"):
+        runner.model(record)  # which is the error that leaves one picture as it was

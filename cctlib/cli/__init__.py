@@ -34,12 +34,14 @@ def parser() -> argparse.ArgumentParser:
 
     text = "train a recipe's runs without a notebook; under torchrun, on all its processes at once"
     add = commands.add_parser("run", help=text, description=text, allow_abbrev=False).add_argument
-    add("recipe", metavar="RECIPE", help="mnist, cifar100, cub, imagenet, or one of your own")
+    add("recipe", metavar="RECIPE", help="mnist, cifar100, cub, imagenet, or a YAML file")
     add("--profile", choices=("smoke", "laptop", "paper"), default="laptop", help="default: laptop")
     add("--models", nargs="+", metavar="MODEL", help="default: all but the rivals")
     add("--seeds", nargs="+", type=int, metavar="N", help="default: the recipe's")
     add("--setting", default="", metavar="NAME", help="one of the recipe's settings")
     add("--sweep", metavar="NAME", help="one of the recipe's ablations")
+    add("--trials", action="store_true", help="the tuning runs, in place of the tested ones")
+    add("--workers", type=int, metavar="N", help="processes that prepare images; as CCT_WORKERS")
     add("--fresh", action="store_true", help="train again, even where there is a record")
     add("--out", metavar="DIR", help="write results/ under DIR")
 
@@ -112,7 +114,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0 if reproduce(options.notebooks, parameters, options.update) else 1
     except (CCTError, OSError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        print(f"cctlib: {error}{FULL_DISK * full}", file=sys.stderr)
+        print(f"cctlib: {error}{FULL_DISK if full else ''}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("cctlib: stopped. Run the same command to go on.", file=sys.stderr)

@@ -1,39 +1,54 @@
 """What `cctlib run`, `train` and `explain` do. Each returns the exit status."""
 
 import json
+import os
 import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import cctlib  # its names load on first use, so each command needs only its own libraries
 from cctlib.cli.parameters import Parameters
 from cctlib.errors import InputError
-from cctlib.own import workflow as own
 from cctlib.progress import say
-from cctlib.runs.recipe import recipe
-from cctlib.runs.runner import Runner
-from cctlib.runs.saved import load
 
 
 def run(options: Namespace) -> int:
     given = {name: getattr(options, name) for name in ("profile", "fresh", "out")}
-    root, profile = Parameters.parse(given, "these options").root, options.profile
-    chosen, seeds = recipe(options.recipe), options.seeds
-    if options.sweep and options.setting:
-        raise InputError("A sweep names its own setting. Give --sweep or --setting, not both.")
-    if options.sweep:
-        specs = chosen.sweep(options.sweep, profile, seeds)
-    else:
-        rivals = chosen.rivals(profile, seeds) if options.models and not options.setting else []
-        specs = chosen.specs(profile, options.setting, seeds) + rivals
+    root = Parameters.parse(given, "these options").root
+    if options.workers is not None:
+        os.environ["CCT_WORKERS"] = str(options.workers)
+    specs = _asked_for(options)
     known = list(dict.fromkeys(spec.model for spec in specs))
     if unknown := set(options.models or ()) - set(known):
         raise InputError(f"These runs have no {sorted(unknown)}. Choose from: {', '.join(known)}.")
     wanted = [spec for spec in specs if spec.model in (options.models or known)]
-    for record in Runner(root, fresh=options.fresh).run_all(wanted):
+    for record in cctlib.Runner(root, fresh=options.fresh).run_all(wanted):
         say(f"{record.spec.key}: {record.metrics['accuracy']:.2f}% accuracy")
     say(f"New records go to {root / 'results' / 'runs'}.")
     return 0
+
+
+def _asked_for(options: Namespace) -> list[cctlib.Spec]:
+    chosen = cctlib.recipe(options.recipe)
+    profile = options.profile
+    if options.sweep and (options.setting or options.trials):
+        raise InputError("A sweep names its own setting. Give --sweep or --setting, not both.")
+    if options.sweep:
+        return chosen.sweep(options.sweep, profile, options.seeds)
+    if options.trials:
+        specs = [
+            spec
+            for rivals in (False, True)
+            for spec in chosen.trials(profile, rivals, options.setting)
+        ]
+        if not specs:
+            raise InputError(f"{chosen.title} ({profile}) has no trials for these runs.")
+        return specs
+    specs = chosen.specs(profile, options.setting, options.seeds)
+    if options.models and not options.setting:
+        specs += chosen.rivals(profile, options.seeds)
+    return specs
 
 
 def train(options: Namespace) -> int:
@@ -46,13 +61,14 @@ def train(options: Namespace) -> int:
     same = {
         name: getattr(options, name) for name in ("out", "model", "skip_bad", "seed", "profile")
     }
-    print(f"\n{own.train(options.folder, options.concepts, changes=changes, **same)!r}")
+    print(f"\n{cctlib.train(options.folder, options.concepts, changes=changes, **same)!r}")
     return 0
 
 
 def explain(options: Namespace) -> int:
     """A bad image does not stop the others."""
-    model, taken = load(options.model), {Path(image).resolve() for image in options.images}
+    model = cctlib.load(options.model)
+    taken = {Path(image).resolve() for image in options.images}
     folder = options.out or (None if options.json else ".")
     entries: list[dict[str, Any]] = []
     for image in options.images:
@@ -76,8 +92,10 @@ def explain(options: Namespace) -> int:
 
 def _free_name(folder: Path, stem: str, taken: set[Path]) -> Path:
     """Images from two folders may share a name."""
-    file, number = folder / f"{stem}.explained.png", 1
+    file = folder / f"{stem}.explained.png"
+    number = 1
     while file.resolve() in taken:
-        file = folder / f"{stem}-{(number := number + 1)}.explained.png"
+        number += 1
+        file = folder / f"{stem}-{number}.explained.png"
     taken.add(file.resolve())
     return file

@@ -12,10 +12,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import nbformat
 import papermill
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpec
 from traitlets.config import Config
 
 from cctlib.cli.parameters import REDONE_VARIABLE, Parameters, assigned_names, check_names
@@ -23,7 +24,6 @@ from cctlib.errors import InputError
 from cctlib.files import atomic, project_dir, write_text
 from cctlib.progress import LOG_VARIABLE, duration
 
-KERNEL = "cctlib-current"
 LONGEST_SOCKET_FOLDER = 90  # a socket's whole path may have about 100 bytes
 WIDGET = "application/vnd.jupyter.widget-view+json"
 MARKED_TABLE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)  # named as its file
@@ -78,7 +78,8 @@ def reproduce(names: Sequence[str], values: dict[str, Any], update: bool = False
     report: dict[str, list[str]] = defaultdict(list)
     for number, (file, known) in enumerate(notebooks.items(), 1):
         print(f"[{number}/{len(notebooks)}] {file.name} ({parameters.profile})", flush=True)
-        started, executed = time.monotonic(), build / file.name
+        started = time.monotonic()
+        executed = build / file.name
         try:
             own = {name: value for name, value in given.items() if name in known}
             execute(file, executed, own, report, variables)
@@ -125,22 +126,31 @@ def execute(
 ) -> None:
     """Run a notebook with this very Python as the kernel, and relay what it logs as it comes."""
     with tempfile.TemporaryDirectory() as scratch:
-        log, done = Path(scratch, "log"), threading.Event()
+        log = Path(scratch, "log")
         log.touch()
-        kernel = {
-            "argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
-            "display_name": "Python 3",
-            "language": "python",
-            "env": {LOG_VARIABLE: str(log), **(variables or {})},
-        }
-        write_text(Path(scratch, "kernels", KERNEL, "kernel.json"), json.dumps(kernel))
+        # As in JupyterLab, a notebook imports what lies beside it: its own copy of cctpaper.
+        path = filter(None, [str(file.absolute().parent), os.environ.get("PYTHONPATH")])
+        own = {LOG_VARIABLE: str(log), "PYTHONPATH": os.pathsep.join(path), **(variables or {})}
+
+        class ThisPython(AsyncKernelManager):
+            @property
+            def kernel_spec(self) -> KernelSpec:
+                argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+                return KernelSpec(argv=argv, language="python", env=own)
+
+        done = threading.Event()
         relay = threading.Thread(target=_relay, args=(log, done, report))
         relay.start()
-        search = os.pathsep.join(filter(None, [scratch, os.environ.get("JUPYTER_PATH")]))
         try:
-            with patch.dict(os.environ, JUPYTER_PATH=search):
-                options = {"progress_bar": False, "config": transport(scratch)}
-                papermill.execute_notebook(file, executed, values, kernel_name=KERNEL, **options)
+            papermill.execute_notebook(
+                file,
+                executed,
+                values,
+                kernel_name="python3",
+                kernel_manager_class=ThisPython,
+                config=transport(scratch),
+                progress_bar=False,
+            )
         finally:
             done.set()
             relay.join()
@@ -155,7 +165,8 @@ def transport(folder: str) -> Config:
 
 def _relay(log: Path, done: threading.Event, report: dict[str, list[str]]) -> None:
     with log.open(encoding="utf-8") as stream:
-        pending, last = "", False
+        pending = ""
+        last = False
         while not last:
             last = done.wait(0.2)
             *lines, pending = (pending + stream.read()).split("\n")

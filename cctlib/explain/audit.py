@@ -1,5 +1,6 @@
 """The audit as a call, on a trained model or on a head of your own."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -8,17 +9,16 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cctlib.data.base import ImageSet, class_of_concept
 from cctlib.errors import InputError
-from cctlib.models.classifier import LinearHead
-from cctlib.models.head import ConceptHead
-from cctlib.models.output import HeadOutput
+from cctlib.models.classifier import LinearHead, Output, as_output
 from cctlib.rivals.constraint import NestedRival
 from cctlib.runs.saved import TrainedModel, load
 from cctlib.runs.scoring import interventions
-from cctlib.runs.scoring.scores import Scores, score
+from cctlib.runs.scoring.scores import Scores, percent, score
+from cctlib.runs.scoring.votes import votes_of
 from cctlib.training.evaluate import can_judge, concept_right
 from cctlib.training.job import Job
 
@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     from cctlib.explain.text import Table
 
 BATCH = 64
+NOT_A_HEAD = (
+    "The audit needs a head that is called as head(summary, patches), and shows how its concepts "
+    "vote: a ConceptHead, or a module that returns a HeadOutput or an Evidence."
+)
 
 
 class Audited(Protocol):
@@ -96,6 +100,10 @@ def audit(
         data: in place of the data set that it was trained on; the names must be the same.
         images: a fixed random sample of so many. All of them go through the feature cache.
     """
+    if not isinstance(model, TrainedModel | str | Path):
+        raise InputError(
+            "Give a trained model, a path or a shipped name. For a head, use audit_head."
+        )
     model = model if isinstance(model, TrainedModel) else load(model)
     if isinstance(model.network.head, LinearHead | NestedRival):
         raise InputError(
@@ -121,54 +129,85 @@ def audit(
 
 @torch.no_grad()
 def audit_head(
-    head: ConceptHead,
+    head: nn.Module,
     summary: Tensor,
     labels: Tensor,
     patches: Tensor | None = None,
     concepts: Tensor | None = None,
+    mask: Tensor | None = None,
 ) -> Audit:
     """Audit a head on tokens from your own backbone.
 
     Args:
-        summary, patches: as the head takes them, for all the images.
+        head: a `ConceptHead`, or any module that returns a `HeadOutput` or an `Evidence`.
+        summary, patches, mask: as the head takes them, for all the images.
         labels: each image's class.
         concepts: (images, global concepts), 0 or 1, if they are known.
     """
-    classes, count = head.stream(next(iter(head.streams))).out.out_features, len(summary)
+    if not isinstance(head, nn.Module):
+        raise InputError(f"{NOT_A_HEAD} For a trained model, call cctlib.audit.")
+    if not all(isinstance(x, Tensor) for x in (summary, patches, mask) if x is not None):
+        raise InputError("Give the summary, patches and mask as torch tensors.")
+    if summary is None:
+        raise InputError("Give a summary, such as the mean of each image's tokens.")
     labels = torch.as_tensor(labels).cpu()
+    concepts = None if concepts is None else torch.as_tensor(concepts).float().cpu()
+    device = next(head.parameters(), summary).device
+
+    def outputs() -> Iterator[Output]:
+        for start in range(0, len(summary), BATCH):
+            tokens = [summary, patches] if mask is None else [summary, patches, mask]
+            rows = [None if x is None else x[start : start + BATCH].to(device) for x in tokens]
+            yield _audited(head, rows, 0 if concepts is None else concepts.shape[-1])
+
+    was_training = head.training
+    head.eval()
+    try:
+        scores, class_of = _scored(outputs(), labels, concepts)
+        tested = interventions.audit(outputs, labels.long(), concepts, class_of)
+    finally:
+        head.train(was_training)
+    metrics = scores.metrics | tested.metrics
+    return Audit(scores._replace(metrics=metrics, curves=tested.curves), labels.long())
+
+
+def _audited(head: nn.Module, tokens: list[Tensor | None], concepts: int) -> Output:
+    try:
+        inspect.signature(head.forward).bind(*tokens)
+    except TypeError:
+        raise InputError(NOT_A_HEAD) from None
+    output = as_output(head(*tokens), concepts)
+    if votes_of(output) is None:
+        raise InputError(NOT_A_HEAD)
+    return output
+
+
+def _scored(
+    outputs: Iterator[Output], labels: Tensor, concepts: Tensor | None
+) -> tuple[Scores, Tensor | None]:
+    """The plain scores; and each concept's class, if the concepts nest in the classes."""
+    found = [(out.logits.cpu(), out.concept_scores) for out in outputs]
+    logits = torch.cat([each for each, _ in found] or [torch.empty(0, 1)])
+    count, classes = logits.shape
     if count < 2 or labels.shape != (count,) or not ((labels >= 0) & (labels < classes)).all():
         raise InputError(
             f"Give two or more images, and for each a label from 0 to {classes - 1}. There are "
             f"{count} images, and the labels have the shape {tuple(labels.shape)}."
         )
-    device, was_training, labels = next(head.parameters()).device, head.training, labels.long()
-    tokens = [summary] if patches is None else [summary, patches]
-
-    def outputs() -> Iterator[HeadOutput]:
-        for start in range(0, count, BATCH):
-            yield head(*(each[start : start + BATCH].to(device) for each in tokens))
-
-    head.eval()
-    try:
-        found = [(out.logits.argmax(1), out.concept_scores) for out in outputs()]
-        answers = {"prediction": torch.cat([answer for answer, _ in found]).cpu()}
-        answers["class_right"] = answers["prediction"] == labels
-        metrics, class_of = {"accuracy": 100 * answers["class_right"].double().mean().item()}, None
-        scores = [each.cpu() for _, each in found if each is not None]
-        shown = torch.cat(scores) if scores else None
-        if shown is not None:
-            answers["top_concept"] = shown.argmax(1)
-        if concepts is not None:
-            concepts = torch.as_tensor(concepts).float().cpu()
-            if shown is None or concepts.shape != shown.shape:
-                raise InputError(
-                    f"concepts has the shape {tuple(concepts.shape)}. It needs a row for each "
-                    "image, and a column for each of the head's global concepts."
-                )
-            right = concept_right(shown, concepts)[can_judge(shown, concepts)]
-            metrics["concept_accuracy"] = 100 * right.double().mean().item()
-            class_of = class_of_concept(concepts, labels, classes)
-        tested = interventions.audit(outputs, labels, concepts, class_of)
-    finally:
-        head.train(was_training)
-    return Audit(Scores(metrics | tested.metrics, tested.curves, answers, {}), labels)
+    answers = {"prediction": logits.argmax(1), "class_right": logits.argmax(1) == labels}
+    metrics = {"accuracy": percent(answers["class_right"])}
+    scores = [each.cpu() for _, each in found if each is not None]
+    shown = torch.cat(scores) if scores else None
+    if shown is not None:
+        answers["top_concept"] = shown.argmax(1)
+    if concepts is None:
+        return Scores(metrics, {}, answers, {}), None
+    if shown is None or concepts.shape != shown.shape:
+        raise InputError(
+            f"concepts has the shape {tuple(concepts.shape)}. It needs a row for each image, and a "
+            "column for each of the head's global concepts."
+        )
+    metrics["concept_accuracy"] = percent(
+        concept_right(shown, concepts)[can_judge(shown, concepts)]
+    )
+    return Scores(metrics, {}, answers, {}), class_of_concept(concepts, labels.long(), classes)

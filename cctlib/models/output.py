@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cctlib.errors import InputError
-from cctlib.models.stream import StreamOutput
+from cctlib.models.stream import StreamOutput, unpadded
 
 
 def centred(votes: Tensor) -> Tensor:
@@ -83,7 +83,8 @@ class HeadOutput:
                 f"Attention of the shape {tuple(attention.shape)} does not fit (batch, heads, "
                 f"tokens, concepts) = {tuple(old.attention.shape)}. Add axes of length 1."
             ) from None
-        new = replace(old, attention=attention, logits=old.logits_for(attention.mean(2)))
+        new = replace(old, attention=unpadded(attention, old.mask))
+        new = replace(new, logits=new.logits_for(new.gamma))
         return HeadOutput.of(self.streams | {name: new})
 
     def intervene(

@@ -5,10 +5,12 @@ L tokens, C concepts, H heads, K classes, d the concept width.
 """
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
+from cctlib.models.head import ConceptHead
 from cctlib.models.slots import ConceptSlots
 from cctlib.models.stream import Stream
 
@@ -66,3 +68,30 @@ def forward(
     else:
         concepts = stream.source.concepts.expand(len(tokens), -1, -1)
     return *cross_attention(stream, tokens, concepts), concepts
+
+
+def loss(
+    head: ConceptHead,
+    tokens: Mapping[str, Tensor],
+    labels: Tensor,
+    targets: Mapping[str, Tensor],
+    explanation: float,
+    sparsity: float,
+) -> Tensor:
+    """The paper's loss, for each stream's tokens (B L d) and targets."""
+    logits = extra = labels.new_zeros((), dtype=torch.float32)
+    for name in head.streams:
+        stream = head.stream(name)
+        if isinstance(stream.source, ConceptSlots):
+            concepts, _ = concept_slots(stream.source, tokens[name])
+        else:
+            concepts = stream.source.concepts[None]
+        own, attention = cross_attention(stream, tokens[name], concepts)
+        logits = logits + own
+        shown = attention.mean(dim=1).flatten(0, 1)  # B L, C
+        marks = targets[name].flatten(0, -2)
+        annotated = marks.sum(dim=1) > 0
+        shares = marks[annotated] / marks[annotated].sum(dim=1, keepdim=True)
+        extra = extra + explanation * (shown[annotated] - shares).square().sum(dim=1).mean()
+        extra = extra + sparsity * -(shown * (shown + 1e-8).log()).mean()
+    return torch.nn.functional.cross_entropy(logits, labels) + extra

@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar, get_args, overload
-
-from torch import Tensor, nn
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, get_args, overload
 
 from cctlib.errors import InputError
 from cctlib.files import digest
 from cctlib.spec import NAME, ModelName, Spec
+
+if TYPE_CHECKING:  # reading a recipe need not wait for torch
+    from torch import Tensor, nn
 
 
 class Sizes(NamedTuple):
@@ -21,8 +22,8 @@ class Sizes(NamedTuple):
     spatial_concepts: int
 
 
-Build = Callable[[Spec, Sizes], nn.Module]
-Term = Callable[[Any, Tensor, Mapping[str, Tensor]], Tensor]  # of output, labels and targets
+Build = Callable[[Spec, Sizes], "nn.Module"]
+Term = Callable[[Any, "Tensor", Mapping[str, "Tensor"]], "Tensor"]  # output, labels, targets
 Concepts = Literal["all", "global", "none"]
 F = TypeVar("F", bound=Callable[..., Any])
 

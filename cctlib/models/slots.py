@@ -89,7 +89,8 @@ class ConceptSlots(nn.Module):
         last step's attention (batch, concepts, length), which sums to 1 over the tokens."""
         batch, length, dim = tokens.shape
         concepts, width = self.position.shape
-        gru, norm = self.gru, self.norm_inputs
+        gru = self.gru
+        norm = self.norm_inputs
         untracked = {"sa": 0, "isa": self.steps, "boqsa": self.steps - 1}[self.variant]
         tracked = self.steps if self.variant == "sa" else 1
 
@@ -125,14 +126,15 @@ class ConceptSlots(nn.Module):
                 return gates + attention.sum(-1, keepdim=True) * gate_shift, attention
 
         # In the first tracked step, the GRU's state half is taken from a tensor with no gradient,
-        # which saves one of the three large products.
+        # which saves one of the three large products. For SA that scales the GRU's weights, and so
+        # pays only if the slots outnumber their rows.
         if self.variant == "sa":
             noise = self.draw_noise(batch) if noise is None else noise
         slots = start = self.starting_slots(batch, noise)
         with torch.no_grad():
             for _ in range(untracked):
                 slots = _update(read(slots)[0], self._state(slots), slots)
-        if self.variant == "sa" and noise is not None:
+        if self.variant == "sa" and noise is not None and batch * concepts > width:
             state = [
                 F.linear(noise, weight * self.log_sigma.exp(), F.linear(self.mu, weight, bias))
                 for weight, bias in self._gates()

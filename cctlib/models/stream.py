@@ -109,7 +109,8 @@ class Stream(nn.Module):
         if self.vote_scale:
             # Attention sums to 1, so votes must be large, and Adam moves a weight only so fast.
             return self.vote_scale * self.out.weight.T[None]
-        return self._by_head(self.value.weight).mT @ self._by_head(self.out.weight.T)
+        # In this order the large matrix's gradient needs no transposed copy.
+        return (self._by_head(self.out.weight.T).mT @ self._by_head(self.value.weight)).mT
 
     @property
     def votes(self) -> Tensor | None:
@@ -161,12 +162,13 @@ class Stream(nn.Module):
 
     def _scores(self, tokens: Tensor, concepts: Tensor) -> Tensor:
         """Queries times keys, (batch, heads, length, concepts), in the cheapest order."""
-        query, key = self._by_head(self.query.weight), self._by_head(self.key.weight)
+        query = self._by_head(self.query.weight)
+        key = self._by_head(self.key.weight)
         heads, size, dim = query.shape
         count = concepts.shape[1]
-        key = key * size**-0.5
+        scale = size**-0.5
         if isinstance(self.source, ConstantConcepts):
-            keys = concepts @ key.mT  # (heads, concepts, size), once for the batch
+            keys = self._by_head(self.key(concepts[0]).T).mT * scale  # (heads, concepts, size)
             if count * dim < size * (dim + count):  # fold the query matrix into the keys
                 scores = tokens @ (keys @ query).flatten(0, 1).T
                 return scores.unflatten(-1, (heads, count)).transpose(1, 2)
@@ -174,9 +176,9 @@ class Stream(nn.Module):
             return torch.einsum("blhs,hcs->bhlc", queries, keys)
         length = tokens.shape[1]
         if length == 1:  # fold the key matrix into the query
-            queries = self.query(tokens[:, 0]).unflatten(-1, (heads, size))
+            queries = self.query(tokens[:, 0]).unflatten(-1, (heads, size)) * scale
             return (torch.einsum("bhs,hsw->bhw", queries, key) @ concepts.mT)[:, :, None]
-        keys = torch.einsum("bcw,hsw->bhcs", concepts, key)
+        keys = self.key(concepts).unflatten(-1, (heads, size)).transpose(1, 2) * scale
         if count * dim * (size + length) < length * size * (dim + count):  # fold the query matrix
             folded = torch.einsum("bhcs,hsd->bhcd", keys, query).flatten(1, 2)
             return (tokens @ folded.mT).unflatten(-1, (heads, count)).transpose(1, 2)

@@ -1,6 +1,6 @@
 # The defaults of `cctlib train`, for a user's own folder.
 #   cctlib train FOLDER [--concepts FILE] --out MODEL
-# The time and the scores to expect are in docs/your-data.md.
+# The time and the scores to expect are in results/tables/speed_folders.md.
 title: Your data
 task: {classes: 2}  # the folder decides
 profiles:

@@ -11,6 +11,7 @@ import yaml
 
 from cctlib.errors import InputError
 from cctlib.files import PACKAGE, project_dir
+from cctlib.models.registry import HEADS
 from cctlib.spec import ModelName, Name, Profile, Spec, Strict, merge
 
 Changes = dict[str, Any]
@@ -106,13 +107,16 @@ class Recipe(Strict):
     ) -> Spec:
         """A model of your own that the recipe does not name takes what all its models share."""
         plan = self.plan(profile)
-        left_out = model in get_args(ModelName) and model not in plan.all_models
-        if left_out or (setting and setting not in plan.settings):
+        yours = model in HEADS and model not in get_args(ModelName)
+        if not (yours or model in plan.all_models) or (setting and setting not in plan.settings):
             raise InputError(
                 f"{self.title} ({profile}) has the models {list(plan.all_models)} and the settings "
                 f"{list(plan.settings)}; {model!r} with {setting!r} is not among them."
             )
-        layers = self._layers(plan, setting)
+        return self._spec(model, profile, seed, setting)
+
+    def _spec(self, model: str, profile: Profile, seed: int, setting: str) -> Spec:
+        layers = self._layers(self.plan(profile), setting)
         parts = [part for layer in layers for part in (layer.spec, layer.models.get(model, {}))]
         own: Changes = {"profile": profile, "model": model, "seed": seed}
         return Spec.parse(reduce(merge, parts, own), f"the recipe of {self.title}")
@@ -267,10 +271,12 @@ def _settings(
         plan = each.profiles.get(profile)
         if not plan or plan.spec.get("data", {}).get("name") != data:
             continue
+        if model in get_args(ModelName) and model not in plan.all_models:
+            continue
         for setting in ("", *plan.settings):
             # A model that this setting does not run need not make a valid spec under it.
             with suppress(InputError):
-                spec = each.spec(model, profile, setting=setting)
+                spec = each._spec(model, profile, 0, setting)
                 found.append((f"{_own(name)} {setting}".strip(), _fields(spec)))
     return found
 

@@ -18,9 +18,9 @@ from cctlib.runs.benchmark import Benchmark
 from cctlib.runs.measure import measure
 from cctlib.runs.recipe import setting_of
 from cctlib.runs.record import Record
-from cctlib.runs.saved import TrainedModel, load, read_card
+from cctlib.runs.saved import TrainedModel, halve, load, read_card, read_whole
 from cctlib.runs.spread import spread
-from cctlib.spec import ModelName, Spec
+from cctlib.spec import ModelName, RivalName, Spec
 from cctlib.training.device import devices
 from cctlib.training.features import weights_digest
 from cctlib.training.job import Job
@@ -116,11 +116,13 @@ class Runner:
         return load(self._model_file(record))
 
     def ship(self, record: Record, name: str) -> None:
-        """Copy a run's weights from the cache into `results/heads`."""
+        """Copy a run's weights from the cache into `results/heads`; a rival's as float16."""
         source = self._model_file(record)
         target = self.results / "heads" / f"{name}.safetensors"
         if source != target:
             write_bytes(target, source.read_bytes())
+        if record.spec.model in get_args(RivalName):  # they are large, and serve one picture
+            halve(target)
 
     def _model_file(self, record: Record) -> Path:
         shipped = [file for folder in self._folders for file in folder.glob("heads/*.safetensors")]
@@ -128,8 +130,9 @@ class Runner:
         for file in [*shipped, _cached_model(record.spec, record.weights)]:
             try:
                 if file.exists() and read_card(file).weights == record.weights:
+                    read_whole(file)
                     return file
-            except InputError as error:  # it may be another model's file
+            except (InputError, OSError) as error:  # it may be another model's file
                 damaged += f" {error}"
         raise MissingWeightsError(
             f"The weights of {record.spec.key} are neither shipped nor in the cache. "

@@ -10,10 +10,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+import cctlib
 from cctlib.data.photos import Photo, as_pixels, corners, is_pixels
 from cctlib.data.transforms import Preprocessing, Transform
 from cctlib.errors import InputError, MissingWeightsError
-from cctlib.explain.decision import Explanation
 from cctlib.files import project_dir, shipped_dir, write_bytes
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import Classifier, Output
@@ -28,6 +28,7 @@ from cctlib.training.features import weights_digest
 if TYPE_CHECKING:
     import pandas as pd
 
+LARGE = 4096  # numbers in a tensor that `halve` rounds
 FORMAT = 1
 UNCROPPED = (
     "This model was trained on images cropped to the subject. If yours is not, pass "
@@ -41,6 +42,7 @@ class Card(Strict):
     names: Names
     preprocessing: Preprocessing
     weights: str  # digest of the tensors
+    halved: str = ""  # their digest as stored, if the large ones were rounded to float16
     own_pooling: bool = False  # see `Backbone`; a head keeps the summary that it was trained on
 
 
@@ -90,21 +92,22 @@ class TrainedModel:
         return pd.DataFrame(centred, self.names.of(stream), self.names.classes)
 
     @torch.no_grad()
-    def explain(self, photo: Photo, box: Sequence[float] | None = None) -> Explanation:
+    def explain(self, photo: Photo, box: Sequence[float] | None = None) -> "cctlib.Explanation":
         """Classify one photo, and say which concepts the model attends to, and where.
 
         Args:
             photo: a file's path, a PIL image, or a uint8 tensor (1 or 3, height, width).
             box: x, y, width and height in pixels of the upright photo; only its inside is used.
         """
-        image, (left, top) = as_pixels(photo), (0, 0)
+        image = as_pixels(photo)
+        left = top = 0
         if box is not None:
             left, top, right, bottom = corners(box, *image.shape[1:])
             image = image[:, top:bottom, left:right]
         x0, y0, x1, y1 = self.preprocessing.frame(*image.shape[1:])
         tokens = self.tokens([image])
         rows, columns = tokens.patches.shape[1:3]
-        return Explanation(
+        return cctlib.Explanation(
             _with_concepts(self.network(tokens)),
             self.names,
             (rows, columns),
@@ -133,7 +136,7 @@ class TrainedModel:
             weights=weights_digest(state),
             own_pooling=self.network.backbone.own_pooling,
         )
-        write_bytes(Path(file), safetensors.torch.save(state, {"cctlib": card.model_dump_json()}))
+        _write(Path(file), card, state)
 
 
 def _with_concepts(output: Output) -> HeadOutput:
@@ -165,6 +168,28 @@ def read_card(file: Path) -> Card:
         raise _damaged(file) from error
 
 
+def read_whole(file: Path) -> tuple[Card, dict[str, Tensor]]:
+    """A model's card, and its tensors once they are known to be sound."""
+    card = read_card(file)
+    state = safetensors.torch.load_file(file)
+    if weights_digest(state) != (card.halved or card.weights):
+        raise _damaged(file)
+    return card, state
+
+
+def halve(file: Path) -> None:
+    """Round a saved model's large tensors to float16. It stays tied to its record."""
+    card, state = read_whole(file)
+    if not card.halved:
+        large = (name for name, x in state.items() if x.is_floating_point() and x.numel() >= LARGE)
+        state |= {name: state[name].half() for name in large}
+        _write(file, card.model_copy(update={"halved": weights_digest(state)}), state)
+
+
+def _write(file: Path, card: Card, state: dict[str, Tensor]) -> None:
+    write_bytes(file, safetensors.torch.save(state, {"cctlib": card.model_dump_json()}))
+
+
 def _shipped(name: str) -> Path:
     homes = (shipped_dir(), project_dir())
     files = {file.stem: file for home in homes for file in home.glob("results/heads/*.safetensors")}
@@ -182,10 +207,7 @@ def load(model: str | Path) -> TrainedModel:
     file = Path(model).expanduser()
     if not file.is_file():
         file = _shipped(str(model))
-    card = read_card(file)
-    state = safetensors.torch.load_file(file)
-    if weights_digest(state) != card.weights:
-        raise _damaged(file)
+    card, state = read_whole(file)
     whole = _holds_backbone(card.spec)
     spec = card.spec.update({"backbone": {"weights": "untrained"}}) if whole else card.spec
     network = build_model(spec, card.names).eval()

@@ -18,26 +18,31 @@ from cctlib.training.device import devices
 def spread(specs: Sequence[Spec], out: Path, fresh: bool, done: Callable[[Spec], None]) -> None:
     """A run that fails does not stop the others."""
     idle: queue.Queue[torch.device] = queue.Queue()
-    for device in (found := devices()):
+    found = devices()
+    for device in found:
         idle.put(device)
     threads = str(max(1, torch.get_num_threads() // len(found)))
+
+    workers: list[subprocess.Popen[str]] = []
 
     def run(spec: Spec) -> str:
         device = idle.get()
         try:
-            worker = subprocess.run(
+            worker = subprocess.Popen(
                 [sys.executable, "-m", "cctlib.runs.worker", out, str(fresh)],
-                input=spec.model_dump_json(),
                 env=os.environ | {"CCT_DEVICE": str(device), "OMP_NUM_THREADS": threads},
+                stdin=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 encoding="utf-8",
                 errors="replace",
             )
+            workers.append(worker)
+            _, notices = worker.communicate(spec.model_dump_json())
         finally:
             idle.put(device)
         if worker.returncode:
-            return f"{spec.key} on {device}: {worker.stderr.strip()[-1000:] or 'it was killed'}"
-        sys.stderr.write(worker.stderr)  # its notices
+            return f"{spec.key} on {device}: {notices.strip()[-1000:] or 'it was killed'}"
+        sys.stderr.write(notices)
         done(spec)
         return ""
 
@@ -45,6 +50,9 @@ def spread(specs: Sequence[Spec], out: Path, fresh: bool, done: Callable[[Spec],
     try:
         failures = [*filter(None, pool.map(run, specs))]
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
+        for worker in workers:  # if we were stopped; each goes on from its checkpoint next time
+            worker.terminate()
+        pool.shutdown()
     if failures:
         raise CCTError("\n".join([f"{len(failures)} of {len(specs)} runs failed:", *failures]))

@@ -1,5 +1,6 @@
 """Builds the model that a spec describes."""
 
+import inspect
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -46,9 +47,15 @@ def names_for(spec: Spec, data: ImageSet) -> Names:
 def build_head(
     spec: Spec, dim: int, classes: int, global_concepts: int, spatial_concepts: int
 ) -> Any:
-    head = head_named(spec.model).build(spec, Sizes(dim, classes, global_concepts, spatial_concepts))
+    head = head_named(spec.model).build(
+        spec, Sizes(dim, classes, global_concepts, spatial_concepts)
+    )
     if not isinstance(head, torch.nn.Module):
         raise InputError(f"{spec.model!r} was built as {head!r:.60}. Return a torch.nn.Module.")
+    try:
+        inspect.signature(head.forward).bind("summary", "patches")
+    except TypeError:
+        raise InputError(f"Give {spec.model!r} a forward(self, summary, patches).") from None
     return head
 
 

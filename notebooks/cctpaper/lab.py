@@ -13,7 +13,7 @@ from cctlib import Record, Runner, Spec, recipe
 from cctlib.cli.parameters import REDONE_VARIABLE, from_notebook
 from cctlib.errors import InputError, MissingRecordError, MissingWeightsError
 from cctlib.explain.text import csv_text
-from cctlib.files import cache_dir, project_dir
+from cctlib.files import MARKER, cache_dir, project_dir
 from cctlib.progress import say, warn
 from cctlib.runs import frame
 from cctlib.runs.benchmark import Benchmark
@@ -21,6 +21,8 @@ from cctlib.spec import Profile
 from cctpaper import summary
 from cctpaper.looks import labelled
 from cctpaper.outputs import Outputs, Runs
+
+HERE = Path(__file__).parent
 
 
 class Lab(Outputs):
@@ -34,6 +36,9 @@ class Lab(Outputs):
         self.runner = Runner(
             self.root, fresh=self.parameters.fresh, train=not self.checking, redone=redone
         )
+        own = project_dir() / "notebooks" / "cctpaper"
+        if (project_dir() / MARKER).exists() and own.is_dir() and not own.samefile(HERE):
+            warn(f"{own} is not the cctpaper in use. Start the notebook from {own.parent}.")
         if self.root != project_dir():
             say(f"Figures and results go to {self.root}.")
 

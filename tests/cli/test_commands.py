@@ -51,10 +51,17 @@ def test_from_folder_to_report_to_explanations(example, tmp_path, capsys):
 
 
 def test_with_no_table_the_concepts_are_latent(example, tmp_path):
-    assert main(["train", str(example[0]), "--out", "m", "--latent-concepts", "3", *QUICK]) == 0
+    assert main(["train", str(example[0]), "--out", "m", "--latent-concepts", "3", *QUICK[:2]]) == 0
     assert cctlib.load("m").names.spatial_concepts == ("latent 1", "latent 2", "latent 3")
     assert "Latent concepts" in (tmp_path / "m.html").read_text("utf-8")
-    assert cctlib.audit("m", cctlib.read_folder(example[0])).metrics["accuracy"] >= 0
+    data, model = cctlib.read_folder(example[0]), cctlib.load("m")
+    tested = range(data.train_count, len(data))
+    answers = model([data.image(n) for n in tested]).logits.argmax(1)
+    report = cctlib.audit("m", data)
+    assert report.answers("prediction").tolist() == answers.tolist()
+    right = (answers == data.labels[data.train_count :]).double().mean().item()
+    assert report.metrics["accuracy"] == pytest.approx(100 * right)
+    assert right > 1.5 / len(data.class_names)
     with pytest.raises(MissingDataError, match="read_folder"):
         cctlib.audit("m")
 

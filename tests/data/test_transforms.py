@@ -55,14 +55,14 @@ def test_channels_are_adapted_and_normalised(stored, wanted):
 
 @given(
     side=st.sampled_from([7, 14, 16]),
-    augment=st.sampled_from(["none", "flip-rotate"]),
+    augment=st.sampled_from(["none", "flip-rotate", "flip-rotate-reflect", "stretch-crop-flip"]),
     box=st.tuples(
         st.integers(0, 30), st.integers(0, 30), st.integers(150, 260), st.integers(120, 220)
     ),
     share=st.tuples(st.floats(0.05, 0.95), st.floats(0.05, 0.95)),
     seed=st.integers(0, 999),
 )
-@settings(max_examples=150)
+@settings(max_examples=300)
 def test_the_marked_patch_holds_the_part_after_crop_resize_flip_and_turn(
     side, augment, box, share, seed
 ):
@@ -92,7 +92,12 @@ def test_the_marked_patch_holds_the_part_after_crop_resize_flip_and_turn(
         batch.targets["spatial"].view(side, side).nonzero(),
         (batch.inputs[0, 0] > 0.5).nonzero(),
     )
-    if not len(marked):  # turned out of the frame
+    if augment == "flip-rotate-reflect" and len(marked):  # a border may mirror the dot
+        bright = bright[(bright - (marked + 0.5) * 224 / side).abs().amax(1) < 112 / side + 2]
+        assert len(bright)
+    elif augment == "flip-rotate-reflect":  # its mirror image may be left, but only near a border
+        assert not ((bright > 45) & (bright < 178)).all(1).any()
+    elif not len(marked):  # turned out of the frame
         assert augment != "none" and not ((bright > 8) & (bright < 215)).all(1).any()
     else:
         (cell,), half = marked, 112 / side

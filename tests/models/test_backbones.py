@@ -63,3 +63,29 @@ def test_frozen_batch_norms_do_not_drift():
 def test_too_many_blocks():
     with pytest.raises(InputError, match="Choose 1 to 2"):
         small("compact", finetune=3)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "vit_tiny_patch16_224",
+        "beit_base_patch16_224",
+        "eva02_tiny_patch14_224",
+        "vit_base_patch16_siglip_224",
+    ],
+)
+def test_a_vits_summary_is_what_its_classifier_reads(name):
+    options = {"depth": 1, "embed_dim": 48}
+    spec = BackboneSpec(name=name, weights="untrained", options=options, size=56)
+    backbone, images = build_backbone(spec).eval(), torch.randn(2, 3, 56, 56)
+    torch.testing.assert_close(backbone(images).summary, backbone.network(images))
+
+
+@pytest.mark.parametrize(
+    "name", ["cait_xxs24_224", "mixer_s32_224", "pit_ti_224", "xcit_nano_12_p16_224"]
+)
+def test_another_kind_of_network_is_refused_in_words(name):
+    with torch.device("meta"), pytest.raises(InputError, match="cannot read a summary"):
+        build_backbone(BackboneSpec(name=name, weights="untrained")).eval()(
+            torch.empty(1, 3, 224, 224)
+        )

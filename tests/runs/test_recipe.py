@@ -1,6 +1,7 @@
 import pytest
 
 from cctlib.errors import InputError
+from cctlib.files import PACKAGE
 from cctlib.runs.recipe import differences, names, recipe, setting_of
 from cctlib.spec import HeadSpec, Spec
 
@@ -68,3 +69,39 @@ def test_a_sweep_has_every_combination_and_departs_from_its_setting_alone():
     }
     with pytest.raises(InputError, match="lambda"):
         cub.sweep("lamda")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "train: {epochs: 16,",
+            "train: {lr: 1, epochs: 16,",
+            "'lr' twice, on line 11 and on line 11",
+        ),
+        ("  paper: *small", "  paper: *small\n  smoke: *small", "'smoke' twice"),
+    ],
+)
+def test_a_key_given_twice_is_refused(tmp_path, old, new, message):
+    text = (PACKAGE / "recipes" / "digits.yaml").read_text()
+    (tmp_path / "mine.yaml").write_text(text)
+    assert recipe(tmp_path / "mine.yaml") == recipe("digits")
+    (tmp_path / "mine.yaml").write_text(text.replace(old, new))
+    with pytest.raises(InputError, match=message):
+        recipe(str(tmp_path / "mine.yaml"))
+
+
+def test_the_short_setting_is_the_papers_but_for_its_schedule():
+    cifar = recipe("cifar100")
+    for model in ("linear", "ct", "cct-sa"):
+        changed = differences(cifar.spec(model, setting="short-224"), cifar.spec(model, "paper"))
+        assert changed.keys() == {"profile", "train.epochs", "train.warmup", "train.lr"}
+    control, plain = (cifar.spec("linear", setting=name) for name in ("short-12-heads", "short"))
+    assert differences(control, plain) == {"backbone.options.num_heads": 12}
+
+
+def test_a_setting_cannot_extend_itself(tmp_path):
+    text = (PACKAGE / "recipes" / "cifar100.yaml").read_text()
+    (tmp_path / "mine.yaml").write_text(text.replace("extends: paper", "extends: short-224"))
+    with pytest.raises(InputError, match="cannot extend"):
+        recipe(tmp_path / "mine.yaml").specs(setting="short")

@@ -157,6 +157,7 @@ def test_run_refuses_bad_options(capsys, words, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not GPUS, reason="needs a CUDA GPU")
 @pytest.mark.parametrize("precision", ["tf32", "bf16", "fp16"])
 @pytest.mark.parametrize("variable", ["", "CCT_COMPILE", "CCT_RECOMPUTE"])
@@ -171,6 +172,7 @@ def test_a_gpu_follows_the_cpu(frozen_spec, monkeypatch, precision, variable):
     assert on_gpu["train_cross_entropy"] == pytest.approx(on_cpu, rel=0.05)
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not GPUS, reason="needs a CUDA GPU")
 def test_the_vit_large_recipe_fits_a_12_gb_card(monkeypatch):
     from cctpaper.benchmarks.steps import training_step
@@ -183,6 +185,7 @@ def test_the_vit_large_recipe_fits_a_12_gb_card(monkeypatch):
     assert torch.cuda.max_memory_reserved() < 11e9
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(GPUS < 2, reason="needs two CUDA GPUs")
 def test_two_gpus_write_one_record(tmp_path):
     torchrun(([*RUN, "cct-sa", "--out", tmp_path], {}), CCT_DEVICE="")

@@ -203,6 +203,7 @@ def test_a_device_that_is_not_there(monkeypatch):
         choose_device()
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(
     not (torch.cuda.is_available() or torch.backends.mps.is_available()), reason="needs a GPU"
 )

@@ -9,8 +9,8 @@ from torch import Tensor
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import LinearOutput
 from cctlib.models.losses import concept_loss
-from cctlib.rivals.constraint import satisfied
 from cctlib.models.output import HeadOutput
+from cctlib.rivals.constraint import satisfied
 from cctlib.runs.scoring.interventions import audit
 from cctlib.runs.scoring.latent import Survey
 from cctlib.runs.scoring.placement import Placement
@@ -64,13 +64,13 @@ def score(job: Job, ids: Tensor) -> Scores:
         answers["concept_right"] = concept_right(shown, targets)
         by_wrong_concept = answers["class_right"] & ~answers["concept_right"]
         if (annotated := can_judge(shown, targets)).any():
-            result.metrics["right_class_wrong_concept"] = _percent(by_wrong_concept[annotated])
+            result.metrics["right_class_wrong_concept"] = percent(by_wrong_concept[annotated])
     if class_of is not None and shown is not None:
         obeys = satisfied(shown, prediction, class_of)
-        result.metrics["constraint_satisfied"] = _percent(obeys)
-        result.metrics["top_concept_in_class"] = _percent(class_of[shown.argmax(1)] == prediction)
+        result.metrics["constraint_satisfied"] = percent(obeys)
+        result.metrics["top_concept_in_class"] = percent(class_of[shown.argmax(1)] == prediction)
         agrees = class_of[answers["top_concept"]] == labels
-        result.metrics["class_of_top_concept_accuracy"] = _percent(agrees)
+        result.metrics["class_of_top_concept_accuracy"] = percent(agrees)
     if votes_of(output):
         audited = audit(lambda: (model(b.inputs) for b in batches()), labels, targets, class_of)
         result.metrics.update(audited.metrics)
@@ -90,5 +90,5 @@ def _encoded(job: Job, batch: Batch) -> Batch:
     return batch._replace(inputs=Tokens(summary.clone(), patches.clone()))
 
 
-def _percent(flags: Tensor) -> float:
+def percent(flags: Tensor) -> float:
     return 100 * flags.double().mean().item()

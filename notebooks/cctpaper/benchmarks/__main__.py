@@ -8,7 +8,7 @@ from cctlib.files import output_dir
 from cctlib.runs.runner import Runner
 from cctpaper.benchmarks.suite import BENCHMARKS, measure
 
-parser = argparse.ArgumentParser("python -m cctlib.benchmarks", description=__doc__)
+parser = argparse.ArgumentParser("python -m cctpaper.benchmarks", description=__doc__)
 parser.add_argument("names", nargs="+", choices=BENCHMARKS, metavar="NAME", help="%(choices)s")
 parser.add_argument("--out", metavar="DIR", help="write results/ under DIR")
 options = parser.parse_args()

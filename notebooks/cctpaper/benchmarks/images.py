@@ -1,14 +1,11 @@
 """From files to features, and from files to augmented batches."""
 
-import os
-import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -31,7 +28,7 @@ from cctlib.training.features import FeatureCache
 from cctlib.training.inference import gains_from_bf16
 from cctlib.training.job import Job
 from cctlib.training.pretrained import build_backbone, preprocessing_for
-from cctpaper.benchmarks.measuring import alternate
+from cctpaper.benchmarks.measuring import alternate, empty_cache
 
 
 def extraction(spec: Spec | None = None, count: int = 64, rounds: int = 5) -> list[Row]:
@@ -52,7 +49,7 @@ def extraction(spec: Spec | None = None, count: int = 64, rounds: int = 5) -> li
         tokens["plain"] = torch.cat([torch.cat([s[:, None], p.flatten(1, 2)], 1) for s, p in found])
 
     def fill(name: str, cache: FeatureCache) -> None:
-        with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, CCT_CACHE=empty):
+        with empty_cache():
             tokens[name] = torch.tensor(cache.open())
 
     contestants: dict[str, Callable[[], None]] = {"plain": loop}

@@ -1,8 +1,11 @@
 """Two instruments: a stopwatch that alternates, and a count of the bytes in tensors."""
 
+import os
+import tempfile
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -27,6 +30,18 @@ def alternate(contestants: Mapping[str, Work], rounds: int) -> dict[str, list[fl
         for name in reversed([*contestants]) if number % 2 else contestants:
             times[name].append(seconds(contestants[name]))
     return {name: each[1:] for name, each in times.items()}
+
+
+@contextmanager
+def empty_cache() -> Iterator[str]:
+    """A scratch folder that is cctlib's cache meanwhile, so that features are computed cold."""
+    before = os.environ.get("CCT_CACHE", "")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["CCT_CACHE"] = folder
+        try:
+            yield folder
+        finally:
+            os.environ["CCT_CACHE"] = before
 
 
 class _Count(TorchDispatchMode):

@@ -35,8 +35,10 @@ def training_step(
     spec: Spec, task: Task, labelled: bool = True, model: Classifier | None = None
 ) -> Work:
     """Forward, loss, backward and optimiser. A frozen backbone's tokens are taken as cached."""
-    model, shape = model or _untrained(spec, task).to(choose_device()), shape_of(spec.backbone)
-    size, pool = spec.train.batch, spec.backbone.pool
+    model = model or _untrained(spec, task).to(choose_device())
+    shape = shape_of(spec.backbone)
+    size = spec.train.batch
+    pool = spec.backbone.pool
     grid = (pool, pool) if pool else (shape.rows, shape.columns)
     inputs: torch.Tensor | Tokens = torch.randn(size, 3, shape.size, shape.size)
     if spec.backbone.finetune == "none":

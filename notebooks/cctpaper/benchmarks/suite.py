@@ -9,7 +9,7 @@ from cctlib.runs.benchmark import Benchmark, Row
 from cctlib.runs.measure import COMMIT, versions
 from cctlib.runs.runner import Runner
 from cctlib.training.device import choose_device, describe
-from cctpaper.benchmarks import images, steps, streams, waiting
+from cctpaper.benchmarks import images, papers, steps, streams, waiting
 from cctpaper.benchmarks import startup as commands
 
 BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
@@ -27,7 +27,13 @@ BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
     "notebooks": commands.notebooks,
     "sliders": lambda _: waiting.sliders(),
     "folders": lambda _: waiting.folders(),
+    "step": lambda _: papers.step(),
+    "step-smoke": lambda _: papers.step("smoke", "short", rounds=2),
+    "heads": lambda _: papers.heads(),
 }
+# The same measurements under names of their own, so that a GPU's records stand beside a CPU's.
+ON_A_GPU = {f"{name}-gpu": BENCHMARKS[name] for name in ("heads", "overhead", "step")}
+BENCHMARKS |= ON_A_GPU
 
 
 def measure(name: str, runner: Runner) -> Benchmark:

@@ -1,14 +1,11 @@
 """What a user waits for: a slider's picture, and a model of their own folder."""
 
 import csv
-import os
 import shutil
-import tempfile
 import time
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ipywidgets as widgets
 import numpy as np
@@ -22,7 +19,7 @@ from cctlib.own import workflow as own
 from cctlib.runs.benchmark import Row
 from cctlib.runs.recipe import recipe
 from cctlib.runs.runner import Runner
-from cctpaper.benchmarks.measuring import seconds
+from cctpaper.benchmarks.measuring import empty_cache, seconds
 from cctpaper.demos import atlas, mind, tradeoff
 from cctpaper.demos import compete as slots
 from cctpaper.demos import waterfall as decision
@@ -93,7 +90,7 @@ def write_folder(data: ImageSet, folder: Path) -> tuple[Path, Path | None]:
 def folders() -> list[Row]:
     """From folder to report. Only a data set's second model finds its features cached."""
     rows = []
-    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, CCT_CACHE=scratch):
+    with empty_cache() as scratch:
         for name in ("imagenet", "cub"):
             data = catalog.load(name)
             images, table = write_folder(data, Path(scratch, name))

@@ -1,0 +1,122 @@
+"""`make gpu`: the benchmarks, then the paper's recipes, cheapest first. Run it again to go on."""
+
+import argparse
+import math
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import cctlib
+from cctlib.cli.parameters import Parameters
+from cctlib.data import catalog
+from cctlib.errors import CCTError, InputError, MissingDataError
+from cctlib.progress import say
+from cctlib.spec import Profile
+from cctlib.training.device import choose_device
+from cctpaper.benchmarks.suite import ON_A_GPU, measure
+
+PUBLISHED = ("linear", "ct", "cct-sa")
+
+
+class Stage(NamedTuple):
+    recipe: str
+    setting: str = ""
+    models: tuple[str, ...] = ()  # all that the setting has, if none is named
+
+
+# First what has a published figure, then the rest; each by rising cost.
+STAGES = (
+    Stage("mnist", models=("ct", "cct-sa")),
+    Stage("cifar100", models=PUBLISHED),
+    Stage("cifar100", "12-heads"),
+    Stage("cub", models=("ct", "cct-sa")),
+    Stage("mnist"),
+    Stage("mnist", "few-images"),
+    Stage("cifar100"),
+    Stage("imagenet"),
+    Stage("imagenet", "12-heads"),
+    Stage("cub"),
+    Stage("cub", "transformer"),
+    Stage("cub", "convolutional"),
+)
+
+
+class TimeIsUp(KeyboardInterrupt):
+    """Stops the work wherever it is, as Ctrl-C would."""
+
+
+def specs_of(stage: Stage, profile: Profile) -> Iterator[cctlib.Spec]:
+    """Seed by seed, so that a stop leaves models that can be compared."""
+    recipe = cctlib.recipe(stage.recipe)
+    plan = recipe.plan(profile)
+    if stage.setting and stage.setting not in plan.settings:
+        return
+    specs = recipe.specs(profile, stage.setting, models=stage.models)
+    for spec in sorted(specs, key=lambda spec: spec.seed):
+        if stage.setting == "few-images":
+            yield from (spec.update({"data": {"train_size": n}}) for n in plan.train_sizes)
+        else:
+            yield spec
+
+
+def work(runner: cctlib.Runner, profile: Profile) -> list[str]:
+    """What could not be done, and why. One failure does not stop the rest."""
+    failures = []
+    for name in ON_A_GPU if profile == "paper" else ("step-smoke",):
+        try:
+            if not runner.benchmark(name):
+                measure(name, runner)
+        except CCTError as error:
+            failures.append(str(error))
+    for stage in STAGES:
+        waiting = [spec for spec in specs_of(stage, profile) if not runner.find(spec)]
+        try:
+            if waiting:
+                catalog.load(waiting[0].data.name)
+            runner.run_all(waiting)
+        except MissingDataError as error:
+            say(f"Passing over {stage.recipe} {stage.setting}".strip() + f": {error}")
+        except CCTError as error:
+            failures.append(str(error))
+    return failures
+
+
+def _stop(*_: object) -> None:
+    raise TimeIsUp
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m cctpaper.gpu", description=__doc__)
+    parser.add_argument("--hours", type=float, help="stop after so long; default: when all is done")
+    parser.add_argument("--profile", choices=("paper", "smoke"), default="paper")
+    parser.add_argument("--out", metavar="DIR", help="write results/ under DIR")
+    options = parser.parse_args(arguments)
+    if options.hours is not None and not 0 < options.hours < math.inf:
+        parser.error("--hours must be a number above 0")
+    try:
+        given = {"profile": options.profile, "out": options.out}
+        runner = cctlib.Runner(Parameters.parse(given, "these options").root)
+        if options.profile == "paper" and choose_device().type == "cpu":
+            raise InputError("PyTorch finds no GPU. PROFILE=smoke tries this command on a CPU.")
+        if options.hours:
+            signal.signal(signal.SIGALRM, _stop)
+            signal.setitimer(signal.ITIMER_REAL, options.hours * 3600)
+        failures = work(runner, options.profile)
+    except CCTError as error:
+        print(f"cctlib: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as stop:
+        print("Stopped. The same command goes on from the last checkpoint.")
+        return 0 if isinstance(stop, TimeIsUp) else 130
+    finally:
+        if options.hours:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    for failure in dict.fromkeys(failures):
+        print(f"cctlib: {failure}", file=sys.stderr)
+    print(f"The records are in {runner.results}. `make notebooks` puts them in the tables.")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

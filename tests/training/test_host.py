@@ -1,0 +1,114 @@
+"""A step must not wait for the host, and a run needs few libraries."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from cctlib import recipe
+from cctlib.data import catalog
+from cctlib.errors import InputError
+from cctlib.files import PACKAGE
+from cctlib.training import device, job
+from cctlib.training.batches import CPU, Order, workers
+from cctlib.training.evaluate import Meter
+from cctlib.training.job import Job
+from cctlib.training.objective import Learner
+
+ABSENT = "bs4 pooch platformdirs matplotlib seaborn IPython ipywidgets papermill nbformat cctpaper"
+PLAIN = f"""
+import importlib.metadata, runpy, sys
+sys.modules.update(dict.fromkeys({ABSENT.split()}))
+found = importlib.metadata.Distribution.from_name
+importlib.metadata.Distribution.from_name = lambda name: found(name.replace("cctlib", "absent"))
+runpy.run_module("cctlib", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("model", ["linear", "ct", "cct-sa", "cct-boqsa", "cct-sealed"])
+@pytest.mark.parametrize("augment", ["resized-crop", "flip-rotate-reflect"])
+def test_a_step_never_reads_a_value_from_the_device(model, augment):
+    """The meta device has no values, so whatever would wait for a GPU's raises there."""
+    spec = recipe("cifar100").spec(model, "smoke", setting="short")
+    streams = "global" if augment == "resized-crop" else "both"
+    ours = {"given": 0.1, "concise": 2, "location": 1, "accumulate": 2, "batch": 4}
+    run = Job(
+        spec.update({"data": {"augment": augment}, "head": {"streams": streams}, "train": ours})
+    )
+    batch = run.training_batches.unfinished(Order(torch.arange(4)))
+    assert batch.inputs.images.dtype == torch.uint8
+    network, meter = run.model.to("meta").train(), Meter()
+    learner = Learner(network, run.spec.train.model_copy(update={"optimiser": "sgd"}), run.dtype)
+    learner.step(batch, meter)
+    assert next(network.backbone.parameters()).grad.is_meta
+    with pytest.raises(RuntimeError):
+        meter.means()
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker)")
+def test_workers_outlive_the_epoch_and_change_no_batch(frozen_spec, monkeypatch):
+    spec = frozen_spec.update({"data": {"augment": "flip-rotate-reflect"}})
+    batches = Job(spec).training_batches
+    monkeypatch.setenv("CCT_WORKERS", "1")
+    processes, state = set(), torch.get_rng_state()
+    for epoch in range(2):
+        orders = [Order(torch.arange(3) + epoch, seed) for seed in range(2)]
+        served = batches.serve(orders, CPU)
+        processes |= {worker.pid for worker in served._workers}
+        made = [batch.part(slice(None), CPU) for batch in served]
+        torch.testing.assert_close(made, [batches[order] for order in orders])
+    assert len(processes) == 1
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_the_number_of_workers(monkeypatch):
+    gpu = torch.device("cuda")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
+    assert (workers(gpu), workers(gpu, busy=False), workers(CPU)) == (11, 0, 0)
+    monkeypatch.setenv("CCT_WORKERS", "40")
+    assert workers(gpu) == 40
+    monkeypatch.setenv("CCT_WORKERS", "many")
+    with pytest.raises(InputError, match="CCT_WORKERS"):
+        workers(gpu)
+
+
+@pytest.mark.parametrize(
+    ("native", "backbone", "expected"),
+    [
+        (True, {"finetune": "all", "options": {"embed_dim": 192}}, torch.bfloat16),
+        (False, {"finetune": "all", "options": {"embed_dim": 192}}, torch.float32),
+        (True, {"finetune": "all"}, torch.float32),
+        (True, {"options": {"embed_dim": 192}}, torch.float32),
+    ],
+)
+def test_a_cpu_takes_bf16_only_where_it_gains(frozen_spec, monkeypatch, native, backbone, expected):
+    monkeypatch.setattr(device, "gains_from_bf16", lambda _: native)
+    assert Job(frozen_spec.update({"backbone": backbone}), catalog.load("scenes")).dtype == expected
+
+
+def test_the_estimate_leaves_out_the_first_pass(monkeypatch):
+    clock, seen = [0.0], set()
+
+    def work(count):
+        clock[0] += 0.01 * count + (0 if count in seen else 5)
+        seen.add(count)
+        return torch.ones(count)
+
+    monkeypatch.setattr(job.time, "perf_counter", lambda: clock[0])
+    assert job._seconds_an_image(work, 16) == pytest.approx(0.01)
+
+
+def test_a_plain_checkout_trains_a_recipe_given_by_its_path(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "cctlib")
+    file = shutil.copy(PACKAGE / "recipes" / "cifar100.yaml", tmp_path / "my recipe.yml")
+    variables = {name: x for name, x in os.environ.items() if name != "CCT_CACHE"}
+    variables |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": ""}
+    words = ["run", file, "--profile", "smoke", "--setting", "short", "--models", "cct-sa"]
+    subprocess.run([sys.executable, "-c", PLAIN, *words], cwd=tmp_path, env=variables, check=True)
+    (record,) = tmp_path.glob("build/smoke/results/runs/*.json")
+    assert json.loads(record.read_text())["versions"]["cctlib"] == "0.1.0"
+    assert len([*tmp_path.glob("**/cctlib/models/*.safetensors")]) == 1
