@@ -55,7 +55,8 @@ def test_a_head_is_trained_audited_saved_and_framed(tmp_path):
     record = runner.run(mine(epochs=6))
     assert record.metrics["accuracy"] > 2 * 100 / record.data.classes
     assert record.metrics["uniform_attention_accuracy"] < record.metrics["accuracy"] / 2
-    assert record.history[-1]["validation_concept_accuracy"] > 50
+    untaught = runner.run(mine(epochs=6, explanation=0)).metrics["concept_accuracy"]
+    assert record.metrics["concept_accuracy"] > untaught + 10
     model = runner.model(record)
     assert cctlib.audit(model).metrics["accuracy"] == pytest.approx(record.metrics["accuracy"])
     summary = torch.randn(4, model.network.backbone.dim)
