@@ -103,6 +103,17 @@ profiles:
         seeds: [0]
         spec: {backbone: {size: null}}
         models: {linear: {}}
+      original:  # the rivals, closer to their official code: see docs/rivals.md
+        on_request: true
+        spec: {rival: {original: true}}
+        models:  # a loss term that changes its meaning takes its authors' weight
+          protopool: {rival: {weights: {cluster: 0.8}}}
+          deformable-protopnet: {}
+          protopformer: {}
+          pipnet: {}
+          botcl: {}
+          multiplexnet: {}
+          cem: {}
     more_tuning:
       - setting: short
         spec: &brief {data: {validation: 1000}, train: {epochs: 1, epoch_steps: 75, warmup: 0.125}}
@@ -112,6 +123,16 @@ profiles:
           cct-sa: *slow
           cct-sealed: *slow
       - {setting: short-12-heads, spec: *brief, trials: {linear: *slow}}
+      - setting: original
+        spec: {train: {epochs: 3}}
+        trials:
+          protopool: &rates [train: {lr: 1.0e-3}, train: {lr: 3.0e-3}, train: {lr: 1.0e-2}]
+          deformable-protopnet: *rates
+          protopformer: *rates
+          pipnet: *rates
+          botcl: *rates
+          multiplexnet: *rates
+          cem: *rates
     tuning:
       spec: {train: {epochs: 3}}
       trials:
@@ -124,7 +145,7 @@ profiles:
         cct-isa: *three
         cct-boqsa: *three
         cct-sealed: *three
-        protopnet: &rates [train: {lr: 1.0e-3}, train: {lr: 3.0e-3}, train: {lr: 1.0e-2}]
+        protopnet: *rates
         protopool: *rates
         deformable-protopnet: *rates
         protopformer: *rates

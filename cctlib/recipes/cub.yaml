@@ -188,6 +188,16 @@ profiles:
       related:
         spec: {<<: *both_slots, head: {spatial_slots: true, width: 96, relations: true}}
         models: *sa
+      original:  # the rivals, closer to their official code: see docs/rivals.md
+        on_request: true
+        spec: {rival: {original: true}}
+        models:  # a loss term that changes its meaning takes its authors' weight
+          protopool: {rival: {weights: {cluster: 0.8}}}
+          deformable-protopnet: {}
+          protopformer: {}
+          pipnet: {}
+          botcl: {}
+          cem: {rival: {weights: {concepts: 5}}}
     sweeps:
       <<: *sweeps
       epochs: {<<: *sweep, models: [ct], vary: {train: {epochs: [4, 8, 24]}}}
@@ -215,10 +225,20 @@ profiles:
         protopool: *rates
         deformable-protopnet: *rates
         protopformer: *rates
-        pipnet: [train: {lr: 1.0e-2}, train: {lr: 2.0e-2}, train: {lr: 4.0e-2}]
+        pipnet: &higher [train: {lr: 1.0e-2}, train: {lr: 2.0e-2}, train: {lr: 4.0e-2}]
         botcl: *rates
         cbm: [train: {lr: 5.0e-3}, train: {lr: 1.0e-2}, train: {lr: 2.0e-2}]
         cem: *rates
+    more_tuning:
+      - setting: original
+        spec: {backbone: {pool: 4}}
+        trials:
+          protopool: *rates
+          deformable-protopnet: *rates
+          protopformer: *rates
+          pipnet: *higher
+          botcl: *rates
+          cem: *rates
 
   smoke:
     seeds: [0]

@@ -90,11 +90,20 @@ profiles:
         protopool: *lower
         deformable-protopnet: *lower
         protopformer: *lower
-        pipnet:  # on all the classes: its best rate for 100 is far too high for 200
+        pipnet: &whole  # on all the classes: its best rate for 100 is far too high for 200
           - {data: {classes: 200}, train: {lr: 2.5e-3}}
           - {data: {classes: 200}, train: {lr: 5.0e-3}}
           - {data: {classes: 200}, train: {lr: 1.0e-2}}
         botcl: *lower
+    more_tuning:
+      - setting: original
+        spec: {data: {classes: 100}}
+        trials:
+          protopool: *lower
+          deformable-protopnet: *lower
+          protopformer: *lower
+          pipnet: *whole
+          botcl: *lower
     settings:
       mean-patch: *mean
       vit-small:  # the paper's backbone, frozen; twenty minutes of one core for the features
@@ -115,6 +124,15 @@ profiles:
       latent-regularised:
         spec: {<<: *small, train: {<<: *unlabelled, consistency: 10, distinctness: 3, balance: 3}}
         models: *one
+      original:  # the rivals, closer to their official code: see docs/rivals.md
+        on_request: true
+        spec: {rival: {original: true}}
+        models:  # a loss term that changes its meaning takes its authors' weight
+          protopool: {rival: {weights: {cluster: 0.8, separation: 0.08}}}
+          deformable-protopnet: {}
+          protopformer: {}
+          pipnet: {}
+          botcl: {}
     sweeps:
       classes:
         <<: *classes
