@@ -7,6 +7,7 @@ tables:
   class_consistency: Consistency in a class
   concept_accuracy: Concept accuracy
   concept_consistency: Consistency in a concept
+  data: Data
   dataset: Data
   dead_concepts: Dead
   diverged: Diverged
