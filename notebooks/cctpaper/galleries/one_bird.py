@@ -13,7 +13,9 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
 from cctlib.data.base import ImageSet
-from cctlib.explain.style import MODELS, footnote, styled
+from cctlib.explain.legend import look_of
+from cctlib.explain.style import footnote, styled
+from cctlib.models.output import centred
 from cctlib.rivals.base import Rival
 from cctlib.rivals.prototypes import PushedRival
 from cctlib.runs.saved import TrainedModel
@@ -21,9 +23,11 @@ from cctlib.runs.scoring.votes import votes_of
 from cctpaper.galleries.attention import frame, mark
 from cctpaper.galleries.examples import Case
 
-ACROSS, BARS, SIDE = 4, 6, 160
+ACROSS = 4  # photos for each method
+BARS = 6
+SIDE = 160  # pixels
 KEY = (
-    "Each method's units that add most to its answer, beyond what they add to the average class. "
+    "Each method's units that add most to its answer, beyond their mean for the other classes. "
     "A photo is bright where the unit is found, and boxed at its peak. Methods that push their "
     "prototypes show the training patch that each one is. ProtoPFormer's global prototypes have "
     "no place, and are left out. ✓ and ✗ say whether the labels agree. The image is a random one."
@@ -35,20 +39,24 @@ KEY = (
 def by_each(
     cases: Sequence[Case], data: ImageSet, ids: dict[int, int], models: Sequence[TrainedModel]
 ) -> Figure:
-    index, down = ids[cases[0].shown[0]], math.ceil(len(models) / 2)
-    image, truth = data.image(index), data.class_names[data.labels[index]]
+    index = ids[cases[0].shown[0]]
+    down = math.ceil(len(models) / 2)
+    image = data.image(index)
+    truth = data.class_names[data.labels[index]]
     figure = Figure((10.5, 0.4 + 1.95 * down))
     figure.suptitle(f"True class: {truth}", weight="bold", size=11)
     blocks = figure.subfigures(down, 2, squeeze=False, wspace=0.05, hspace=0.05)
     for block, model in zip(blocks.flat, models, strict=False):
-        tokens, head = model.tokens([image]), model.network.head
+        tokens = model.tokens([image])
+        head = model.network.head
         output = model.network(tokens)
-        answer, votes = int(output.logits.argmax()), votes_of(output)
+        answer = int(output.logits.argmax())
+        votes = votes_of(output)
         assert votes
         beta = votes.beta.view(*votes.gamma.shape[1:], -1)
-        added = (votes.gamma[0] * (beta[..., answer] - beta.mean(-1))).sum(0)
+        added = (votes.gamma[0] * centred(beta)[..., answer]).sum(0)
         named = model.names.classes[answer]
-        title = f"{MODELS[model.spec.model].label}: {named} {mark(named == truth)}"
+        title = f"{look_of(model.spec.model).label}: {named} {mark(named == truth)}"
         block.suptitle(title, weight="bold", size=9.5)
         maps = head.maps(*model.network.scaled(tokens)) if isinstance(head, Rival) else None
         if maps is None:
@@ -67,8 +75,8 @@ def _named_units(
     names = model.names.global_concepts + model.names.spatial_concepts
     top = added.argsort(descending=True)[:BARS].tolist()
     labels = [f"{textwrap.shorten(names[n], 36)} {mark(has[names[n]])}" for n in top]
-    axes.barh(range(len(top)), added[top], color="#0072b2", tick_label=labels)
-    axes.set_xlabel("added to the logit", size=8)
+    axes.barh(range(len(top)), added[top].tolist(), color="#0072b2", tick_label=labels)
+    axes.set_xlabel("vote against the other classes (logits)", size=8)
     axes.tick_params(labelsize=8)
     axes.invert_yaxis()
 
@@ -81,7 +89,8 @@ def _placed_units(
     model: TrainedModel,
     data: ImageSet,
 ) -> None:
-    head, grid = model.network.head, maps.shape[:2]
+    head = model.network.head
+    grid = maps.shape[:2]
     row = iter(block.subplots(1, ACROSS))
     top = added[: maps.shape[-1]].argsort(descending=True).tolist()
     for unit in top[: ACROSS // 2 if isinstance(head, PushedRival) else ACROSS]:
@@ -89,7 +98,8 @@ def _placed_units(
         strength = (found - found.min()) / (found.max() - found.min()).clamp(min=1e-9)
         _photo(next(row), image, grid, int(found.argmax()), f"{added[unit]:+.2f}", strength)
         if isinstance(head, PushedRival):
-            (source, patch), axes = head.sources[unit].tolist(), next(row)
+            source, patch = head.sources[unit].tolist()
+            axes = next(row)
             owners = head.owners()[:, unit]
             # In a copy of the data with other rows, that id is another image.
             if 0 <= source < len(data) and (owners[data.labels[source]] or not owners.any()):
@@ -103,7 +113,8 @@ def _placed_units(
 def _photo(
     axes: Axes, image: Tensor, grid: torch.Size, patch: int, title: str, light: Tensor | None = None
 ) -> None:
-    (rows, columns), (y, x) = grid, divmod(patch, grid[1])
+    rows, columns = grid
+    y, x = divmod(patch, columns)
     extent = (0, columns, rows, 0)
     axes.imshow(resize(image, [SIDE, SIDE]).permute(1, 2, 0).numpy(), extent=extent)
     if light is not None:

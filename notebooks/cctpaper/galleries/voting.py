@@ -4,10 +4,13 @@ import textwrap
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 
 from cctlib.data.base import ImageSet
-from cctlib.explain.style import MODELS, styled
+from cctlib.explain.legend import look_of
+from cctlib.explain.style import styled
+from cctlib.models.output import centred
 from cctlib.runs.saved import TrainedModel
 from cctpaper.galleries.attention import frame
 from cctpaper.galleries.examples import Case
@@ -19,15 +22,17 @@ def table(
 ) -> Figure:
     """The first model's votes, with each class's concepts side by side."""
     votes = models[0].votes()
+    votes[:] = centred(torch.tensor(votes.to_numpy())).numpy()
     if data.class_of_concept is not None:
         votes = votes.iloc[data.class_of_concept.numpy().argsort(kind="stable")]
     figure = Figure((3.2 + 0.105 * max(len(votes), 30), 1.5 + 0.16 * max(votes.shape[1], 8)))
-    axes, limit = figure.subplots(), float(np.abs(votes.to_numpy()).max())
+    axes = figure.subplots()
+    limit = float(np.abs(votes.to_numpy()).max())
     image = axes.imshow(votes.T, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto")
     axes.set_xticks(range(len(votes)), votes.index, rotation=90, size=7)
     axes.set_yticks(range(votes.shape[1]), votes.columns, size=7.5)
     axes.set(xlabel="concept", ylabel="class")
-    figure.colorbar(image, label="vote (logits)", pad=0.01, aspect=30)
+    figure.colorbar(image, label="vote against the other classes (logits)", pad=0.01, aspect=30)
     return figure
 
 
@@ -36,12 +41,14 @@ def forced(
     cases: Sequence[Case], data: ImageSet, ids: dict[int, int], models: Sequence[TrainedModel]
 ) -> Figure:
     """Each image's true and rival class, before and after forcing a concept of the rival class."""
-    class_of, shown = data.class_of_concept, [ids[at] for case in cases for at in case.shown]
+    class_of = data.class_of_concept
+    shown = [ids[at] for case in cases for at in case.shown]
     assert class_of is not None
     figure = Figure((2.6 + 2.5 * len(models), 0.8 + 1.6 * len(shown)))
     grid = figure.subplots(len(shown), 1 + len(models), squeeze=False)
     for number, (row, index) in enumerate(zip(grid, shown, strict=True)):
-        image, label = data.image(index), int(data.labels[index])
+        image = data.image(index)
+        label = int(data.labels[index])
         concept = int(np.random.RandomState(number).choice(np.flatnonzero(class_of != label)))
         classes = [label, int(class_of[concept])]
         row[0].imshow(image.permute(1, 2, 0).numpy(), cmap="gray_r", interpolation="nearest")
@@ -55,12 +62,12 @@ def forced(
                 (before, -0.2, "its own attention", "#bbbbbb"),
                 (after, 0.2, "all attention on the forced concept", "#0072b2"),
             ):
-                chances = out.logits[0].softmax(0)[classes].cpu()
+                chances = out.logits[0].softmax(0)[classes].tolist()
                 bars = axes.barh([shift, 1 + shift], chances, 0.38, color=colour, label=title)
                 axes.bar_label(bars, fmt="%.2f", padding=2, size=8)
             axes.set(xlim=(0, 1.2), xticks=[0, 0.5, 1], ylim=(1.5, -0.5), yticks=[])
             if not number:
-                axes.set_title(MODELS[model.spec.model].label)
+                axes.set_title(look_of(model.spec.model).label)
         names = [textwrap.fill(data.class_names[each], 16) for each in classes]
         row[1].set_yticks([0, 1], names, size=8)
     for axes in grid[-1, 1:]:
