@@ -34,12 +34,13 @@ def test_the_peak_counts_what_is_alive_at_once_and_views_not_at_all():
     assert peak_megabytes(work) == 3
 
 
-def test_speed_ups_reach_the_summary_and_are_judged_against_their_goals():
+def test_speed_ups_reach_the_summary_and_the_table():
     (row,) = streams.streams({"global-sa": TINY}, rounds=2, compiled=False)
     row["seconds"] = {"printed": [8.0, 4.0], "folded": [2.0, 1.0]}
     (found,) = results.summary([], recorded([row])).to_dict("records")
     assert (found["setting"], found["metric"], found["mean"]) == ("global-sa", "speedup", 4)
-    assert speed.streams(recorded([row])).rows[0]["Reaches"] == "the floor"
+    folded = speed.streams(recorded([row])).rows[1]
+    assert (folded["Form"], folded["median"], folded["speedup_mean"]) == ("Folded", 1500, 4)
 
 
 def test_memory_grows_with_classes_only_where_each_has_its_own_prototypes():

@@ -2,76 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
+import pandas as pd
 
-from cctlib.explain.style import MODELS
+from cctlib import Record, agreement
+from cctlib.explain.findings import MEASURES, audit_table
+from cctlib.explain.findings import commonest as commonest
+from cctlib.explain.legend import look_of
 from cctlib.explain.text import Table, Text
-from cctlib.runs.record import Record
-from cctpaper.released.concept_reports import Groups, by_setting
-from cctpaper.released.reports import INTERVALS, cell
-from cctpaper.released.results import (
-    Audited,
-    Swept,
-    agreement,
-    all_metrics,
-    by_model,
-    difference,
-    provenance,
-    values,
-)
+from cctpaper.looks import TITLES
+from cctpaper.released import shapes
+from cctpaper.released.concept_reports import by_setting
+from cctpaper.released.results import Swept, by_model, values
+from cctpaper.released.shapes import Groups
+from cctpaper.stats import difference
 
-LEAK = {
-    "accuracy": "Accuracy",
-    "uniform_attention_accuracy": "with uniform attention",
-    "swapped_attention_accuracy": "with another image's attention",
-    "mean_value_accuracy": "with mean votes",
-    "top_1_accuracy": "on the top concept",
-    "top_10_accuracy": "on the top 10",
-    "given_accuracy": "with true concepts given",
-    "follows_forced_concept": "Follows a forced wrong concept",
-}
-QUALITY = {
-    "concept_accuracy": "Top concept is true",
-    "global_average_precision": "Global mAP",
-    "spatial_average_precision": "Spatial mAP",
-    "pointing": "Pointing",
-}
-SPREAD = {"attention_entropy": "Entropy (nats)", "class_consistency": "Consistency in a class"}
-FAITHFUL = {
-    "uniform_attention_accuracy": "near chance",
-    "swapped_attention_accuracy": "near chance",
-    "mean_value_accuracy": "near the accuracy",
-    "top_1_accuracy": "near the accuracy, if an image has one concept",
-    "top_10_accuracy": "near the accuracy",
-    "given_accuracy": "near 100, if the concepts settle the class",
-    "follows_forced_concept": "near 100",
-}
+single = audit_table
 
-
-def _several(records: Sequence[Record]) -> bool:
-    """Whether an image has several true concepts, as on CUB, so that mAP is the fairer score."""
-    return records[0].spec.data.name == "cub"
-
-
-def commonest(labels: np.ndarray) -> float:
-    """The accuracy of always naming the commonest class, which is the most that chance can do."""
-    return 100 * float(np.bincount(labels).max()) / len(labels)
-
-
-def single(audit: Audited, labels: np.ndarray) -> Table:
-    """One model's audit, with what a faithful model would score."""
-    found = all_metrics(audit)
-    rows = [
-        {
-            "Measure": title if title[0].isupper() else f"Accuracy {title}",
-            "Result": f"{found[metric]:.2f}",
-            "If the attention decides": FAITHFUL.get(metric, ""),
-        }
-        for metric, title in (LEAK | QUALITY | SPREAD).items()
-        if metric in found
-    ]
-    caption = f"On {len(labels):,} images; percent, but for entropy and consistency (0 to 1). "
-    return Table(rows, f"{caption}Chance (the commonest class) is {commonest(labels):.3g}%.")
+_SWAPS = ["uniform_attention_accuracy", "swapped_attention_accuracy", "mean_value_accuracy"]
+_FEW = ["top_1_accuracy", "top_10_accuracy", "given_accuracy", "follows_forced_concept"]
+_RANKING = ["global_average_precision", "spatial_average_precision", "pointing"]
+LEAK = {name: TITLES[name] for name in ["accuracy", *_SWAPS, *_FEW]}
+QUALITY = {name: MEASURES[name][0] for name in ["concept_accuracy", *_RANKING]}
+SPREAD = {name: TITLES[name] for name in ["attention_entropy", "class_consistency"]}
+FAITHFUL = {name: score for name, (_, score) in MEASURES.items() if score}
 
 
 def leak(groups: Groups, first: str = "Data", concepts: bool = False) -> Table:
@@ -84,52 +37,49 @@ def leak(groups: Groups, first: str = "Data", concepts: bool = False) -> Table:
 
 
 def quality(groups: Groups) -> Table:
-    rows = []
-    for name, records in groups.items():
-        for model, runs in by_model(r for r in records if r.spec.model != "linear").items():
-            shown = {m: title for m, title in QUALITY.items() if _several(runs) or "accuracy" in m}
-            row = {"Data": name, "Model": MODELS[model].label} | dict.fromkeys(QUALITY.values(), "")
-            row |= {title: cell(runs, metric, 1) for metric, title in shown.items()}
-            row |= {title: cell(runs, metric) for metric, title in SPREAD.items()}
-            if len(runs) > 1:
-                row["Seeds agree on the top concept"] = f"{agreement(runs):.1f}"
-                row["on the class"] = f"{agreement(runs, 'prediction'):.1f}"
-            rows.append(row)
+    records = {run.spec.key: run for runs in groups.values() for run in runs}
+    runs = shapes.stacked(groups).query("model != 'linear'")
+    runs.loc[runs.dataset != "cub", _RANKING] = None
+    table = shapes.means(runs, ["group", "method"], [*QUALITY, *SPREAD])
+    agree = {"top_concept": "Seeds agree on the top concept", "prediction": "on the class"}
+    for row, same in runs.groupby(["group", "method"]):
+        for answer in agree if len(same) > 1 else ():
+            table.loc[row, answer] = agreement([records[key] for key in same.index], answer)
     caption = (
         "On the test set; percent, but for entropy and consistency, which is the share of the "
         "attention's variance that the class accounts for. Agreement is the mean over pairs of "
         "seeds; where an image has many true concepts, which comes first is partly luck."
     )
-    records = [run for runs in groups.values() for run in runs]
-    return Table(rows, f"{caption} {INTERVALS} {provenance(records)}")
+    titles = QUALITY | agree | {"group": "Data"}
+    return shapes.table(table, titles, caption, [*records.values()], dict.fromkeys(titles, 1))
 
 
 def controls(groups: Mapping[str, Groups]) -> Table:
     """`groups` has, for each data set, the runs of each kind of training."""
-    rows, used = [], []
+    tables = {}
     for name, kinds in groups.items():
-        concept = "global_average_precision" if _several(kinds["trained"]) else "concept_accuracy"
-        columns = {"accuracy": "class", concept: "concepts"}
-        for model in by_model([*kinds.values()][-1]):
-            row = {"Data": name, "Model": MODELS[model].label}
-            for kind, records in kinds.items():
-                used += (runs := by_model(records).get(model, []))
-                row |= {f"{kind}: {title}": cell(runs, m, 1) for m, title in columns.items()}
-            rows.append(row)
+        runs = shapes.stacked(kinds).query("model != 'linear'")
+        concept = "global_average_precision" if "cub" in set(runs.dataset) else "concept_accuracy"
+        runs = runs.assign(concepts=runs[concept])
+        columns = {
+            kind: shapes.means(rows, ["method"], ["accuracy", "concepts"])
+            for kind, rows in runs.groupby("group", sort=False)
+        }
+        tables[name] = pd.concat(columns, axis=1)
     caption = (
         "On the test set, in percent: accuracy on the class, and on the global concepts, for which "
         "CUB has mAP."
     )
-    return Table(rows, f"{caption} {INTERVALS} {provenance(used)}")
+    used = [run for kinds in groups.values() for runs in kinds.values() for run in runs]
+    return shapes.table(pd.concat(tables, names=["Data"]), {"accuracy": "class"}, caption, used, 1)
 
 
 def changes(base: Sequence[Record], sweeps: Mapping[str, Swept]) -> Table:
     """A model, and the same with one thing changed."""
     groups = {"none": base} | {name: swept.records for name, swept in sweeps.items()}
     names = ("accuracy", "top_10_accuracy", "given_accuracy", "global_average_precision")
-    columns = {name: (LEAK | QUALITY)[name] for name in names}
     caption = "On the test set, in percent. A row with no interval is one seed."
-    return by_setting(groups, "Change", columns, caption, digits=1)
+    return by_setting(groups, "Change", {name: TITLES[name] for name in names}, caption, digits=1)
 
 
 def effect(before: Sequence[Record], after: Sequence[Record], metrics: Sequence[str]) -> Text:
@@ -137,25 +87,17 @@ def effect(before: Sequence[Record], after: Sequence[Record], metrics: Sequence[
     lines = []
     for model, runs in by_model(after).items():
         base = by_model(before)[model]
-        gaps = (
-            f"{(LEAK | QUALITY)[m].lower()} {difference(values(runs, m), values(base, m)).signed()}"
-            for m in metrics
-            if values(runs, m)
-        )
-        lines.append(f"{MODELS[model].label}: {'; '.join(gaps)}.")
+        known = [name for name in metrics if values(runs, name)]
+        found = {name: difference(values(runs, name), values(base, name)) for name in known}
+        said = (f"{(LEAK | QUALITY)[name].lower()} {gap.signed()}" for name, gap in found.items())
+        lines.append(f"{look_of(model).label}: {'; '.join(said)}.")
     return Text("\n".join(lines))
 
 
 def headline(groups: Groups) -> Table:
     """The short form, for the README."""
-    columns = {m: LEAK[m] for m in ("accuracy", "uniform_attention_accuracy")}
-    columns["follows_forced_concept"] = LEAK["follows_forced_concept"]
-    rows = [
-        {"Data": name, "Model": MODELS[model].label}
-        | {title: cell(runs, metric, 1) for metric, title in columns.items()}
-        for name, records in groups.items()
-        for model, runs in by_model(records).items()
-        if model in ("ct", "cct-sa", "cct-sealed")
-    ]
-    records = [run for runs in groups.values() for run in runs]
-    return Table(rows, f"On the test set, in percent. {INTERVALS} {provenance(records)}")
+    three = ("ct", "cct-sa", "cct-sealed")
+    shown = {name: [r for r in runs if r.spec.model in three] for name, runs in groups.items()}
+    names = ("accuracy", "uniform_attention_accuracy", "follows_forced_concept")
+    columns = {name: TITLES[name] for name in names}
+    return by_setting(shown, "Data", columns, "On the test set, in percent.", digits=1)

@@ -1,151 +1,105 @@
 """The benchmarks' tables, and their plot."""
 
-from collections.abc import Sequence
-
-import numpy as np
+import pandas as pd
+import seaborn as sns
 from matplotlib.figure import Figure
 
-from cctlib.explain.style import MODELS, footnote, styled
+from cctlib.explain.legend import look_of
+from cctlib.explain.style import footnote, styled
 from cctlib.explain.text import Table
-from cctlib.runs.benchmark import Benchmark, Row, ratios
-from cctpaper.released.results import estimate
+from cctlib.runs.benchmark import Benchmark
+from cctpaper import timings
+from cctpaper.stats import ci95
 
 FORMS = {"printed": "As printed", "folded": "Folded", "compiled": "Folded and compiled"}
-GOALS = {
-    "global-sa": (3, 5),
-    "global-boqsa": (3, 5),
-    "spatial-ct": (5, 8),
-    "spatial-slots": (1.5, 3),
-}
-SPREAD = "Times: the median, and the quartiles, of {} alternating rounds."
-RATIOS = "A ratio is the mean over rounds, with its 95% interval."
+_TITLES = {"median": "Median (ms)", "q1": "Q1", "q3": "Q3", "speedup": "Speed-up", "ratio": "Ratio"}
 
 
-def _time(seconds: Sequence[float], unit: float = 1e3) -> str:
-    low, middle, high = np.percentile(seconds, [25, 50, 75]) * unit
-    digits = 0 if middle >= 100 else 1 if middle >= 10 else 2
-    return f"{middle:,.{digits}f} ({low:,.{digits}f}–{high:,.{digits}f})"
+def _summary(times: pd.DataFrame, by: dict[str, str], ratio: str = "") -> pd.DataFrame:
+    """The quartiles of each group's times, and the mean of its `ratio` column."""
+    means = {f"{ratio}_mean": (ratio, "mean"), f"{ratio}_ci95": (ratio, ci95)} if ratio else {}
+    groups = times.rename(columns=by).groupby([*by.values()], sort=False)
+    return groups.agg(**timings.QUARTILES, **means)
 
 
-def _ratio(row: Row, slower: str, faster: str) -> str:
-    return estimate(ratios(row, slower, faster)).text()
-
-
-def _caption(text: str, benchmark: Benchmark, ratio: bool = True) -> str:
-    times = benchmark.rows[0].get("seconds")
-    spread = SPREAD.format(len(next(iter(times.values())))) if isinstance(times, dict) else ""
-    notes = [text, spread, RATIOS if spread and ratio else "", f"On {benchmark.hardware}."]
-    return " ".join(filter(None, notes))
-
-
-def _case(row: Row) -> str:
-    tokens = f"{row['tokens']} token{'s' * (row['tokens'] > 1)}"
-    return f"{MODELS[row['model']].label}, {tokens}, {row['concepts']} concepts"
+def _table(table: pd.DataFrame, text: str, benchmark: Benchmark) -> Table:
+    how = timings.how(benchmark, ratios=table.columns.str.endswith("_ci95").any())
+    return Table(table.reset_index().to_dict("records"), f"{text} {how}", _TITLES)
 
 
 def streams(benchmark: Benchmark) -> Table:
-    rows = []
-    for row in benchmark.rows:
-        (floor, aim), found = GOALS[row["setting"]], np.mean(ratios(row, "printed", "folded"))
-        reached = "the aim" if found >= aim else "the floor" if found >= floor else "neither"
-        rows.append(
-            {"Setting": row["setting"], "Stream": f"{_case(row)}, {row['classes']} classes"}
-            | {f"{FORMS[name]} (ms)": _time(times) for name, times in row["seconds"].items()}
-            | {"Speed-up": _ratio(row, "printed", "folded")}
-            | {"compiled": _ratio(row, "printed", "compiled") if len(row["seconds"]) > 2 else ""}
-            | {"Floor, aim": f"{floor:g}, {aim:g}", "Reaches": reached}
-        )
-    first = benchmark.rows[0]
+    times = timings.rounds(benchmark, "printed").replace({"contestant": FORMS})
+    table = _summary(times, {"setting": "Setting", "contestant": "Form"}, "speedup")
     text = (
-        f"Forward and backward, batch {first['batch']}, d = {first['dim']}, 2 heads, no dropout, "
+        f"Forward and backward, batch {times.batch[0]}, d = {times.dim[0]}, 2 heads, no dropout, "
         "frozen tokens, and the cross-entropy as the loss."
     )
-    return Table(rows, _caption(text, benchmark))
+    return _table(table, text, benchmark)
 
 
 @styled()
 def streams_plot(benchmark: Benchmark) -> Figure:
-    figure = Figure((10.5, 2.3))
-    panels = figure.subplots(1, len(benchmark.rows), sharey=True, squeeze=False)[0]
-    for axes, row in zip(panels, benchmark.rows, strict=True):
-        times = 1e3 * np.array([*row["seconds"].values()])
-        low, middle, high = np.percentile(times, [25, 50, 75], axis=1)
-        names = [FORMS[name] for name in row["seconds"]]
-        colours = ["#999999", "#0072b2", "#56b4e9"]
-        bars = axes.barh(names, middle, 0.65, xerr=[middle - low, high - middle], color=colours)
-        axes.bar_label(bars, fmt="{:.0f}", padding=3, size=8)
-        axes.set(title=_case(row).replace(", ", "\n", 1), xlabel="forward and backward (ms)")
-        axes.margins(x=0.16)
-    panels[0].invert_yaxis()
-    footnote(figure, _caption("Each panel has its own scale.", benchmark, ratio=False))
+    times = timings.rounds(benchmark).replace({"contestant": FORMS})
+    figure = Figure((8, 3.4))
+    axes = figure.subplots()
+    quartiles = {"estimator": "median", "errorbar": ("pi", 50), "palette": "colorblind"}
+    sns.barplot(times, x="ms", y="setting", hue="contestant", ax=axes, **quartiles)
+    axes.set(xlabel="forward and backward (ms)", ylabel="")
+    sns.move_legend(axes, "upper left", bbox_to_anchor=(1, 1), title=None)
+    footnote(figure, timings.how(benchmark, ratios=False))
     return figure
 
 
 def extraction(benchmark: Benchmark) -> Table:
     row, probed = benchmark.rows
+    times = timings.rounds(benchmark, "plain").eval("ms = ms / images")
+    table = _summary(times, {"contestant": "Extraction"}, "speedup")
+    table["Cosine to the plain tokens"] = pd.Series(row["cosine"]).map("{:.6f}".format)
     probes = {name: ", ".join(f"{x:.2f}" for x in each) for name, each in probed["probe"].items()}
-    names = {"plain": "A plain loop, 64 at a time", "cctlib": "cctlib"}
-    names |= {"bf16": "with backbone.bf16", "int8": "with 8-bit layers (not offered)"}
-    rows = [
-        {
-            "Extraction": names[name],
-            "An image (ms)": _time(times, 1e3 / row["images"]),
-            "Speed-up": _ratio(row, "plain", name) if name != "plain" else "",
-            "Cosine to the plain tokens": f"{row['cosine'][name]:.6f}" if name != "plain" else "",
-            "Probe, each seed (%)": probes.get(name, ""),
-        }
-        for name, times in row["seconds"].items()
-    ]
+    table["Probe, each seed (%)"] = pd.Series(probes)
     text = (
-        f"DINOv2-S on {row['images']} of CUB's images at {row['size']} px, from the files. The "
-        "probe is ImageNet's linear model on laptop, trained and tested on such features."
+        f"An image's time: DINOv2-S on {row['images']} of CUB's images at {row['size']} px, from "
+        "the files. The probe is ImageNet's linear model on laptop, trained and tested on such "
+        "features. cctlib does not offer int8."
     )
-    return Table(rows, _caption(text, benchmark))
+    return _table(table, text, benchmark)
 
 
 def loader(benchmark: Benchmark) -> Table:
-    (row,) = benchmark.rows
+    times = timings.rounds(benchmark, "bare").eval("ms = ms / images")
     names = {"bare": "Decode and resize", "cctlib": "Augmented batches, with patch targets"}
-    rows = [
-        {"Loading": names[name], "An image (ms)": _time(times, 1e3 / row["images"])}
-        | {"Times the bare": _ratio(row, name, "bare") if name != "bare" else ""}
-        for name, times in row["seconds"].items()
-    ]
-    return Table(rows, _caption(f"{row['images']} of CUB's images. {row['caveat']}", benchmark))
+    table = _summary(times, {"contestant": "Loading"}, "ratio").rename(names)
+    text = f"An image's time, over {times.images[0]} of CUB's. {times.caveat[0]}"
+    return _table(table, text, benchmark)
 
 
 def overhead(whole: Benchmark, costs: Benchmark) -> Table:
-    (trained,) = whole.rows
-    steps = {f"{trained['backbone']}, trained too; batch {trained['batch']}": trained}
-    steps |= {f"the head alone; laptop's {row['data']}": row for row in costs.rows}
-    rows = [
-        {"A training step": name, "CT (ms)": _time(row["seconds"]["ct"])}
-        | {f"{MODELS[m].label} over CT": _ratio(row, m, "ct") for m in ("cct-sa", "cct-boqsa")}
-        for name, row in steps.items()
-    ]
-    rounds = len(costs.rows[0]["seconds"]["ct"])
-    text = f"The first row is the paper's CIFAR-100 network; the others have {rounds} rounds."
-    return Table(rows, _caption(text, whole))
+    trained = timings.rounds(whole, "ct")
+    trained["step"] = trained.backbone + ", trained too; batch " + trained.batch.astype(str)
+    alone = timings.rounds(costs, "ct")
+    alone["step"] = "the head alone; laptop's " + alone.data
+    times = pd.concat([trained, alone[alone.method.isin(trained.method)]])
+    table = _summary(times, {"step": "A training step", "method": "Model"}, "ratio")
+    text = (
+        "The first step is the paper's CIFAR-100 network's; the others have "
+        f"{alone['round'].nunique()} rounds. Ratios are over CT."
+    )
+    return _table(table, text, whole)
 
 
 def scaling(benchmark: Benchmark) -> Table:
-    rows = [
-        {
-            "Ten times the": row["what"],
-            "From": f"{row['size']:,}",
-            "Before (ms)": _time(row["seconds"]["small"]),
-            "After (ms)": _time(row["seconds"]["large"]),
-            "Times the time": _ratio(row, "large", "small"),
-            "Peak memory (MB)": "{small:,.1f} to {large:,.1f}".format(**row["megabytes"]),
-        }
-        for row in benchmark.rows
-    ]
+    times = timings.rounds(benchmark, "small")
+    by = {"what": "Ten times the", "size": "From"}
+    table = _summary(times[times.contestant == "large"], by, "ratio")
+    table.insert(0, "Before (ms)", _summary(times[times.contestant == "small"], by)["median"])
+    peaks = [row["megabytes"] for row in benchmark.rows]
+    table["Peak memory (MB)"] = ["{small:,.1f} to {large:,.1f}".format(**each) for each in peaks]
     text = (
         "Images: an epoch of CT on ImageNet's cached features, with its set-up and validation. "
         "The others: forward and backward through a BO-QSA stream, batch 32, 64 tokens and 20 "
         "concepts before. Memory is that of the tensors; the cache is mapped from disk."
     )
-    return Table(rows, _caption(text, benchmark))
+    return _table(table, text, benchmark)
 
 
 def footprint(benchmark: Benchmark) -> Table:
@@ -179,13 +133,12 @@ def notebooks(benchmark: Benchmark) -> Table:
         "features at the rate of 16 images. A run counts for the first notebook that asks for it. "
         "Scoring the test sets, downloads and the benchmarks are not in it."
     )
-    return Table(rows, _caption(text, benchmark))
+    return Table(rows, f"{text} {timings.how(benchmark)}")
 
 
 def startup(benchmark: Benchmark) -> Table:
-    times = benchmark.rows[0]["seconds"]
-    rows = [{"Command": name, "Time (ms)": _time(each)} for name, each in times.items()]
-    return Table(rows, _caption("Each in a new process.", benchmark, ratio=False))
+    table = _summary(timings.rounds(benchmark), {"contestant": "Command"})
+    return _table(table, "Each in a new process.", benchmark)
 
 
 def sliders(benchmark: Benchmark) -> Table:
@@ -197,20 +150,21 @@ def sliders(benchmark: Benchmark) -> Table:
         "time runs from the new value to the finished SVG, without the browser's painting. The "
         "baseline draws the same picture through Matplotlib."
     )
-    return Table(rows, _caption(text, benchmark))
+    return Table(rows, f"{text} {timings.how(benchmark)}")
 
 
 def folders(benchmark: Benchmark) -> Table:
     names = {"imagenet": "ImageNet sample, latent concepts", "cub": "CUB, attributes with points"}
+    uniform = "uniform_attention_accuracy"
     rows = [
         {
             "Data": names[row["data"]],
-            "Model": MODELS[row["record"]["spec"]["model"]].label,
+            "Model": look_of(row["record"]["spec"]["model"]).label,
             "Features": row["features"],
             "Seconds": str(row["seconds"]),
-            "Accuracy (%)": f"{(own := row['record']['metrics'])['accuracy']:.0f}",
+            "Accuracy (%)": f"{row['record']['metrics']['accuracy']:.0f}",
             "Probe (%)": f"{row['probe']['metrics']['accuracy']:.0f}",
-            "With uniform attention (%)": f"{own['uniform_attention_accuracy']:.0f}",
+            "With uniform attention (%)": f"{row['record']['metrics'][uniform]:.0f}",
         }
         for row in benchmark.rows
     ]
@@ -219,4 +173,4 @@ def folders(benchmark: Benchmark) -> Table:
         "set. Each row is one run, so an accuracy is good to between five and nine points. "
         "Python's start and the backbone's download are not in the time."
     )
-    return Table(rows, _caption(text, benchmark))
+    return Table(rows, f"{text} {timings.how(benchmark)}")
