@@ -37,7 +37,7 @@ def leak(groups: Groups) -> Figure:
     """Accuracy after swapping out the attention, or the votes."""
     runs = _audited(groups)
     long = runs.rename(columns=TESTS).melt(["group", "method"], [*TESTS.values()])
-    options = look(runs) | {"errorbar": ("pi", 100), "height": 3.6, "aspect": 0.65}
+    options = look(runs) | {"errorbar": ("pi", 100), "height": 3.6, "aspect": 0.75}
     grid = sns.catplot(long, x="value", y="variable", col="group", kind="bar", **options)
     for name, axes in grid.axes_dict.items():
         axes.axvline(100 / groups[name][0].data.classes, color="grey", linestyle=":")
@@ -57,7 +57,10 @@ def curves(groups: Groups) -> Figure:
     options = look(runs) | {"errorbar": None, "height": 2.4, "aspect": 1.3, "style": "order"}
     options |= {"row": "group", "col": "panel", "facet_kws": {"sharex": False, "sharey": False}}
     grid = sns.relplot(points, x="count", y="value", kind="line", **options)
-    grid.set(xscale="log").set_titles("{row_name}\n{col_name}")
+    for axes in grid.set(xscale="log").axes.flat:
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    grid.set_titles("{row_name}\n{col_name}")
     grid.set_axis_labels("concepts", "test accuracy (%)").tight_layout()
     return _noted(grid, "Means over seeds. Each panel has its own scale.")
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from cctlib import Record, recipe
 from cctlib.explain.legend import look_of
@@ -12,6 +13,7 @@ from cctlib.explain.style import footnote, styled
 from cctlib.explain.text import Table, Text
 from cctlib.rivals.names import RIVALS
 from cctlib.runs.benchmark import Benchmark
+from cctlib.runs.scoring.interventions import COUNTS
 from cctpaper import timings
 from cctpaper.captions import provenance
 from cctpaper.looks import look
@@ -77,6 +79,7 @@ def comparison(name: str, records: Sequence[Record], costs: Benchmark) -> Table:
     table["each seed"] = groups.accuracy.agg(lambda scores: ", ".join(f"{x:.2f}" for x in scores))
     for column in ("units", "needs", "head_parameters"):
         table[column] = groups[column].quantile(interpolation="higher")
+    table["needs"] = table.needs.astype(object).mask(table.needs > COUNTS[-1], f"over {COUNTS[-1]}")
     table["seconds"] = groups.seconds.mean()
     steps = timings.rounds(costs)
     steps = steps[steps.data == name].groupby("method")[["ms", "steps", "megabytes"]].median()
@@ -173,6 +176,8 @@ def memory(benchmark: Benchmark) -> Figure:
     axes = figure.subplots()
     sns.lineplot(peaks, x="classes", y="megabytes", ax=axes, **look(peaks, "markers", "dashes"))
     axes.set(ylabel="peak memory of a step (MB)", yscale="log")
+    axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:,g}")
+    axes.minorticks_off()
     sns.move_legend(axes, "upper left", bbox_to_anchor=(1, 1), title=None)
     backbone = recipe("imagenet").spec("ct", "paper").backbone.name
     footnote(
