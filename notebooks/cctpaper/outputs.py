@@ -112,7 +112,7 @@ class Outputs:
             style.footnote(figure, provenance(self.records(records)))
         if name and not self.checking:
             dpi = 130 if photos else 180
-            png = _smaller(style.render(figure, "png", dpi), photos)
+            png = _smaller(style.render(figure, "png", dpi))
             figure.set_layout_engine("none")  # laying it out again would be most of the work
             files = {".png": png, ".pdf": style.render(figure, "pdf", dpi)}
             self._save(self._path("figures", name), files)
@@ -172,11 +172,11 @@ def _retitle(figure: Figure, titles: Mapping[str, str]) -> None:
         words.set_text(titles.get(name, name))
 
 
-def _smaller(png: bytes, photos: bool = False) -> bytes:
+def _smaller(png: bytes) -> bytes:
     """With a palette of 256 colours, which takes a third of the room."""
     image = PIL.Image.open(io.BytesIO(png)).convert("RGB")
-    # Photos show bands unless k-means refines the palette, here until few colours change cluster.
-    image = image.quantize(256, PIL.Image.Quantize.MAXCOVERAGE, kmeans=2000 if photos else 0)
+    # Photos show bands, and pale shades change hue, unless k-means refines the palette.
+    image = image.quantize(256, PIL.Image.Quantize.MAXCOVERAGE, kmeans=2000)
     stream = io.BytesIO()
     image.save(stream, "png")
     return stream.getvalue()
