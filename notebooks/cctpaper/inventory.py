@@ -59,6 +59,8 @@ def models() -> pd.DataFrame:
     shape and preprocessing. A field that the model does not use is empty."""
     rows = []
     for setting, spec in _specs():
+        if spec.model in RIVALS:
+            continue
         row = _fields(spec) | _backbone(spec) | {"setting": setting}
         row["width"] = spec.head.width or row["backbone_width"]
         if spec.model == "linear":
@@ -68,12 +70,14 @@ def models() -> pd.DataFrame:
 
 
 def rivals() -> pd.DataFrame:
-    """A row for each rival of each recipe, with the weights of its loss's terms in `terms`."""
+    """A row for each rival of each setting, with the weights of its loss's terms in `terms`."""
     rows = []
-    for spec in (s for p in PROFILES for name in RECIPES for s in recipe(name).rivals(p, [0])):
+    for setting, spec in _specs():
+        if spec.model not in RIVALS:
+            continue
         kind = RIVALS[spec.model]
         weights = kind.WEIGHTS | spec.rival.weights
-        row = _fields(spec)
+        row = _fields(spec) | {"setting": setting}
         row["terms"] = ", ".join(f"{name} {x:g}" for name, x in weights.items() if x)
         row["width"] = spec.head.width or shape_of(spec.backbone).dim
         if issubclass(kind, NestedRival):
@@ -95,6 +99,8 @@ def head_parameters(spec: Spec) -> int:
 def _specs() -> Iterator[tuple[str, Spec]]:
     for profile in PROFILES:
         for chosen in map(recipe, RECIPES):
+            for spec in chosen.rivals(profile, [0]):
+                yield "", spec
             settings = [name for name in chosen.plan(profile).settings if name not in CONTROLS]
             for setting in ("", *settings):
                 for spec in chosen.specs(profile, setting, [0]):

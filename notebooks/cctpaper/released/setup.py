@@ -57,7 +57,7 @@ def hyperparameters() -> Table:
 
 
 def rival_settings() -> Table:
-    titles = WHERE | {"method": "Model", "backbone": "Backbone"} | SCHEDULE
+    titles = WHERE | {"setting": "Setting", "method": "Model", "backbone": "Backbone"} | SCHEDULE
     titles |= {"width": "Width", "per_class": "A class", "units": "Units"}
     titles |= {"terms": "Weights", "options": "Also"}
     caption = "The rivals. A class: its prototypes, or its slots in ProtoPool's pool."
