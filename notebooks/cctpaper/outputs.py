@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import PIL.Image
 from IPython.display import Image, display
 from matplotlib.figure import Figure
 from matplotlib.text import Text as Words
+from scipy.spatial import KDTree
 
 from cctlib import Record, Runner
 from cctlib.data.photos import ImageFiles
@@ -176,10 +178,24 @@ def _smaller(png: bytes) -> bytes:
     """With a palette of 256 colours, which takes a third of the room."""
     image = PIL.Image.open(io.BytesIO(png)).convert("RGB")
     # Photos show bands, and pale shades change hue, unless k-means refines the palette.
-    image = image.quantize(256, PIL.Image.Quantize.MAXCOVERAGE, kmeans=2000)
+    if image.getcolors(30_000):
+        image = image.quantize(256, PIL.Image.Quantize.MAXCOVERAGE, kmeans=2000)
+    else:
+        image = _quantized_by_sample(image)
     stream = io.BytesIO()
     image.save(stream, "png")
     return stream.getvalue()
+
+
+def _quantized_by_sample(image: PIL.Image.Image) -> PIL.Image.Image:
+    """For photos, whose many colours make k-means on every pixel slow."""
+    sample = PIL.Image.fromarray(np.asarray(image)[::6, ::6])
+    palette = sample.quantize(256, PIL.Image.Quantize.MAXCOVERAGE, kmeans=200).getpalette() or []
+    # Pillow's own mapping to a palette is approximate, and greys the white page.
+    _, nearest = KDTree(np.reshape(palette, (-1, 3))).query(np.asarray(image))
+    indexed = PIL.Image.fromarray(nearest.astype(np.uint8))
+    indexed.putpalette(palette)
+    return indexed
 
 
 def _shown(file: Path) -> str:
