@@ -208,13 +208,13 @@ def recipe(name: str | Path) -> Recipe:
 @cache
 def _parsed(file: Path, content: bytes) -> Recipe:
     try:
-        _refuse_repeats(yaml.compose(content, yaml.SafeLoader), file, set())
+        refuse_repeats(yaml.compose(content, yaml.SafeLoader), file, set())
         return Recipe.parse(yaml.safe_load(content), f"the recipe {file}")
     except yaml.YAMLError as error:
         raise InputError(f"The recipe {file} is not valid YAML: {error}") from error
 
 
-def _refuse_repeats(node: yaml.Node | None, file: Path, seen: set[yaml.Node]) -> None:
+def refuse_repeats(node: yaml.Node | None, file: Path, seen: set[yaml.Node]) -> None:
     """PyYAML would keep the last of two equal keys, and say nothing."""
     if not isinstance(node, yaml.CollectionNode) or node in seen:
         return
@@ -226,11 +226,11 @@ def _refuse_repeats(node: yaml.Node | None, file: Path, seen: set[yaml.Node]) ->
             name, line = str(key.value), key.start_mark.line + 1
             if name in lines:
                 raise InputError(
-                    f"The recipe {file} gives {name!r} twice, on line {lines[name]} and on line "
+                    f"The file {file} gives {name!r} twice, on line {lines[name]} and on line "
                     f"{line}. Keep one, or join them."
                 )
             lines[name] = line
-        _refuse_repeats(item, file, seen)
+        refuse_repeats(item, file, seen)
 
 
 def names() -> list[str]:
