@@ -263,6 +263,13 @@ def test_the_audits_question_is_answered_from_one_seed(runs, uniform, expected):
     assert (row.verdict, row.ours) == (expected, pytest.approx(100 * (90 - uniform) / 85))
 
 
+def test_a_model_at_chance_answers_nothing(runs):
+    runs.add("laptop/short", [0], {"cct-sa": 5}, uniform_attention_accuracy=5)
+    row = runs.row("The attention that CCT shows carries its decision: CIFAR-100 super-class, on")
+    assert row.verdict == INCONCLUSIVE
+    assert math.isnan(row.interval)
+
+
 def test_other_backbones_add_rows_and_the_same_runs_never_count_twice(runs):
     before = runs.topic("cub")
     runs.add("laptop/swin", [0], {"cct-sa": 90, "ct": 80}, "cub")
@@ -316,6 +323,7 @@ def test_a_broken_recipe_is_an_error_even_with_no_records(runs, edit_recipe, pat
         ("theirs: [ct]", "theirs: []", "cannot take 0"),
         ("theirs: [ct]", "theirs: [ctt]", "ctt.*recipe mnist"),
         ("theirs: [ct]", "theirs: [ct", "not valid YAML"),
+        ("theirs: [ct]", "theirs: [ct]\n        theirs: [linear]", "'theirs' twice"),
         ("[usual, network]", "[usual, net]", "no ground 'net'"),
         ("topics: [rivals]", "topics: [foes]", "no topic 'foes'"),
         ("CT: {task}", "CT: {tusk}", "only the blanks"),

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from cctlib.errors import InputError
 from cctlib.runs.frame import COLUMNS
+from cctlib.runs.recipe import refuse_repeats
 from cctlib.spec import Spec, Strict
 
 FILE = Path(__file__).with_name("claims.yaml")
@@ -73,7 +74,7 @@ BLANKS = {
 WITHOUT_BLANKS = """
     no_share over_images over_paired_images over_borrowed_seeds over_nothing in_words no_training
     points_against these_weights above within below other_network other_data same_recipe
-    tally rules differences verdicts
+    tally rules differences verdicts smoke
 """
 BLANKS |= dict.fromkeys(WITHOUT_BLANKS.split(), "")
 
@@ -244,6 +245,7 @@ def book() -> Book:
 @cache
 def _parsed(file: Path, content: bytes) -> Book:
     try:
+        refuse_repeats(yaml.compose(content, yaml.SafeLoader), file, set())
         return Book.parse(yaml.safe_load(content), f"the claims in {file}")
     except yaml.YAMLError as error:
         raise InputError(f"{file} is not valid YAML: {error}") from error

@@ -429,6 +429,7 @@ phrases:
   verdicts: >-
     The ledger's rows on this topic, with 95% intervals. docs/ledger.md has each row's protocol, and
     the rule for each verdict.
+  smoke: Smoke runs use built-in data, so their verdicts say nothing of the paper.
 
 page:
   introduction: |

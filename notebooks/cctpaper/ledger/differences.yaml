@@ -79,15 +79,15 @@
 - Topic: Normalising CUB and ImageNet
   Papers: ''
   Released code: by ImageNet's mean and deviation, where these ViTs were pretrained with 0.5 for both
-  cctlib: as the code on paper; the backbone's own on laptop
+  cctlib: as the code in the paper profile; by the backbone's own in laptop
 - Topic: Resizing
   Papers: ''
   Released code: bilinear; ImageNet's images are first stretched to 256 × 256
-  cctlib: as the code on paper
+  cctlib: as the code, in the paper profile
 - Topic: Rotating CUB's images
   Papers: ''
   Released code: bilinear, and the corners are filled by reflection
-  cctlib: as the code on paper
+  cctlib: as the code, in the paper profile
 - Topic: How often the learning rate changes
   Papers: ''
   Released code: after each epoch
@@ -95,4 +95,4 @@
 - Topic: CT's rate on CUB, and ImageNet's batch
   Papers: 5e-5, and 256
   Released code: 1e-5, and 32, in its scripts
-  cctlib: as the papers on paper
+  cctlib: as the papers, in the paper profile

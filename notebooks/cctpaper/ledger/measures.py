@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import cast
 
 import pandas as pd
 
@@ -20,7 +21,9 @@ NOTED = ("images", "paired images", "borrowed seeds", "nothing")  # intervals th
 def level(check: Check, shelf: Shelf) -> Finding:
     """Our score against a bar."""
     runs = best(shelf.frame(check.recipe, check.ours, check.score))
-    bar = shelf.column(runs, check.bar).mean() if isinstance(check.bar, str) else check.bar
+    bar = cast(float, check.bar)
+    if isinstance(check.bar, str):
+        bar = shelf.column(runs, check.bar).mean()
     beside = shelf.column(runs, check.beside).mean() if check.beside else math.nan
     ours = estimate(runs.value)
     over = "seeds"

@@ -72,7 +72,7 @@ def over_images(runs: Sequence[Record], score: str) -> float:
     if score in ANSWERS:
         return ci95(100 * np.mean([run.answers(f"{ANSWERS[score]}_right") for run in runs], 0))
     if score == "lead_lost":
-        return max(map(_lead_lost_at_most, runs))
+        return float(np.max([_lead_lost_at_most(run) for run in runs]))
     return math.nan
 
 
@@ -80,4 +80,6 @@ def _lead_lost_at_most(run: Record) -> float:
     """Records keep no answers under uniform attention, so the two errors add, as at worst."""
     accuracies = np.array([run.metrics["accuracy"], run.metrics["uniform_attention_accuracy"]])
     errors = np.sqrt(accuracies * (100 - accuracies) / run.data.test)
+    if _lead(run) <= 1.96 * errors[0]:  # a model at chance has no lead to lose
+        return math.nan
     return float(100 * 1.96 * errors.sum() / _lead(run))

@@ -148,7 +148,8 @@ def verdicts(lab: Lab, topic: str) -> Table:
     for each in book().sections.values():
         if each.mark:
             ledger[each.title] = [_marked(entry, each.mark) for entry in ledger[each.title]]
-    return _table(ledger, ["claim", "stated", "measured", "runs", "verdict"], say("verdicts"))
+    caption = f"{say('verdicts')} {say('smoke')}" if lab.profile == "smoke" else say("verdicts")
+    return _table(ledger, ["claim", "stated", "measured", "runs", "verdict"], caption)
 
 
 def _marked(entry: Entry, mark: str) -> Entry:
