@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,10 @@ from hypothesis import settings
 from cctlib.data import catalog
 from cctlib.errors import CCTError
 from cctlib.files import data_dir
+from cctlib.models import registry
 from cctlib.runs.recipe import recipe
 from cctlib.runs.record import Record, pack
+from cctlib.spec import ModelName
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -19,12 +22,16 @@ REAL_DATA = data_dir()
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """Each test has an empty cache and data folder, and runs on the CPU."""
+    """Each test has an empty cache and data folder, runs on the CPU, and registers for itself."""
     monkeypatch.setenv("CCT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CCT_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("CCT_DEVICE", "cpu")
     for name in ("CCT_CHECK", "CCT_HOME", "CCT_PROGRESS_LOG"):
         monkeypatch.delenv(name, raising=False)
+    yield
+    for name in registry.HEADS.keys() - ModelName.__args__:
+        del registry.HEADS[name]
+    registry.LOSSES.clear()
 
 
 @pytest.fixture
@@ -73,3 +80,38 @@ def record():
         return template.model_copy(update={"spec": spec, "metrics": metrics, "per_image": packed})
 
     return make
+
+
+@pytest.fixture(scope="session")
+def kernel():
+    """One kernel for many notebooks, to import torch once. nbval starts a new one for each."""
+    from jupyter_client import AsyncKernelManager
+    from jupyter_core.utils import run_sync
+
+    from cctlib.cli.reproduce import transport
+
+    with tempfile.TemporaryDirectory() as folder:
+        manager = AsyncKernelManager(config=transport(folder))
+        yield manager
+        if manager.has_kernel:
+            run_sync(manager.shutdown_kernel)(now=True)
+
+
+@pytest.fixture
+def run_all(kernel):
+    """Runs a notebook through papermill in a folder, with this test's variables."""
+    import nbformat
+    import papermill
+
+    def run(file, folder, **parameters):
+        own = {name: value for name, value in os.environ.items() if name.startswith("CCT_")}
+        start = [
+            f"import os; os.chdir({str(folder)!r}); os.environ.pop('CCT_HOME', None)",
+            f"os.environ.pop('CCT_CHECK', None); os.environ.update({own!r})",
+            "%reset -f",
+        ]
+        copy = nbformat.read(file, 4)
+        copy.cells.insert(0, nbformat.v4.new_code_cell("\n".join(start)))
+        return papermill.execute_notebook(copy, None, parameters, km=kernel, progress_bar=False)
+
+    return run

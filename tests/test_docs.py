@@ -20,7 +20,15 @@ def test_the_api_pages_examples_run(tmp_path, monkeypatch):
     page, names = (project_dir() / "docs" / "api.md").read_text("utf-8"), {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert names["loss"].total.isfinite()
-    assert len(list(tmp_path.glob("my-runs/results/runs/*.json"))) == 1
+    assert len(list(tmp_path.glob("my-runs/results/runs/*.json"))) == 2
+
+
+def test_the_notebook_pages_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (project_dir() / "docs" / "notebooks.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    written = {file.name for file in tmp_path.glob("my-results/**/*.*")}
+    assert {"my_table.csv", "my_table.tex", "my_curves.pdf"} <= written
 
 
 def test_the_index_names_every_figure_and_table():

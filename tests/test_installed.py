@@ -30,20 +30,30 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    assert python("-c", "import cctlib; print(cctlib.__file__)").startswith(str(site))
+    homes = (
+        "import cctlib, importlib.util as u; print(cctlib.__file__, u.find_spec('cctpaper').origin)"
+    )
+    assert python("-c", homes).count(str(site)) == 2
     python("-m", "cctlib", "init", "mine")
-    table = "results/tables/cifar100_accuracy.md"
+    titles = work / "mine" / "notebooks" / "cctpaper" / "titles.yaml"
+    titles.write_text(titles.read_text().replace("method: Model", "method: Mine"))
+    table = "results/tables/imagenet_accuracy.md"
     (work / "mine" / table).unlink()
     for where, out in {work / "mine" / "notebooks": "mine", work: "cctlib-output"}.items():
-        assert "Trained:\n  nothing" in python("-m", "cctlib", "reproduce", "cifar100", cwd=where)
-        assert (work / out / table).read_bytes() == (project_dir() / table).read_bytes()
+        assert "Trained:\n  nothing" in python("-m", "cctlib", "reproduce", "imagenet", cwd=where)
+        heading = b"| Mine |" if out == "mine" else b"| Model |"  # each has its own cctpaper
+        committed = (project_dir() / table).read_bytes()
+        assert (work / out / table).read_bytes() == committed.replace(b"| Model |", heading)
 
     folder = write_example(tmp_path / "example")[0]
-    photo = min(folder.rglob("*.png"))
-    python("-m", "cctlib", "train", folder, "--out", "m", "--profile", "smoke", "--epochs", "1")
-    for model in ("m", "scenes"):
-        (shown,) = json.loads(python("-m", "cctlib", "explain", model, photo, "--json"))
-        assert (folder / shown["prediction"]).is_dir()
+    photos = sorted(folder.rglob("*.png"))[::5]
+    python("-m", "cctlib", "train", folder, "--out", "m", "--profile", "smoke")
+    for model, least in {"m": 0.5, "scenes": 1}.items():  # chance is one in six
+        shown = json.loads(python("-m", "cctlib", "explain", model, *photos, "--json"))
+        right = [
+            x["prediction"] == photo.parent.name for x, photo in zip(shown, photos, strict=True)
+        ]
+        assert sum(right) >= least * len(photos)
     assert sorted(site.rglob("*")) == installed
 
 

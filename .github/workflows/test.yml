@@ -12,6 +12,8 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # the tests take the first release from the history
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

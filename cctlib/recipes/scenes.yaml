@@ -18,6 +18,10 @@ profiles:
       train: {epochs: 16, batch: 32, lr: 1.0e-2, smoothing: 0.05, explanation: 3, location: 1, keep: last}
     models: {ct: {}, cct-boqsa: {}, cct-sealed: {head: {steps: 1}, train: {given: 0.3}}}
     settings:
+      global:  # for "Your own head": one stream, and three seeds
+        seeds: [0, 1, 2]
+        spec: {head: {streams: global}}
+        models: {ct: {}, cct-boqsa: {}}
       latent:
         spec:
           backbone: {name: vit_tiny_patch16_224, finetune: none, stretch: true, options: null}

@@ -1,30 +1,24 @@
 """The notebooks, run as users run them."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import nbformat
-import papermill
+import pandas as pd
 import pytest
-from jupyter_client import AsyncKernelManager
-from jupyter_core.utils import run_sync
 
+import cctlib
 from cctlib.cli import main
 from cctlib.cli.parameters import MARKER
-from cctlib.cli.reproduce import transport
 from cctlib.runs.recipe import recipe
-from cctpaper.released.lab import Lab
+from cctpaper import Lab
 
 PROJECT = Path(__file__).parents[2]
 NOTEBOOKS = sorted(PROJECT.glob("notebooks/*.ipynb"))
-FRESH = [
-    file for file in NOTEBOOKS if file.stem.endswith(("quickstart", "your_data"))
-]  # they train
+FRESH = [x for x in NOTEBOOKS if x.stem.endswith(("quickstart", "your_data"))]  # they train
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda file: file.stem)
 
 
@@ -52,22 +46,23 @@ def clone(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def kernel():
-    """One kernel for all the smoke runs, to import torch once. nbval starts a new one for each."""
-    with tempfile.TemporaryDirectory() as folder:
-        manager = AsyncKernelManager(config=transport(folder))
-        yield manager
-        run_sync(manager.shutdown_kernel)(now=True)
+def smoke_cache(tmp_path_factory):
+    """Where the smoke runs' records and weights last, so that a run is trained only once."""
+    folder = tmp_path_factory.mktemp("smoke")
+    (folder / "runs").mkdir()
+    return folder
 
 
+@pytest.mark.xdist_group("smoke")
 @each_notebook
-def test_papermill_at_smoke_from_another_folder(notebook, clone, kernel, tmp_path):
+def test_papermill_at_smoke_from_another_folder(
+    notebook, clone, run_all, smoke_cache, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CCT_CACHE", str(smoke_cache))
+    (clone / "build" / "smoke" / "results").mkdir(parents=True)
+    (clone / "build" / "smoke" / "results" / "runs").symlink_to(smoke_cache / "runs")
     before = contents(clone)
-    folders = {name: value for name, value in os.environ.items() if name.startswith("CCT_")}
-    start = f"import os; os.chdir({str(tmp_path)!r}); os.environ.update({folders!r})\n%reset -f"
-    copy = nbformat.read(notebook, 4)
-    copy.cells.insert(0, nbformat.v4.new_code_cell(start))
-    papermill.execute_notebook(copy, None, {"profile": "smoke"}, km=kernel, progress_bar=False)
+    run_all(notebook, tmp_path, profile="smoke")
     assert contents(clone) == before
     made = contents(clone / "build" / "smoke")
     reports = list(clone.glob("build/smoke/build/*/*.html"))
@@ -75,6 +70,22 @@ def test_papermill_at_smoke_from_another_folder(notebook, clone, kernel, tmp_pat
     for name in made:
         for suffix, twins in {".png": [".pdf"], ".tex": [".csv", ".md"]}.items():
             assert all(name.replace(suffix, twin) in made for twin in twins)
+
+
+def test_the_stock_papermill_command_adds_a_head_in_a_copy_from_init(tmp_path):
+    home = tmp_path / "mine"
+    assert main(["init", str(home)]) == 0
+    file = home / "notebooks" / "20_your_own_head.ipynb"
+    file.write_text(file.read_text().replace('\\"centres\\"', '\\"mine\\"'))
+    words = [file.name, "out.ipynb", "-p", "profile", "smoke", "-p", "seeds", "[3,4,5]"]
+    status, shown = python("papermill", *words, cwd=file.parent)
+    assert status == 0, shown
+    table = pd.read_csv(home / "build/smoke/results/tables/own_head.csv", index_col="method")
+    assert [*table.index] == ["CT", "CCT (BO-QSA)", "mine"]
+    runs = cctlib.results(home / "build" / "smoke").query("model == 'mine' and losses == '{}'")
+    assert sorted(runs.seed) == [3, 4, 5]
+    expected = runs.uniform_attention_accuracy.mean()
+    assert table.uniform_attention_accuracy_mean["mine"] == pytest.approx(expected, rel=1e-5)
 
 
 def test_papermill_stops_at_a_mistyped_name(tmp_path):
@@ -87,20 +98,8 @@ def test_papermill_stops_at_a_mistyped_name(tmp_path):
 
 def test_parameters_reach_the_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    overrides = [
-        "-p",
-        "epochs",
-        "6",
-        "-p",
-        "lr",
-        "5e-5",
-        "-p",
-        "seeds",
-        "[4]",
-        "-p",
-        "fresh",
-        "false",
-    ]
+    given = {"epochs": "6", "lr": "5e-5", "seeds": "[4]", "fresh": "false"}
+    overrides = [word for pair in given.items() for word in ("-p", *pair)]
     assert main(["reproduce", "imagenet", "--profile", "smoke", "--out", "here", *overrides]) == 0
     specs = [json.loads(f.read_text())["spec"] for f in tmp_path.glob("here/results/runs/*.json")]
     tested = [s for s in specs if s["evaluate"] == "test"]
@@ -180,3 +179,14 @@ def test_committed_with_outputs_and_with_every_table_checked(notebook):
             assert output.get("name") != "stderr"
             if "text/markdown" in output.get("data", {}) and notebook not in FRESH:
                 assert "nbval-check-output" in cell.metadata.get("tags", []), cell.source
+
+
+def test_tables_hold_numbers_and_have_labels():
+    for file in PROJECT.glob("results/tables/*.csv"):
+        cells = pd.read_csv(file, dtype=str).drop(columns="note").stack().dropna()
+        assert not cells.str.fullmatch(r"[-+']*[\d.]+ ± [\d.]+").any(), file.name
+        assert f"\\label{{tab:{file.stem}}}" in file.with_suffix(".tex").read_text("utf-8")
+    for name in ("mnist", "cifar100", "cub", "imagenet"):  # these fit one column of two
+        assert "\\begin{table}" in (PROJECT / f"results/tables/{name}_accuracy.tex").read_text(
+            "utf-8"
+        )

@@ -12,13 +12,6 @@ from cctlib.training.job import Job
 from cctlib.training.loop import fit
 
 
-@pytest.fixture(autouse=True)
-def forgotten():
-    yield
-    registry.HEADS.pop("mine", None)
-    registry.LOSSES.clear()
-
-
 class Bottleneck(nn.Module):
     needs_patches = False
 

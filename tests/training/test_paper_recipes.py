@@ -10,26 +10,25 @@ from cctlib.runs.recipe import recipe
 from cctlib.training.job import Job
 from cctlib.training.loop import fit
 
-OURS = ("as-sealed", "unrelated", "related")  # one model of each is enough
+MAIN = ("ablation", "finetuned", "shuffled", "untrained")  # the main runs, under other names
 RUNS = [
     pytest.param(spec, id=f"{name}-{setting or 'main'}-{spec.model}")
     for name in ("mnist", "cifar100", "cub", "imagenet")
     for setting in ("", *recipe(name).plan("paper").settings)
-    if setting not in ("ablation", "finetuned", "shuffled", "untrained")  # main runs, renamed
-    for spec in recipe(name).specs("paper", setting, seeds=[0])[:: 1 + (setting in OURS)]
+    if setting not in MAIN
+    for spec in recipe(name).specs("paper", setting, seeds=[0])
 ]
 RUNS += [
     pytest.param(spec, id=f"{name}-rival-{spec.model}")
     for name, models in {"cifar100": slice(None), "cub": slice(-1, None)}.items()
     for spec in recipe(name).rivals("paper", [0])[models]
 ]
-# The large backbones keep their grids, with one narrow block a stage.
+# The large backbones keep their widths and grids, with one block a stage. The others are whole.
 SHALLOW = {
-    "vit_large": {"depth": 1, "embed_dim": 128},
-    "vit_": {"depth": 1},
+    "vit_large": {"depth": 1},
     "wide-resnet": {"depth": 10, "widen": 2},
-    "swin": {"depths": (1, 1, 1, 1), "embed_dim": 24},
-    "convnext": {"depths": (1, 1, 1, 1), "dims": (16, 32, 64, 128)},
+    "swin": {"depths": (1, 1, 1, 1)},
+    "convnext": {"depths": (1, 1, 1, 1)},
 }
 
 
