@@ -22,6 +22,7 @@ class Rival(nn.Module):
     """A head with its own loss: the sum of its `terms`, each times its weight."""
 
     WEIGHTS: ClassVar[dict[str, float]] = {}  # a term that is not listed counts once
+    ORIGINAL_WEIGHTS: ClassVar[dict[str, float]] = {}  # those that `rival.original` adds or changes
     needs_patches = True
     needs_concepts = False
     full_precision = True  # 16 bits cannot tell near prototypes' distances apart
@@ -29,27 +30,42 @@ class Rival(nn.Module):
 
     def __init__(self, spec: Spec, dim: int, classes: int, concepts: int) -> None:
         super().__init__()
-        if unknown := spec.rival.weights.keys() - self.WEIGHTS.keys():
-            raise InputError(
-                f"{spec.model} has no loss term {sorted(unknown)}. Its rival.weights are: "
-                f"{', '.join(self.WEIGHTS) or 'none'}."
-            )
+        self.weights = self.weights_for(spec)
         if self.needs_concepts and not concepts:
             raise InputError(
                 f"{spec.model} learns from global concept labels, and this run has none. Use data "
                 "that has them, or a prototype method."
             )
-        self.weights = self.WEIGHTS | spec.rival.weights
-        self.classes, self.smoothing = classes, spec.train.smoothing
+        self.original = spec.rival.original
+        self.classes = classes
+        self.smoothing = spec.train.smoothing
         self.prototype_pace = spec.rival.prototype_pace
         self.feature_dropout = spec.head.feature_dropout
 
     @classmethod
     def build(cls, spec: Spec, sizes: Sizes) -> Self:
-        return cls(spec, sizes.dim, sizes.classes, sizes.global_concepts)
+        rival = cls(spec, sizes.dim, sizes.classes, sizes.global_concepts)
+        if rival.prototype_pace != 1 and not rival.prototype_weights():
+            raise InputError(
+                f"{spec.model} has no prototypes, so rival.prototype_pace would change nothing. "
+                "Leave it out, and set train.lr or train.backbone_pace."
+            )
+        return rival
+
+    @classmethod
+    def weights_for(cls, spec: Spec) -> dict[str, float]:
+        """The weight of each term of the loss in that run."""
+        own = cls.WEIGHTS | cls.ORIGINAL_WEIGHTS if spec.rival.original else cls.WEIGHTS
+        unknown = spec.rival.weights.keys() - own.keys()
+        if unknown:
+            raise InputError(
+                f"{spec.model} has no loss term {sorted(unknown)}. Its rival.weights are: "
+                f"{', '.join(own) or 'none'}."
+            )
+        return own | spec.rival.weights
 
     def prototype_weights(self) -> list[nn.Parameter]:
-        """Those that learn at `rival.prototype_pace`."""
+        """Those that learn at `rival.prototype_pace`: the prototypes, and the layer before them."""
         return []
 
     def loss(self, output: RivalOutput, labels: Tensor, concepts: Tensor | None = None) -> Tensor:
@@ -78,5 +94,6 @@ class Rival(nn.Module):
         """Feature dropout, with one mask for all of an image's tokens."""
         if not (self.training and self.feature_dropout):
             return tokens
-        mask = tokens.new_ones(len(tokens), *[1] * (tokens.ndim - 2), tokens.shape[-1])
+        between = [1] * (tokens.ndim - 2)
+        mask = tokens.new_ones(len(tokens), *between, tokens.shape[-1])
         return tokens * F.dropout(mask, self.feature_dropout)

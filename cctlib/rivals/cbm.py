@@ -21,20 +21,24 @@ def concept_cost(logits: Tensor, concepts: Tensor | None) -> Tensor:
 
 class ConceptBottleneck(Rival):
     WEIGHTS: ClassVar = {"concepts": 1}
-    needs_patches, needs_concepts = False, True
+    needs_patches = False
+    needs_concepts = True
 
     def __init__(self, spec: Spec, dim: int, classes: int, concepts: int) -> None:
         super().__init__(spec, dim, classes, concepts)
-        self.vote_scale, width = spec.head.vote_scale, spec.head.width
+        width = spec.head.width
+        self.vote_scale = spec.head.vote_scale
         self.detect = nn.Sequential(nn.Linear(dim, width), nn.GELU()) if width else nn.Sequential()
-        self.detect.append(last := nn.Linear(width or dim, concepts))
+        last = nn.Linear(width or dim, concepts)
         nn.init.constant_(last.bias, -3)  # most concepts are absent
+        self.detect.append(last)
         self.sheet = nn.Parameter(torch.zeros(concepts, classes))
         self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, summary: Tensor, patches: Tensor | None = None) -> RivalOutput:
         logits = self.detect(self.dropped(summary))
-        presence, votes = logits.sigmoid(), self.vote_scale * self.sheet
+        presence = logits.sigmoid()
+        votes = self.vote_scale * self.sheet
         evidence = Evidence(presence, votes, self.bias.clone())
         return RivalOutput(presence @ votes + self.bias, evidence, presence, {"concepts": logits})
 

@@ -15,8 +15,10 @@ GIVEN = 0.25  # RandInt: the chance that training sets a concept to its true val
 
 
 class ConceptEmbeddings(Rival):
-    WEIGHTS: ClassVar = {"concepts": 1}
-    needs_patches, needs_concepts = False, True
+    WEIGHTS: ClassVar = {"concepts": 1}  # on the sum over the concepts
+    ORIGINAL_WEIGHTS: ClassVar = {"concepts": 5}  # on their mean
+    needs_patches = False
+    needs_concepts = True
 
     def __init__(self, spec: Spec, dim: int, classes: int, concepts: int) -> None:
         super().__init__(spec, dim, classes, concepts)
@@ -28,12 +30,14 @@ class ConceptEmbeddings(Rival):
 
     def classify(self, presence: Tensor, contexts: Tensor) -> Tensor:
         present, absent = contexts.chunk(2, -1)
-        return self.out(torch.addcmul(absent, presence[..., None], present - absent).flatten(1))
+        blend = torch.addcmul(absent, presence[..., None], present - absent)
+        return self.out(blend.flatten(1))
 
     def forward(self, summary: Tensor, patches: Tensor | None = None) -> RivalOutput:
         contexts = F.leaky_relu(self.contexts(self.dropped(summary))).unflatten(1, (-1, 2 * SIZE))
         logits = self.score(contexts)[..., 0]
-        presence, evidence = logits.sigmoid(), None
+        presence = logits.sigmoid()
+        evidence = None
         if not self.training:
             present, absent = contexts.chunk(2, -1)
             weight = self.out.weight.unflatten(1, (-1, SIZE))
@@ -46,10 +50,12 @@ class ConceptEmbeddings(Rival):
         self, output: RivalOutput, labels: Tensor, concepts: Tensor | None
     ) -> dict[str, Tensor]:
         assert concepts is not None
-        logits, contexts = output.inner["concepts"].float(), output.inner["contexts"].float()
+        logits = output.inner["concepts"].float()
+        contexts = output.inner["contexts"].float()
         given = (torch.rand_like(logits) < GIVEN) & ~concepts.isnan()
         presence = torch.where(given, concepts, logits.sigmoid())
+        cost = concept_cost(logits, concepts)
         return {
             "classes": self.cross_entropy(self.classify(presence, contexts), labels),
-            "concepts": concept_cost(logits, concepts),
+            "concepts": cost / logits.shape[1] if self.original else cost,
         }

@@ -23,7 +23,8 @@ def satisfied(concept_scores: Tensor, predictions: Tensor, class_of: Tensor) -> 
 class NestedRival(Rival):
     """A linear layer over the fine classes, and the knowledge of which class each lies in."""
 
-    needs_patches, needs_concepts = False, True
+    needs_patches = False
+    needs_concepts = True
     members: Tensor  # (classes, concepts)
 
     def __init__(self, spec: Spec, dim: int, classes: int, concepts: int) -> None:
@@ -41,7 +42,8 @@ class NestedRival(Rival):
 
     def log_mass(self, logits: Tensor, inside: bool = True) -> Tensor:
         """The log of the sum of exp(logit) inside, or outside, each class: (batch, classes)."""
-        return logits.float()[:, None].masked_fill(self.members != inside, -1e4).logsumexp(-1)
+        by_class = logits.float()[:, None].masked_fill(self.members != inside, -1e4)
+        return by_class.logsumexp(-1)
 
     def fine_costs(self, logits: Tensor, concepts: Tensor | None) -> Tensor:
         """Cross-entropy over the last axis; 0 for an image with no concept label."""

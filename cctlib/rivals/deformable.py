@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cctlib.rivals.base import RivalOutput
+from cctlib.rivals.base import RivalOutput, TrainingSet
 from cctlib.rivals.protopnet import ProtoPNet
 from cctlib.rivals.prototypes import nearest_costs
 from cctlib.spec import Spec
@@ -18,6 +18,7 @@ SCALE = 4  # on the cosines, which alone would give flat probabilities
 
 class DeformableProtoPNet(ProtoPNet):
     WEIGHTS: ClassVar = {"cluster": 0.1, "separation": 0.01, "orthogonality": 0.1, "l1": 1e-4}
+    ORIGINAL_WEIGHTS: ClassVar = {"cluster": 0.8, "separation": 0.08, "l1": 0}
     fit_rate = 0.004
 
     def __init__(self, spec: Spec, dim: int, classes: int, concepts: int) -> None:
@@ -30,21 +31,29 @@ class DeformableProtoPNet(ProtoPNet):
         """Where each part looks from each centre: (batch, rows, columns, parts, 2), x and y."""
         rows, columns = (torch.arange(side, device=grid.device) for side in grid.shape[1:3])
         centres = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)[:, :, None]
-        moved = self.offsets(grid.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).unflatten(-1, (-1, 2))
-        return centres + grid.new_tensor(CORNERS) + moved
+        moved = self.offsets(grid.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return centres + grid.new_tensor(CORNERS) + moved.unflatten(-1, (-1, 2))
 
     def embed(self, patches: Tensor) -> Tensor:
         grid = super().embed(patches)
         places = self.places(grid)
-        shares = (2 * places + 1) / places.new_tensor(grid.shape[2:0:-1]) - 1
+        rows, columns = grid.shape[1:3]
+        shares = (2 * places + 1) / places.new_tensor((columns, rows)) - 1  # from -1 to 1
         read = F.grid_sample(
-            grid.permute(0, 3, 1, 2), shares.flatten(2, 3), "bilinear", "border", False
+            grid.permute(0, 3, 1, 2),
+            shares.flatten(2, 3),
+            padding_mode="border",
+            align_corners=False,
         )
         parts = read.permute(0, 2, 3, 1).contiguous().unflatten(2, places.shape[2:4])
         return F.normalize(parts, dim=-1).flatten(3) / len(CORNERS) ** 0.5
 
     def activate(self, cosines: Tensor) -> Tensor:
         return SCALE * cosines.float()
+
+    def fit_votes(self, images: TrainingSet) -> None:
+        if not self.original:  # its authors' last layer never learns
+            super().fit_votes(images)
 
     def orthogonality(self) -> Tensor:
         """Between all the parts of one class's prototypes."""
@@ -55,10 +64,16 @@ class DeformableProtoPNet(ProtoPNet):
     def terms(
         self, output: RivalOutput, labels: Tensor, concepts: Tensor | None
     ) -> dict[str, Tensor]:
-        cosines, own = output.inner["cosines"].float(), self.owners()[labels]
+        cosines = output.inner["cosines"].float()
+        own = self.owners()[labels]
         nearer = (cosines.clamp(-0.9999, 0.9999).acos() - MARGIN).clamp(min=0).cos()
-        logits = self.activate(torch.where(own, cosines, nearer)) @ self.votes
-        return nearest_costs(cosines, own) | {
+        with_margin = torch.where(own, cosines, nearer)
+        logits = self.activate(with_margin) @ self.votes
+        if self.original:  # on cosines: half a squared distance is 1 - cosine
+            costs = {name: cost / 2 for name, cost in nearest_costs(with_margin, own).items()}
+        else:
+            costs = nearest_costs(cosines, own)
+        return costs | {
             "classes": self.cross_entropy(logits, labels),
             "orthogonality": self.orthogonality(),
         }

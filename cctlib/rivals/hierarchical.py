@@ -17,7 +17,8 @@ class Hierarchical(NestedRival):
 
     def forward(self, summary: Tensor, patches: Tensor | None = None) -> RivalOutput:
         summary = self.dropped(summary)
-        logits, fine = self.coarse(summary), self.fine(summary)
+        logits = self.coarse(summary)
+        fine = self.fine(summary)
         scores = self.within(fine, logits.argmax(1)).softmax(-1)
         return RivalOutput(logits, concept_scores=scores, inner={"fine": fine})
 

@@ -28,14 +28,22 @@ class MultiplexNet(NestedRival):
 
     def forward(self, summary: Tensor, patches: Tensor | None = None) -> RivalOutput:
         summary = self.dropped(summary)
-        logits, branches = self.selector(summary), self.branches(self.fine(summary))
+        logits = self.selector(summary)
+        branches = self.branches(self.fine(summary))
         chosen = branches[torch.arange(len(logits)), logits.argmax(1)]
         return RivalOutput(logits, None, chosen.softmax(-1), {"branches": branches})
 
     def terms(
         self, output: RivalOutput, labels: Tensor, concepts: Tensor | None
     ) -> dict[str, Tensor]:
-        """The variational bound: the choice is summed out, and is never told the class."""
+        """The variational bound, which sums the choice out. No term reads the class's label."""
+        assert concepts is not None
         choice = output.logits.float().log_softmax(-1)
         costs = self.fine_costs(output.inner["branches"], concepts)
-        return {"bound": (choice.exp() * (costs + choice)).sum(-1).mean()}
+        terms = {"bound": (choice.exp() * (costs + choice)).sum(-1).mean()}
+        if self.original:
+            lowest, best = costs.min(-1)
+            labelled = concepts.nan_to_num().any(-1)  # with no label, no branch is best
+            terms["best"] = lowest.mean()
+            terms["selector"] = (F.nll_loss(choice, best, reduction="none") * labelled).mean()
+        return terms

@@ -12,7 +12,10 @@ from cctlib.rivals.prototypes import best_match, class_votes, similarity
 from cctlib.spec import Spec
 
 FOREGROUND = 81 / 196  # the share of the patches that the mask keeps
-SIDE, SPREAD, APART = 14, 1, 2  # on a grid of that side: the variance allowed, the distance wanted
+SIDE = 14  # of the paper's grid, on which the next two are measured
+SPREAD = 1  # the variance allowed
+APART = 2  # the distance wanted
+UNCONCENTRATED = 20 / 200  # the share of its authors' epochs before the concentration loss starts
 
 
 class ProtoPFormer(Rival):
@@ -23,10 +26,16 @@ class ProtoPFormer(Rival):
 
     def __init__(self, spec: Spec, dim: int, classes: int, concepts: int) -> None:
         super().__init__(spec, dim, classes, concepts)
-        depth, per_class = spec.head.width or dim, spec.rival.per_class
-        self.local_add_on, self.global_add_on = nn.Linear(dim, depth), nn.Linear(dim, depth)
+        depth = spec.head.width or dim
+        per_class = spec.rival.per_class
+        self.local_add_on = nn.Linear(dim, depth)
+        self.global_add_on = nn.Linear(dim, depth)
         self.directions = nn.Parameter(torch.randn(2, classes, per_class, depth) * 0.02)
-        self.register_buffer("votes", class_votes(classes, per_class, -0.5).repeat(2, 1) / 2, False)
+        votes = class_votes(classes, per_class, -0.5).repeat(2, 1) / 2
+        self.register_buffer("votes", votes, persistent=False)
+
+    def prototype_weights(self) -> list[nn.Parameter]:
+        return [self.directions, *self.local_add_on.parameters(), *self.global_add_on.parameters()]
 
     @staticmethod
     def foreground(summary: Tensor, patches: Tensor) -> Tensor:
@@ -61,9 +70,11 @@ class ProtoPFormer(Rival):
     def terms(
         self, output: RivalOutput, labels: Tensor, concepts: Tensor | None
     ) -> dict[str, Tensor]:
+        classes = self.cross_entropy(output.logits, labels)
+        if self.original and self.progress <= UNCONCENTRATED:
+            return {"classes": classes}
         own = F.normalize(self.directions[0, labels], dim=-1)
         found = similarity(own @ output.inner["embedded"].float().mT)
-        classes = self.cross_entropy(output.logits, labels)
         return {"classes": classes} | concentration(found, output.inner["places"])
 
 

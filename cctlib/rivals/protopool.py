@@ -7,11 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cctlib.rivals.base import Evidence, RivalOutput, TrainingSet
-from cctlib.rivals.prototypes import PushedRival, similarity
+from cctlib.rivals.prototypes import PushedRival, nearest_costs, similarity
 from cctlib.spec import Spec
 
 POOL = 202
 SHARPEST = 300  # the factor on the slots' logits by the end of training
+ORIGINAL_SHARPEST = 1000
 
 
 class ProtoPool(PushedRival):
@@ -25,11 +26,16 @@ class ProtoPool(PushedRival):
         self.slots = nn.Parameter(torch.randn(classes, spec.rival.per_class, count) * 0.02)
         self.register_buffer("votes", torch.zeros(count, classes))  # beyond the slots' own
 
+    def prototype_weights(self) -> list[nn.Parameter]:
+        return [*super().prototype_weights(), self.slots]
+
     def assignment(self) -> Tensor:
         """(classes, slots, pool): a Gumbel draw that hardens in training, and one-hot after."""
         if not self.training:
             return F.one_hot(self.slots.argmax(-1), self.slots.shape[-1]).float()
-        return F.gumbel_softmax(self.slots * (1 + SHARPEST * self.progress**0.5), tau=1)
+        sharpest = ORIGINAL_SHARPEST if self.original else SHARPEST
+        logits = self.slots * (1 + sharpest * self.progress**0.5)
+        return F.gumbel_softmax(logits, tau=0.5 if self.original else 1)
 
     def owners(self) -> Tensor:
         held = torch.zeros_like(self.slots[:, 0], dtype=torch.bool)
@@ -41,7 +47,9 @@ class ProtoPool(PushedRival):
     def forward(self, summary: Tensor | None, patches: Tensor) -> RivalOutput:
         cosines = self.embed(patches).flatten(1, 2) @ self.prototypes.T
         best = cosines.amax(1)
-        focal = similarity(best) - similarity(cosines).mean(1)  # high here, and low elsewhere
+        peak = similarity(best)
+        usual = similarity(cosines.mean(1)) if self.original else similarity(cosines).mean(1)
+        focal = peak - usual  # high here, and low elsewhere
         assignment = self.assignment()
         votes = self.vote_scale * assignment.sum(1).T + self.votes
         inner = {"cosines": best, "assignment": assignment}
@@ -55,11 +63,19 @@ class ProtoPool(PushedRival):
     def terms(
         self, output: RivalOutput, labels: Tensor, concepts: Tensor | None
     ) -> dict[str, Tensor]:
-        distances, own = 2 - 2 * output.inner["cosines"].float(), self.owners()[labels]
+        costs = nearest_costs if self.original else mean_costs
         slots = F.normalize(output.inner["assignment"].float(), dim=-1)
         return {
             "classes": self.cross_entropy(output.logits, labels),
-            "cluster": (distances * own).sum() / own.sum(),
-            "separation": -(distances * ~own).sum() / (~own).sum().clamp(min=1),
+            **costs(output.inner["cosines"], self.owners()[labels]),
             "orthogonality": (slots @ slots.mT).triu(1).sum((1, 2)).mean() / slots.shape[1],
         }
+
+
+def mean_costs(cosines: Tensor, own: Tensor) -> dict[str, Tensor]:
+    """The mean distance to the prototypes of the image's class, and minus that to the others."""
+    distances = 2 - 2 * cosines.float()
+    return {
+        "cluster": (distances * own).sum() / own.sum(),
+        "separation": -(distances * ~own).sum() / (~own).sum().clamp(min=1),
+    }

@@ -11,7 +11,8 @@ from cctlib.rivals.base import Rival, TrainingSet
 from cctlib.spec import Spec
 
 PUSH_EVERY = 10  # epochs, and after the last
-FIT_STEPS, FIT_BATCH = 300, 256  # of the last layer
+FIT_STEPS = 300  # of the last layer
+FIT_BATCH = 256
 
 
 def similarity(cosine: Tensor) -> Tensor:
@@ -28,7 +29,8 @@ def best_match(patches: Tensor, prototypes: Tensor) -> Tensor:
     with torch.no_grad():  # only the best patch has a gradient, so keep no map for the backward
         maps = ((few @ prototypes.T).mT[..., None] for few in patches.split(4))
         best = [F.max_pool2d(each, (length, 1), return_indices=True)[1] for each in maps]
-        rows = torch.cat(best).flatten(1) + length * torch.arange(batch).to(best[0])[:, None]
+        starts = length * torch.arange(batch).to(best[0])
+        rows = torch.cat(best).flatten(1) + starts[:, None]
     return (F.embedding(rows, patches.flatten(0, 1)) * prototypes).sum(-1)
 
 
@@ -60,6 +62,9 @@ class PushedRival(Rival):
         self.directions = nn.Parameter(torch.randn(count, parts, depth) * 0.02)
         self.register_buffer("sources", torch.full((count, 2), -1))
 
+    def prototype_weights(self) -> list[nn.Parameter]:
+        return [self.directions, *self.add_on.parameters()]
+
     @property
     def prototypes(self) -> Tensor:
         """(count, parts x depth), of length 1, with all parts equally long."""
@@ -84,18 +89,24 @@ class PushedRival(Rival):
     @torch.no_grad()
     def push(self, images: TrainingSet) -> None:
         """Replace each prototype by the nearest training patch of a class that has it."""
-        prototypes, owners = self.prototypes, self.owners()
+        prototypes = self.prototypes
+        owners = self.owners()
         owners = owners | ~owners.any(0)  # one that no class has may go to any
-        best, nearest = torch.full_like(prototypes[:, 0], -2), prototypes.clone()
+        best = torch.full_like(prototypes[:, 0], -2)
+        nearest = prototypes.clone()
         for ids, patches, labels in images():
             embedded = self.embed(patches).flatten(1, 2)
+            length = embedded.shape[1]
             for label in labels.unique():
-                own, rows = owners[label].nonzero()[:, 0], labels == label
+                own = owners[label].nonzero()[:, 0]
+                rows = labels == label
                 pool = embedded[rows].flatten(0, 1)
                 cosines, places = (prototypes[own] @ pool.T).max(1)
                 nearer = cosines > best[own]
-                own, places, length = own[nearer], places[nearer], embedded.shape[1]
-                best[own], nearest[own] = cosines[nearer], pool[places]
+                own = own[nearer]
+                places = places[nearer]
+                best[own] = cosines[nearer]
+                nearest[own] = pool[places]
                 self.sources[own] = torch.stack([ids[rows][places // length], places % length], 1)
         lengths = self.directions.norm(dim=-1, keepdim=True)  # kept, as they set Adam's pace
         self.directions.copy_(F.normalize(nearest.view_as(self.directions), dim=-1) * lengths)
@@ -105,12 +116,14 @@ class PushedRival(Rival):
         with torch.no_grad():
             found = [(self(None, patches).evidence.presence, y) for _, patches, y in images()]
         presence, labels = map(torch.cat, zip(*found, strict=True))
-        votes, others = self.votes.clone().requires_grad_(), ~self.owners().T
+        votes = self.votes.clone().requires_grad_()
+        others = ~self.owners().T
         optimiser = torch.optim.Adam([votes], self.fit_rate, fused=True)
         for step, rows in enumerate(torch.randint(len(labels), (FIT_STEPS, FIT_BATCH))):
             optimiser.param_groups[0]["lr"] = self.fit_rate * (1 - step / FIT_STEPS)
             optimiser.zero_grad()
             loss = F.cross_entropy(presence[rows] @ votes, labels[rows])
-            (loss + self.weights["l1"] * (votes * others).abs().sum()).backward()
+            loss = loss + self.weights["l1"] * (votes * others).abs().sum()
+            loss.backward()
             optimiser.step()
         self.votes.copy_(votes.detach())
