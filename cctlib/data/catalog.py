@@ -10,14 +10,17 @@ from typing import NamedTuple
 from filelock import FileLock
 from torchvision.datasets import MNIST
 
-from cctlib.data import cifar, cub, imagenet, mnist, scenes
+from cctlib.data import cifar, cub, imagenet, mnist, scenes, wbcatt
 from cctlib.data.base import OWN, ImageSet
 from cctlib.data.download import Download, retrieve, unpack, unpack_whole, verify
 from cctlib.errors import CCTError, InputError, MissingDataError
 from cctlib.files import data_dir
 from cctlib.spec import AttributeRule, DataSpec
 
-BY_HAND = "Get it from image-net.org, which needs an account, and put train/ and val/ there"
+BY_HAND = {
+    "imagenet": "Get it from image-net.org, which needs an account, and put train/ and val/ there",
+    "wbcatt": wbcatt.BY_HAND,
+}
 
 
 class Source(NamedTuple):
@@ -59,6 +62,7 @@ SOURCES = {
         cub.also_reads,
     ),
     "imagenet": Source(imagenet.read, imagenet.LAYOUTS, (), imagenet.also_reads),
+    "wbcatt": Source(wbcatt.read, wbcatt.LAYOUTS, ()),
 }
 BUILT_IN = {"digits": cache(mnist.digits), "scenes": cache(scenes.scenes)}
 
@@ -74,7 +78,7 @@ def load(name: str, attributes: AttributeRule | None = None) -> ImageSet:
             "This model was trained on a folder. Pass cctlib.read_folder(folder, concepts) as data."
         )
     if not (files := locate(name)):
-        remedy = f"Fetch it with `cctlib data {name}`" if SOURCES[name].downloads else BY_HAND
+        remedy = BY_HAND.get(name, f"Fetch it with `cctlib data {name}`")
         raise MissingDataError(
             f"{name} is not in {data_dir() / name}. {remedy}, or set CCT_DATA to the folder that "
             "holds it."
