@@ -142,7 +142,7 @@ class RivalSpec(Strict):
     per_class: PositiveInt = 10  # prototypes, or ProtoPool's slots
     units: PositiveInt | None = None  # ProtoPool's pool, PIP-Net's prototypes, BotCL's concepts
     weights: dict[str, NonNegativeFloat] = {}  # of loss terms, in place of the method's own
-    original: bool = False  # follow the method's official code where our first version did not
+    original: bool = False  # follow the method's official code more closely; see docs/rivals.md
     prototype_pace: PositiveFloat = 1  # the prototypes' rate, as a multiple of `train.lr`
 
 

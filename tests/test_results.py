@@ -10,8 +10,7 @@ from cctlib.data.splits import split
 from cctlib.explain.text import csv_text
 from cctlib.files import project_dir
 from cctlib.runs.saved import read_card
-from cctpaper import ledger
-from cctpaper.released import reports, results
+from cctpaper import ledger, summary
 
 RUNNER = cctlib.Runner(project_dir(), train=False)
 each_data_set = pytest.mark.parametrize("name", ["mnist", "cifar100"])
@@ -21,16 +20,20 @@ def text(name):
     return (project_dir() / name).read_text("utf-8")
 
 
+def frame(specs):
+    return cctlib.results(RUNNER.run_all(specs))
+
+
 def test_the_readme_shows_the_records_table():
     for page, filled in pages_with_tables().items():
         assert page.read_text("utf-8") == filled, "run `make notebooks`"
-    assert reports.headline(RUNNER.records(), "laptop").markdown() in text("README.md")
+    assert summary.headline(RUNNER.records(), "laptop").markdown() in text("README.md")
     assert ledger.tally(ledger.judged(RUNNER, "laptop")).markdown() in text("README.md")
 
 
 def test_the_summary_is_the_records():
-    summary = results.summary(RUNNER.records(), RUNNER.benchmark("streams"))
-    assert text("results/summary.csv") == csv_text(summary)
+    rows = summary.summary(RUNNER.records(), RUNNER.benchmark("streams"))
+    assert text("results/summary.csv") == csv_text(rows)
 
 
 def test_the_listed_versions_are_those_behind_the_records():
@@ -50,10 +53,11 @@ def test_every_record_lies_under_its_key():
 def test_the_recipe_uses_each_models_best_trial(name):
     recipe = cctlib.recipe(name)
     tuning = recipe.plan("laptop").tuning
-    groups = results.by_model(RUNNER.run_all(recipe.trials() + recipe.trials(rivals=True)))
-    assert groups.keys() >= recipe.plan("laptop").rivals.keys() | {"ct", "cct-sa"}
-    for model, runs in groups.items():
-        best = runs.index(max(runs, key=results.trial_score))
+    trials = frame(recipe.trials() + recipe.trials(rivals=True))
+    scores = trials.filter(["validation_accuracy", "validation_concept_accuracy"]).mean(axis=1)
+    assert set(trials.model) >= recipe.plan("laptop").rivals.keys() | {"ct", "cct-sa"}
+    for model, own in scores.groupby(trials.model):
+        best = own.argmax()
         spec = recipe.spec(model, setting=tuning.setting)
         assert spec.update(tuning.trials[model][best]) == spec
 
@@ -81,17 +85,14 @@ def test_shipped_heads_give_their_records_answers(real, optional, name):
     ],
 )
 def test_cubs_cct_meets_its_floors(setting, metric, floor):
-    runs = results.by_model(RUNNER.run_all(cctlib.recipe("cub").specs(setting=setting)))[
-        "cct-boqsa"
-    ]
+    runs = frame(cctlib.recipe("cub").specs(setting=setting, models=["cct-boqsa"]))
     assert len(runs) == 3
-    assert results.estimate(results.values(runs, metric)).mean >= floor
+    assert runs[metric].mean() >= floor
 
 
 def test_the_sealed_model_meets_its_floors():
     def mean(name, metric, model="cct-sealed"):
-        runs = [RUNNER.run(cctlib.recipe(name).spec(model, seed=seed)) for seed in range(3)]
-        return results.estimate(results.values(runs, metric)).mean
+        return frame(cctlib.recipe(name).specs(models=[model]))[metric].mean()
 
     own = mean("cifar100", "accuracy")
     assert own - mean("cifar100", "top_1_accuracy") <= 1

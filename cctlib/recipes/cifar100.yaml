@@ -14,20 +14,26 @@ profiles:
     models: &all
       {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {head: {steps: 1}}}
     rivals:  # sizes, batches and epochs as the authors ran them; where they give no rate, it is ours
-      protopnet: {rival: {per_class: 50}, head: {width: 128}, train: &pushed {batch: 80, epochs: 100, lr: 1.0e-4, keep: last}}
-      protopool: {head: {width: 256, vote_scale: 1}, train: {<<: *pushed, epochs: 30, lr: 1.0e-3}}
-      deformable-protopnet: {rival: {per_class: 5}, train: *pushed}
-      protopformer: {rival: {per_class: 100}, train: {epochs: 50, lr: 4.0e-4}}
-      pipnet: {head: {vote_scale: 100}, train: {epochs: 10, warmup: 1, lr: 5.0e-4}}
-      botcl: {rival: {units: 10}, train: {epochs: 60, lr: 1.0e-4}}
+      protopnet:
+        head: {width: 128}
+        rival: {per_class: 50, prototype_pace: 30}
+        train: &pushed {batch: 80, epochs: 100, lr: 1.0e-4, keep: last}
+      protopool:
+        head: {width: 256, vote_scale: 1}
+        rival: {original: true, prototype_pace: 3}
+        train: {<<: *pushed, epochs: 30, lr: 1.0e-3, backbone_pace: 0.1}
+      deformable-protopnet: {rival: {original: true, per_class: 5, prototype_pace: 30}, train: *pushed}
+      protopformer: {rival: {original: true, per_class: 100}, train: {epochs: 50, lr: 4.0e-4}}
+      pipnet: {head: {vote_scale: 100}, rival: {original: true}, train: {epochs: 10, warmup: 1, lr: 5.0e-4}}
+      botcl: {rival: {original: true, units: 10}, train: {epochs: 60, lr: 1.0e-4}}
       hierarchical: &wide  # Zagoruyko and Komodakis's settings
         data: {augment: pad-flip}
         backbone: {name: wide-resnet, weights: untrained}
         train: {epochs: 200, warmup: 0, batch: 128, lr: 0.1, weight_decay: 5.0e-4, optimiser: sgd, schedule: steps}
       dl2: *wide
-      multiplexnet: *wide
+      multiplexnet: {<<: *wide, rival: {original: true}}
       cbm: {head: {vote_scale: 100}}
-      cem: {}
+      cem: {rival: {original: true}}
     settings:
       12-heads: {spec: {backbone: {options: {num_heads: 12}}}, models: {linear: {}}}
       wide-resnet: {spec: *wide, models: {linear: {}}}
@@ -80,7 +86,7 @@ profiles:
           train:
             {epochs: 3, batch: 32, lr: 1.5e-3, weight_decay: 0.05, explanation: 10, keep: last}
         models: *compared
-      short:  # the paper's network, loss and augmentation; half an hour of one core a run
+      short:  # the paper's network, loss and augmentation; up to an hour of one core a run
         extends: paper
         on_request: true
         # One rate for all, as in the paper: the geometric mean of these four's best trials.
@@ -91,7 +97,7 @@ profiles:
         on_request: true
         spec: {backbone: {options: {num_heads: 12}}}
         models: {linear: {}}
-      short-224:  # at the paper's size; two hours of one core a run
+      short-224:  # at the paper's size; up to four hours of one core a run
         extends: short
         on_request: true
         seeds: [0]

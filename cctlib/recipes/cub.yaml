@@ -24,14 +24,17 @@ profiles:
         head: {heads: 4, steps: 1, feature_dropout: 0.5, vote_scale: 100}
         train: {lr: 5.0e-5, explanation: 20, sparsity: 0, given: 0.1, concise: 10}
     rivals:  # ours: the authors ran none here, so these follow their ImageNet sizes
-      protopnet: {head: {width: 128}, train: &pushed {lr: 5.0e-5, keep: last}}
-      protopool: {head: {width: 256, vote_scale: 1}, train: *pushed}
-      deformable-protopnet: {rival: {per_class: 1}, train: *pushed}
-      protopformer: {train: *pushed}
-      pipnet: {head: {vote_scale: 100}, train: *pushed}
-      botcl: {rival: {units: 200}, head: {vote_scale: 100}, train: *pushed}
+      protopnet: {head: {width: 128}, rival: {prototype_pace: 60}, train: &pushed {lr: 5.0e-5, keep: last}}
+      protopool:
+        head: {width: 256, vote_scale: 1}
+        rival: {original: true, prototype_pace: 3}
+        train: {<<: *pushed, lr: 5.0e-4, backbone_pace: 0.1}
+      deformable-protopnet: {rival: {original: true, per_class: 1, prototype_pace: 60}, train: *pushed}
+      protopformer: {rival: {original: true}, train: *pushed}
+      pipnet: {head: {vote_scale: 100}, rival: {original: true}, train: *pushed}
+      botcl: {rival: {original: true, units: 200}, head: {vote_scale: 100}, train: *pushed}
       cbm: {data: {all_global: true}, head: {vote_scale: 100}, train: *pushed}
-      cem: {data: {all_global: true}, train: *pushed}
+      cem: {data: {all_global: true}, rival: {original: true}, train: *pushed}
     settings:
       mean-patch: &mean {spec: {head: {global_tokens: patches}}, models: {linear: {}}}
       transformer:

@@ -21,12 +21,21 @@ profiles:
       cct-isa: {}
       cct-boqsa: {}
     rivals:  # sizes, batches and epochs as the authors ran them; BotCL's, and missing rates, are ours
-      protopnet: {head: {width: 128}, train: &pushed {batch: 80, epochs: 100, lr: 1.0e-4, keep: last}}
-      protopool: {head: {width: 256, vote_scale: 1}, train: {<<: *pushed, epochs: 20, lr: 1.0e-3}}
-      deformable-protopnet: {rival: {per_class: 1}, train: *pushed}
-      protopformer: {train: {batch: 64, epochs: 10, warmup: 1, lr: 4.0e-4}}
-      pipnet: {head: {vote_scale: 100}, train: {batch: 16, epochs: 10, warmup: 1, lr: 5.0e-4}}
-      botcl: {rival: {units: 200}, train: {epochs: 60, lr: 1.0e-4}}
+      protopnet:
+        head: {width: 128}
+        rival: {prototype_pace: 30}
+        train: &pushed {batch: 80, epochs: 100, lr: 1.0e-4, keep: last}
+      protopool:
+        head: {width: 256, vote_scale: 1}
+        rival: {original: true, prototype_pace: 3}
+        train: {<<: *pushed, epochs: 20, lr: 1.0e-3, backbone_pace: 0.1}
+      deformable-protopnet: {rival: {original: true, per_class: 1, prototype_pace: 30}, train: *pushed}
+      protopformer: {rival: {original: true}, train: {batch: 64, epochs: 10, warmup: 1, lr: 4.0e-4}}
+      pipnet:
+        head: {vote_scale: 100}
+        rival: {original: true}
+        train: {batch: 16, epochs: 10, warmup: 1, lr: 5.0e-4}
+      botcl: {rival: {original: true, units: 200}, train: {epochs: 60, lr: 1.0e-4}}
     settings:
       12-heads: {spec: {backbone: {options: {num_heads: 12}}}, models: {linear: {}}}
       mean-patch: &mean {spec: {head: {global_tokens: patches}}, models: {linear: {}}}
