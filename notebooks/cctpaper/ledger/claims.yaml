@@ -5,7 +5,7 @@
 #   measure    a function of measures.py (on runs) or of design.py (on no runs)
 #   kind       comparison; accuracy, a published one; or design, which any model can refute
 #   recipe     whose runs are read
-#   score      a column of cctlib.results(), a curve's point as in top_k_at_5, or one of scores.py
+#   score      a column of cctlib.results(), a curve's point as in top_k_at_5, or one of scoring.py
 #   ours       a model, by default cct-sa; or its model, setting, sweep, where, train_sizes, score
 #   theirs     a list of such, which ours should be above
 #   bar        a number or a score that ours should be above; or published, or best quoted

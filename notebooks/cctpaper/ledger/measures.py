@@ -8,7 +8,7 @@ from typing import cast
 import pandas as pd
 
 from cctlib.explain.style import MODELS
-from cctpaper.ledger import scores
+from cctpaper.ledger import scoring
 from cctpaper.ledger.book import Check, say
 from cctpaper.ledger.judging import Finding, side
 from cctpaper.ledger.shelf import NoRecords, Shelf, copies
@@ -28,7 +28,7 @@ def level(check: Check, shelf: Shelf) -> Finding:
     ours = estimate(runs.value)
     over = "seeds"
     if len(runs) < ENOUGH:
-        half = scores.over_images([*runs.record], runs.score.iloc[0])
+        half = scoring.over_images([*runs.record], runs.score.iloc[0])
         if not math.isnan(half):
             ours = Estimate(ours.mean, half)
             over = "images"
@@ -142,8 +142,8 @@ def _interval(first: pd.DataFrame, second: pd.DataFrame) -> tuple[float, str]:
         return math.nan, "nothing"
     score, *others = {*first.score, *second.score}
     same_images = len({*first.test_images, *second.test_images}) == 1
-    if first.seed.nunique() < ENOUGH and score in scores.ANSWERS and same_images and not others:
-        found = paired([*first.record], [*second.record], scores.ANSWERS[score])
+    if first.seed.nunique() < ENOUGH and score in scoring.ANSWERS and same_images and not others:
+        found = paired([*first.record], [*second.record], scoring.ANSWERS[score])
         return found.ci95, "paired images"
     by_seed = (runs.groupby("seed").value.mean() for runs in (first, second))
     return difference(*by_seed).ci95, "seeds"

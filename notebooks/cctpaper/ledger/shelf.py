@@ -10,7 +10,7 @@ from cctlib import Record, Spec, recipe
 from cctlib.errors import InputError
 from cctlib.runs.benchmark import Benchmark
 from cctlib.spec import Profile
-from cctpaper.ledger import scores
+from cctpaper.ledger import scoring
 from cctpaper.ledger.book import FILE, Side
 
 Find = Callable[[Spec], Record | None]
@@ -48,7 +48,7 @@ class Shelf(NamedTuple):
 
     def column(self, runs: pd.DataFrame, score: str) -> pd.Series:
         try:
-            return scores.column(runs, score)
+            return scoring.column(runs, score)
         except KeyError:
             self.lacks(f"the score {score!r}, which the record {runs.index[0]} lacks")
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from cctlib import Record, Spec
 from cctpaper.ledger import design, measures
-from cctpaper.ledger.accuracies import early_accuracy
 from cctpaper.ledger.book import Check, book
 from cctpaper.ledger.claims import measure
+from cctpaper.ledger.scoring import early_accuracy
 from cctpaper.ledger.shelf import framed
 from cctpaper.released.ledger import Finding, NoRecords, Shelf
 
