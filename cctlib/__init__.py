@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from cctlib.errors import CCTError
     from cctlib.explain.audit import agreement, audit, audit_head
     from cctlib.explain.decision import Explanation
+    from cctlib.explain.reasons import GroundedExplanation
     from cctlib.models.evidence import Evidence
     from cctlib.models.head import ConceptHead
     from cctlib.models.losses import concept_loss
@@ -29,6 +30,7 @@ __all__ = [
     "ConceptHead",
     "Evidence",
     "Explanation",
+    "GroundedExplanation",
     "HeadOutput",
     "Record",
     "Runner",
@@ -53,6 +55,7 @@ _HOMES = {
     "ConceptHead": "models.head",
     "Evidence": "models.evidence",
     "Explanation": "explain.decision",
+    "GroundedExplanation": "explain.reasons",
     "HeadOutput": "models.output",
     "Record": "runs.record",
     "Runner": "runs.runner",

@@ -26,7 +26,9 @@ RivalName = Literal[
     "cbm",
     "cem",
 ]
-ModelName = Literal["linear", "ct", "cct-sa", "cct-isa", "cct-boqsa", "cct-sealed", RivalName]
+ModelName = Literal[
+    "linear", "ct", "cct-sa", "cct-isa", "cct-boqsa", "cct-sealed", "cct-grounded", RivalName
+]
 NAME = r"[a-z0-9][a-z0-9_-]*"  # of any model or loss term; a ModelName is one that cctlib has
 Name = Annotated[str, Field(pattern=f"^{NAME}$")]
 Augmentation = Literal[
@@ -134,6 +136,11 @@ class HeadSpec(Strict):
     top_k: PositiveInt | None = None  # keep only each token's strongest so many concepts
     feature_dropout: Annotated[float, Field(ge=0, lt=1)] = 0  # on the tokens that the head reads
     vote_scale: PositiveFloat = 10  # how fast a table of votes learns, against the rest
+    # The rest are for cct-grounded.
+    parts: PositiveInt = 12  # that named concepts are read from; with none, `latent_concepts` says
+    shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.3  # of a part's covariance, towards a sphere
+    isolate: bool = False  # each region goes through the backbone alone, in one more pass
+    crops: NonNegativeInt = 3  # of each class's typical parts, kept in the model's file
 
 
 class RivalSpec(Strict):
@@ -191,6 +198,12 @@ class Spec(Strict):
     def _one_source_of_concepts(self) -> Self:
         if self.head.latent_concepts and self.head.streams == "global":
             raise ValueError("latent concepts are spatial, so streams cannot be 'global'")
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _isolate_whole_patches(self) -> Self:
+        if self.head.isolate and (self.model != "cct-grounded" or self.backbone.pool):
+            raise ValueError("head.isolate is for cct-grounded, with no backbone.pool")
         return self
 
     @pydantic.model_validator(mode="after")

@@ -102,9 +102,14 @@ class ImageSet:
 
     def points(self, index: int) -> Tensor:
         """Where the parts are on `image`: (parts, 2), x and y in pixels; NaN if hidden."""
-        assert self.parts
+        assert self.located
         corner = self.boxes[index, :2] if self.crop and self.boxes is not None else 0
-        return self.parts.points[index] - corner
+        return self.located.points[index] - corner
+
+    @property
+    def located(self) -> Parts | None:
+        """The concepts that have places, though `all_global` may have made them global."""
+        return (self.origin or self).parts
 
     def _window(self, index: int, height: int, width: int) -> tuple[int, int, int, int]:
         if not self.crop or self.boxes is None:

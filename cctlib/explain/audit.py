@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from cctlib.data.base import ImageSet, class_of_concept
 from cctlib.errors import InputError
+from cctlib.explain.occlusion import occlusion
 from cctlib.models.classifier import LinearHead, Output, as_output
 from cctlib.rivals.constraint import NestedRival
 from cctlib.runs.saved import TrainedModel, load
@@ -91,7 +92,11 @@ def agreement(runs: Sequence[Audited], name: str = "top_concept") -> float:
 
 
 def audit(
-    model: TrainedModel | str | Path, data: ImageSet | None = None, *, images: int | None = None
+    model: TrainedModel | str | Path,
+    data: ImageSet | None = None,
+    *,
+    images: int | None = None,
+    pixels: int | None = None,
 ) -> Audit:
     """Score a model on the test images, and test whether its attention carries its decisions.
 
@@ -99,19 +104,22 @@ def audit(
         model: a trained model, or whatever `load` takes.
         data: in place of the data set that it was trained on; the names must be the same.
         images: a fixed random sample of so many. All of them go through the feature cache.
+        pixels: also test so many of them in pixels, by hiding what the explanation points to.
+            That takes three more passes of the backbone. A linear model is tested by its gradient.
     """
     if not isinstance(model, TrainedModel | str | Path):
         raise InputError(
             "Give a trained model, a path or a shipped name. For a head, use audit_head."
         )
     model = model if isinstance(model, TrainedModel) else load(model)
-    if isinstance(model.network.head, LinearHead | NestedRival):
+    if isinstance(model.network.head, LinearHead | NestedRival) and not pixels:
         raise InputError(
             f"A {model.spec.model} model has no attention to audit. Audit a CT, a CCT, or a "
             "prototype or concept method."
         )
-    if images is not None and (not isinstance(images, int) or images < 2):
-        raise InputError(f"images must be a whole number, 2 or more, not {images!r}.")
+    for name, count in {"images": images, "pixels": pixels}.items():
+        if count is not None and (not isinstance(count, int) or count < 2):
+            raise InputError(f"{name} must be a whole number, 2 or more, not {count!r}.")
     untouched = {"validation": 1, "validation_per_class": None, "train_size": None}  # any size fits
     job = Job(model.spec.update({"data": untouched}), data, model.network)
     if job.names != model.names:
@@ -123,8 +131,16 @@ def audit(
     if images is None:
         job.extract(ids)
     else:
-        ids = ids[np.sort(np.random.RandomState(0).permutation(len(ids))[:images])]
-    return Audit(score(job, ids), job.data.labels[ids])
+        ids = _sample(ids, images)
+    scores = score(job, ids)
+    if pixels:
+        inputs = (job.cache.transform(job.data.image(n)) for n in _sample(ids, pixels).tolist())
+        scores.metrics.update(occlusion(model.network, inputs))
+    return Audit(scores, job.data.labels[ids])
+
+
+def _sample(ids: Tensor, count: int) -> Tensor:
+    return ids[np.sort(np.random.RandomState(0).permutation(len(ids))[:count])]
 
 
 @torch.no_grad()

@@ -29,7 +29,13 @@ MEASURES = {
     "concept_accuracy": ("Top concept is true", ""),
     "global_average_precision": ("Global mAP", ""),
     "spatial_average_precision": ("Spatial mAP", ""),
+    "concept_f1": ("Concepts' macro F1", ""),
+    "unusual_value_accuracy": ("Values that are unusual for the class, right", ""),
     "pointing": ("Pointing", ""),
+    "part_nmi": ("Parts against keypoints (NMI)", ""),
+    "top_region_loss": ("Margin lost when the top region is hidden", "near that region's vote"),
+    "top_region_vote": ("That region's vote, as a share of the margin", ""),
+    "random_region_loss": ("Margin lost when a random region is hidden", "well under the top's"),
     "attention_entropy": ("Entropy (nats)", ""),
     "class_consistency": ("Consistency in a class", ""),
 }

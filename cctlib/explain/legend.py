@@ -18,6 +18,7 @@ MODELS = {
     "cct-isa": Look("CCT (I-SA)", "#009e73", "^", "-."),
     "cct-boqsa": Look("CCT (BO-QSA)", "#cc79a7", "D", (0, (5, 1))),
     "cct-sealed": Look("Sealed CCT (ours)", "#000000", "P", (0, (3, 1, 1, 1, 1, 1))),
+    "cct-grounded": Look("Grounded CCT (ours)", "#882255", "*", "-"),
     "protopnet": Look("ProtoPNet", "#d55e00", "o", "-"),
     "protopool": Look("ProtoPool", "#009e73", "v", "--"),
     "deformable-protopnet": Look("Deformable ProtoPNet", "#56b4e9", "^", "-"),
@@ -35,4 +36,4 @@ MODELS = {
 
 def look_of(model: str) -> Look:
     """Any model's look: one that a user registered goes by its name."""
-    return MODELS.get(model) or Look(model, "#882255", "*", "-")
+    return MODELS.get(model) or Look(model, "#999933", "p", "-")

@@ -62,6 +62,10 @@ class Backbone(nn.Module):
             if BLOCK_NAME.search(name) and "forward" not in vars(block):
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
+    def apart(self, images: Tensor, regions: Tensor, count: int) -> Tensor:
+        """Patch tokens that have seen only their own region. `regions` numbers the patches."""
+        raise InputError("head.isolate needs a plain ViT with a CLS token, such as DINOv2.")
+
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
         for module in self._frozen:  # frozen batch norms must not drift, nor dropout fire
@@ -98,6 +102,24 @@ class TimmBackbone(Backbone):
         if not summary.shape[-1] == patches.shape[-1] == self.dim:
             raise self._refusal()
         return Tokens(summary, patches)
+
+    def apart(self, images: Tensor, regions: Tensor, count: int) -> Tensor:
+        network = self.network
+        if type(network).__name__ != "VisionTransformer" or network.cls_token is None:
+            return super().apart(images, regions, count)
+        tokens = network.norm_pre(network._pos_embed(network.patch_embed(images)))
+        prefix = network.num_prefix_tokens  # each region gets its own CLS and register tokens
+        tokens = torch.cat([tokens[:, :prefix].repeat(1, count, 1), tokens[:, prefix:]], 1)
+        owners = torch.arange(count, device=regions.device).repeat_interleave(prefix)
+        owners = torch.cat([owners.expand(len(regions), -1), regions], 1)
+        barred = owners[:, None, :, None] != owners[:, None, None]
+        mask = torch.zeros_like(barred, dtype=tokens.dtype).masked_fill(barred, -torch.inf)
+        for block in network.blocks:
+            tokens = block(tokens, attn_mask=mask)
+        tokens = network.norm(tokens)
+        summaries = tokens.take_along_dim(prefix * regions[..., None], 1)
+        grid = network.patch_embed.dynamic_feat_size(images.shape[-2:])
+        return (tokens[:, prefix * count :] + summaries).unflatten(1, grid) / 2
 
     def _on_grid(self, features: Any, images: Tensor) -> Tensor:
         embedding = getattr(self.network, "patch_embed", None)

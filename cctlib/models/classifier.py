@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from cctlib.errors import InputError
 from cctlib.models.backbones import Backbone, Tokens
 from cctlib.models.evidence import Evidence, RivalOutput
+from cctlib.models.grounded_output import GroundedOutput
 from cctlib.models.output import HeadOutput
 
 
@@ -22,7 +23,7 @@ class LinearOutput:
         return None if self.concept_logits is None else self.concept_logits.softmax(-1)
 
 
-Output = HeadOutput | LinearOutput | RivalOutput
+Output = HeadOutput | GroundedOutput | LinearOutput | RivalOutput
 
 
 def as_output(result: object, concepts: int) -> Output:
@@ -87,7 +88,18 @@ class Classifier(nn.Module):
         self.register_buffer("whitening", torch.eye(backbone.dim) if whiten else None)
 
     def tokens(self, inputs: Tensor | Tokens) -> Tokens:
-        return inputs if isinstance(inputs, Tokens) else self.backbone(inputs).pooled(self.pool)
+        if isinstance(inputs, Tokens):
+            return inputs
+        tokens = self.backbone(inputs).pooled(self.pool)
+        return self.isolated(inputs, tokens) if getattr(self.head, "isolate", False) else tokens
+
+    def isolated(self, images: Tensor, tokens: Tokens) -> Tokens:
+        """The images' `tokens`, and below their patches those of each region encoded alone."""
+        regions = self.head.regions
+        with torch.autocast(images.device.type, enabled=False):  # as the head will draw them
+            winners = regions.winners(self.scaled(tokens).patches.flatten(1, 2).float())
+        alone = self.backbone.apart(images, winners, regions.parts + 1)
+        return Tokens(tokens.summary, torch.cat([tokens.patches, alone], 1))
 
     def scaled(self, inputs: Tensor | Tokens) -> Tokens:
         """What the head reads. Patches that it does not need are left as they are."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cctlib.errors import InputError
 from cctlib.models.classifier import LinearOutput, Output
+from cctlib.models.grounded_output import DecisionsOutput
 from cctlib.models.output import HeadOutput
 from cctlib.models.registry import loss_named
 from cctlib.models.regularisers import balance_loss, latent_losses, location_loss
@@ -118,9 +119,14 @@ def concept_loss(
     cross_entropy = total = F.cross_entropy(output.logits.to(dtype), labels)
     if smoothing:
         total = F.cross_entropy(output.logits.to(dtype), labels, label_smoothing=smoothing)
-    total = total + registered_terms(output, labels, targets, losses or {})
+    registered = registered_terms(output, labels, targets, losses or {})
+    total = total + registered
     distance = entropy = ours = cross_entropy.new_zeros(())
 
+    if isinstance(output, DecisionsOutput) and "global" in targets:
+        table, distance, places = output.losses(labels, targets, smoothing)
+        total = table + explanation * distance + location * places + registered
+        return Loss(total, cross_entropy, distance, entropy)
     if not isinstance(output, HeadOutput):
         marks = targets.get("global")
         probed = output.concept_logits if isinstance(output, LinearOutput) else None

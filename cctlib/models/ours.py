@@ -1,6 +1,8 @@
 """The paper's models and ours, by the names that specs use."""
 
+from cctlib.errors import InputError
 from cctlib.models.classifier import LinearHead
+from cctlib.models.grounded import GroundedHead
 from cctlib.models.head import ConceptHead
 from cctlib.models.registry import Sizes, register_head
 from cctlib.models.slots import Variant
@@ -13,6 +15,8 @@ SLOTS: dict[str, Variant | None] = {
     "cct-boqsa": "boqsa",
     "cct-sealed": "boqsa",
 }
+NOT_THE_HEADS = {"spatial_slots", "streams", "latent_concepts"}
+NOT_THE_HEADS |= {"parts", "shrinkage", "isolate", "crops"}
 
 
 @register_head("linear")
@@ -32,5 +36,15 @@ def concept_head(spec: Spec, sizes: Sizes) -> ConceptHead:
         slots=SLOTS[spec.model],
         sealed=spec.model == "cct-sealed",
         spatial_slots="same" if spec.head.spatial_slots else None,
-        **spec.head.model_dump(exclude={"spatial_slots", "streams", "latent_concepts"}),
+        **spec.head.model_dump(exclude=NOT_THE_HEADS),
     )
+
+
+@register_head("cct-grounded")
+def grounded(spec: Spec, sizes: Sizes) -> GroundedHead:
+    head = spec.head
+    if not sizes.global_concepts and not head.latent_concepts:
+        raise InputError("These images have no concepts. Set head.latent_concepts, say to 12.")
+    options = head.model_dump(include={"width", "shrinkage", "feature_dropout", "isolate"})
+    parts = head.latent_concepts or head.parts
+    return GroundedHead(sizes.dim, sizes.classes, sizes.global_concepts, parts=parts, **options)

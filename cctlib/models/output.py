@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,8 +21,26 @@ def centred(votes: Tensor) -> Tensor:
     return (votes - votes.mean(-1, keepdim=True)) * classes / max(classes - 1, 1)
 
 
+class Centred:
+    """For an output whose `logits` are its `bias` plus its `contributions`."""
+
+    @property
+    def centred_logits(self: Any) -> Tensor:
+        """How far each class's logit is above the mean of the other classes'."""
+        return centred(self.logits)
+
+    @property
+    def centred_contributions(self: Any) -> dict[str, Tensor]:
+        """The ones to show. In evaluation these and `centred_bias` sum to `centred_logits`."""
+        return {name: centred(votes) for name, votes in self.contributions.items()}
+
+    @property
+    def centred_bias(self: Any) -> Tensor:
+        return centred(self.bias)
+
+
 @dataclass(frozen=True)
-class HeadOutput:
+class HeadOutput(Centred):
     """Logits and their explanation. Each dictionary has the keys "global" and/or "spatial"."""
 
     logits: Tensor  # (batch, classes)
@@ -49,20 +68,6 @@ class HeadOutput:
     @property
     def bias(self) -> Tensor:
         return torch.stack([stream.bias for stream in self.streams.values()]).sum(0)
-
-    @property
-    def centred_logits(self) -> Tensor:
-        """How far each class's logit is above the mean of the other classes'."""
-        return centred(self.logits)
-
-    @property
-    def centred_contributions(self) -> dict[str, Tensor]:
-        """The ones to show. In evaluation these and `centred_bias` sum to `centred_logits`."""
-        return {name: centred(votes) for name, votes in self.contributions.items()}
-
-    @property
-    def centred_bias(self) -> Tensor:
-        return centred(self.bias)
 
     @property
     def concept_scores(self) -> Tensor | None:
@@ -106,13 +111,9 @@ class HeadOutput:
         """
         old = self.streams[self._named(stream)].attention
         tokens, concepts = old.shape[2:]
-        _check_index("concept", concept, concepts)
-        if (to is None) == (scale is None):
-            raise InputError("Give exactly one of to (0 to 1) and scale (0 or more).")
-        if to is not None:
-            own = torch.full_like(old[..., :1], _checked("to", to, 1))
-        else:
-            own = old[..., [concept]] * _checked("scale", scale, math.inf)
+        check_edit(concept, to, scale, patch, concepts, tokens)
+        own = old[..., [concept]]
+        own = own * scale if scale is not None else torch.full_like(own, to or 0)
         chosen = torch.arange(concepts, device=old.device) == concept
         others = old
         if renormalise:
@@ -121,7 +122,6 @@ class HeadOutput:
             others = others / others.sum(-1, keepdim=True).clamp(min=1e-30) * (1 - own)
         new = torch.where(chosen, own, others)
         if patch is not None:
-            _check_index("patch", patch, tokens)
             new = torch.where(torch.arange(tokens, device=old.device)[:, None] == patch, new, old)
         return self.with_attention(new, stream)
 
@@ -133,13 +133,26 @@ class HeadOutput:
         return stream
 
 
+def check_edit(
+    concept: object, to: object, scale: object, patch: object, concepts: int, patches: int
+) -> None:
+    _check_index("concept", concept, concepts)
+    if (to is None) == (scale is None):
+        raise InputError("Give exactly one of to (0 to 1) and scale (0 or more).")
+    if to is None:
+        _check_number("scale", scale, math.inf)
+    else:
+        _check_number("to", to, 1)
+    if patch is not None:
+        _check_index("patch", patch, patches)
+
+
 def _check_index(name: str, index: object, count: int) -> None:
     if not isinstance(index, Integral) or not 0 <= int(index) < count:
         raise InputError(f"{name} must be a whole number from 0 to {count - 1}, not {index!r}.")
 
 
-def _checked(name: str, value: object, most: float) -> float:
+def _check_number(name: str, value: object, most: float) -> None:
     if not isinstance(value, Real) or not (math.isfinite(value) and 0 <= float(value) <= most):
         span = "from 0 to 1" if most == 1 else "of 0 or more"
         raise InputError(f"{name} must be a finite number {span}, not {value!r}.")
-    return float(value)

@@ -15,6 +15,7 @@ from cctlib.files import cache_dir, digest, project_dir, write_bytes
 from cctlib.models.registry import code_of
 from cctlib.progress import duration, log, say, warn
 from cctlib.runs.benchmark import Benchmark
+from cctlib.runs.crops import typical_crops
 from cctlib.runs.measure import measure
 from cctlib.runs.recipe import setting_of
 from cctlib.runs.record import Record
@@ -190,7 +191,9 @@ def train_job(
     inputs = digest([job.data.fingerprint, job.cache.folder.name, str(job.dtype), *code])
     checkpoint = cache_dir() / "checkpoints" / f"{job.spec.key}-{inputs}.pt"
     fitted = fit(job, checkpoint)
-    trained = TrainedModel(job.model, job.spec, job.names, job.preprocessing)
+    trained = TrainedModel(
+        job.model, job.spec, job.names, job.preprocessing, crops=typical_crops(job)
+    )
 
     def finish() -> Record:
         record = measure(job, fitted, weights_digest(trained.state()))

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import safetensors.torch
 import torch
@@ -17,9 +18,12 @@ from cctlib.errors import InputError, MissingWeightsError
 from cctlib.files import project_dir, shipped_dir, write_bytes
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import Classifier, Output
+from cctlib.models.grounded import GroundedHead
+from cctlib.models.grounded_output import GroundedOutput
 from cctlib.models.head import ConceptHead
 from cctlib.models.output import HeadOutput
 from cctlib.runs import recipe
+from cctlib.runs.crops import Crops
 from cctlib.runs.record import read_versioned
 from cctlib.spec import Spec, Strict
 from cctlib.training.build import Names, build_model
@@ -54,6 +58,7 @@ class TrainedModel:
     spec: Spec
     names: Names
     preprocessing: Preprocessing
+    crops: Crops | None = field(default=None, repr=False, kw_only=True)
 
     @torch.no_grad()
     def __call__(self, images: Tensor | Sequence[Tensor]) -> Output:
@@ -65,31 +70,41 @@ class TrainedModel:
             )
         return self.network(self.tokens(images))
 
-    def concepts(self, images: Tensor | Sequence[Tensor]) -> HeadOutput:
+    def concepts(self, images: Tensor | Sequence[Tensor]) -> HeadOutput | GroundedOutput:
         """The same, from a model that must have concepts."""
         return _with_concepts(self(images))
 
     def votes(self, stream: str | None = None) -> "pd.DataFrame":
         """What all the attention on a concept (a row) adds to each class's logit (a column).
 
-        Only CT and the sealed CCT have such a table. Each row is less its mean, which no class
-        gains by. CT's heads are added up, as if they attended alike.
+        CT and the sealed CCT have such a table; CT's heads are added up, as if they attended alike.
+        A grounded model's rows are what a decision adds as it goes from 0 to 1, or else what a
+        part adds if it is just like one class's typical part. Each row is less its mean, which no
+        class gains by.
         """
         import pandas as pd
 
         head = self.network.head
-        streams = list(head.streams) if isinstance(head, ConceptHead) else []
+        streams = list(head.streams) if isinstance(head, ConceptHead | GroundedHead) else []
         stream = stream or next(iter(streams), "")
-        if not isinstance(head, ConceptHead) or stream not in streams:
+        if stream not in streams:
             raise InputError(f"This model's streams are {streams}, so it has no {stream!r} votes.")
-        if (votes := head.stream(stream).votes) is None:
+        rows: Any = self.names.of(stream)
+        if isinstance(head, GroundedHead):
+            table = head.table
+            if head.decisions is None:
+                rows = pd.MultiIndex.from_product(
+                    [rows, self.names.classes], names=["part", "like"]
+                )
+        elif head.stream(stream).votes is None:
             raise InputError(
                 "This stream's votes depend on the image, so there is no table. Read them from an "
                 "output's beta, or train cct-sealed."
             )
-        table = votes.detach().sum(0).cpu()
-        centred = (table - table.mean(1, keepdim=True)).numpy()
-        return pd.DataFrame(centred, self.names.of(stream), self.names.classes)
+        else:
+            table = head.stream(stream).votes.sum(0)
+        centred = (table - table.mean(1, keepdim=True)).detach().cpu().numpy()
+        return pd.DataFrame(centred, rows, self.names.classes)
 
     @torch.no_grad()
     def explain(self, photo: Photo, box: Sequence[float] | None = None) -> "cctlib.Explanation":
@@ -107,10 +122,13 @@ class TrainedModel:
         x0, y0, x1, y1 = self.preprocessing.frame(*image.shape[1:])
         tokens = self.tokens([image])
         rows, columns = tokens.patches.shape[1:3]
-        return cctlib.Explanation(
+        kind: Any = cctlib.Explanation
+        if isinstance(self.network.head, GroundedHead):
+            kind = partial(cctlib.GroundedExplanation, crops=self.crops)
+        return kind(
             _with_concepts(self.network(tokens)),
             self.names,
-            (rows, columns),
+            (rows // 2 if self.spec.head.isolate else rows, columns),
             self.spec.train.smoothing,
             model=self.spec.model,
             image=image[:, y0:y1, x0:x1],
@@ -125,7 +143,8 @@ class TrainedModel:
         return self.network.eval().tokens(inputs.to(self.network.centre.device))
 
     def state(self) -> dict[str, Tensor]:
-        return self.network.learned_state(_holds_backbone(self.spec))
+        crops = {"crops": self.crops.encoded} if self.crops else {}
+        return self.network.learned_state(_holds_backbone(self.spec)) | crops
 
     def save(self, file: str | Path) -> None:
         state = self.state()
@@ -139,8 +158,8 @@ class TrainedModel:
         _write(Path(file), card, state)
 
 
-def _with_concepts(output: Output) -> HeadOutput:
-    if not isinstance(output, HeadOutput):
+def _with_concepts(output: Output) -> Any:
+    if not isinstance(output, HeadOutput | GroundedOutput):
         raise InputError(
             "A linear model has no concepts to show, and a rival no attention. Explain with a CT "
             "or a CCT, or call this model on a list of images."
@@ -211,8 +230,12 @@ def load(model: str | Path) -> TrainedModel:
     whole = _holds_backbone(card.spec)
     spec = card.spec.update({"backbone": {"weights": "untrained"}}) if whole else card.spec
     network = build_model(spec, card.names).eval()
+    crops = None
+    if "crops" in state:
+        counts = (len(card.names.classes), spec.head.latent_concepts, spec.head.crops)
+        crops = Crops(state.pop("crops"), counts)
     if network.learned_state(whole).keys() != state.keys():
         raise _damaged(file)
     network.load_state_dict(state, strict=False)
     network.backbone.own_pooling = card.own_pooling
-    return TrainedModel(network, card.spec, card.names, card.preprocessing)
+    return TrainedModel(network, card.spec, card.names, card.preprocessing, crops=crops)

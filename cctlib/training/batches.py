@@ -93,7 +93,7 @@ class Batches(Dataset[Batch]):
     def unfinished(self, order: Order) -> Batch:
         """The host's share of the work. `Batch.part` does the rest."""
         ids, data = order.ids, self.data
-        parts = data.parts if "spatial" in self.supervised else None
+        parts = data.located if "spatial" in self.supervised else None
         inputs: Pixels | Tokens
         if self.features is None:
             # Seeded by the batch, so that workers and resumption do not change the augmentation.
@@ -103,17 +103,27 @@ class Batches(Dataset[Batch]):
         else:
             tokens = self.features[ids.numpy(), : None if self.needs_patches else 1]
             rows = torch.from_numpy(tokens)
-            grid = self.grid if self.needs_patches else (0, 0)
+            grid = (-1, self.grid[1]) if self.needs_patches else (0, 0)
             inputs = Tokens(rows[:, 0].float(), rows[:, 1:].float().unflatten(1, grid))
-            points = _unaugmented_points(data, self.preprocessing)[ids] if parts else None
-        source = ids if self.donors is None else self.donors[ids]
-        targets = {"global": data.concepts[source]} if "global" in self.supervised else {}
+            points = self.points(ids) if parts else None
+        targets = {"global": self.concepts(ids)} if "global" in self.supervised else {}
         if parts and points is not None:
+            source = ids if self.donors is None else self.donors[ids]
             targets["spatial"] = parts.targets(source, points, self.grid)
-        if self.unlabelled is not None:
-            for marks in targets.values():
-                marks[self.unlabelled[ids]] = torch.nan
+            if self.unlabelled is not None:
+                targets["spatial"][self.unlabelled[ids]] = torch.nan
         return Batch(inputs, data.labels[ids], targets)
+
+    def points(self, ids: Tensor) -> Tensor:
+        """Where the unaugmented images' parts are, as shares of the side."""
+        return _unaugmented_points(self.data, self.preprocessing)[ids]
+
+    def concepts(self, ids: Tensor) -> Tensor:
+        """The global targets that these images are served with."""
+        marks = self.data.concepts[ids if self.donors is None else self.donors[ids]]
+        if self.unlabelled is not None:
+            marks[self.unlabelled[ids]] = torch.nan
+        return marks
 
     def _pixels(self, ids: Tensor, with_parts: bool) -> tuple[Pixels, Tensor | None]:
         data, size = self.data, self.preprocessing.size

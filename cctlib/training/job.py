@@ -22,6 +22,12 @@ from cctlib.training.batches import Batch, Batches, steps_per_epoch
 from cctlib.training.build import build_model, names_for
 from cctlib.training.device import choose_device, choose_dtype
 from cctlib.training.features import FeatureCache
+from cctlib.training.grounding import (
+    CLUSTERED_IMAGES,
+    IsolatedCache,
+    find_regions,
+    find_typical_parts,
+)
 from cctlib.training.inference import gains_from_bf16
 from cctlib.training.pretrained import preprocessing_for
 from cctlib.training.ranks import Ranks
@@ -50,6 +56,9 @@ class Job:
         for name in spec.train.losses if model is None else ():
             loss_named(name)  # so that a mistyped name fails before any features are extracted
         self.data = catalog.for_spec(spec.data, data)
+        self.grounded = spec.model == "cct-grounded"
+        if self.grounded and self.data.parts and not spec.head.latent_concepts:
+            self.data = self.data.all_global
         self.splits = split(self.data, spec.data, spec.seed)
         self.evaluated: Tensor = getattr(self.splits, spec.evaluate)
         self._used = torch.cat([self.splits.train, self.splits.validation, self.evaluated])
@@ -73,6 +82,8 @@ class Job:
             and spec.model != "linear"
             and not spec.head.latent_concepts,
         }
+        if self.grounded:
+            labelled["spatial"] = labelled["global"] and self.data.located is not None
         supervised = tuple(name for name, has_labels in labelled.items() if has_labels)
         self.batches = Batches(
             self.data,
@@ -113,17 +124,36 @@ class Job:
     def extract(self, ids: Tensor) -> None:
         """Serve these images from the feature cache, if the run has one, after filling it."""
         if self.cached:
-            self.batches = replace(self.batches, features=self.cache.open(ids))
-            vars(self).pop("training_batches", None)
+            isolate = self.spec.head.isolate
+            self._serve(IsolatedCache(self.cache, self.model, ids) if isolate else self.cache, ids)
+
+    def _serve(self, cache: FeatureCache, ids: Tensor) -> None:
+        self.batches = replace(self.batches, features=cache.open(ids))
+        vars(self).pop("training_batches", None)
 
     @torch.no_grad()
     def prepare(self) -> None:
         """For a frozen backbone: fill the cache, and centre and scale on the training images."""
-        self.extract(self._used)
+        train = self.splits.train
+        if self.cached:
+            self._serve(self.cache, self._used)
         if self.frozen:
-            train = self.splits.train
             sample = self.in_order(train[:: math.ceil(len(train) / SCALE_SAMPLE)])
             standardise(self.model, sample, self.spec.backbone.whiten)
+        if self.grounded:
+            self._ground()
+
+    def _ground(self) -> None:
+        train = self.splits.train
+        seed = self.spec.seed
+        drawn = torch.randperm(len(train), generator=torch.Generator().manual_seed(seed))
+        sample = self.in_order(train[drawn[:CLUSTERED_IMAGES]])
+        find_regions(self.model, sample, self.cache.grid[0], seed)
+        if self.spec.head.isolate:
+            self.extract(self._used)
+        marks = self.training_batches.concepts(train)
+        self.model.head.start_table(self.names.global_concepts, marks, self.data.labels[train])
+        find_typical_parts(self.model, self.in_order(train))
 
     def estimate(self) -> float:
         """Seconds for the whole run, roughly, from timing a few images."""

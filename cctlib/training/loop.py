@@ -16,6 +16,7 @@ from cctlib.training.batches import shuffled, steps_per_epoch
 from cctlib.training.checkpoint import Checkpoint, random_state, set_random_state
 from cctlib.training.device import matmul_precision
 from cctlib.training.evaluate import Meter, evaluate
+from cctlib.training.grounding import find_typical_parts
 from cctlib.training.job import Job
 from cctlib.training.objective import Learner, switched_on
 
@@ -159,6 +160,8 @@ def _train_epoch(job: Job, run: _Run, epoch: int, shown: Any) -> dict[str, float
         model.eval()
         if learner.rival and ranks.first:
             learner.rival.after_epoch(epoch + 1, train.epochs, job.training_patches)
+        if job.grounded and ranks.first:
+            find_typical_parts(model, job.in_order(job.splits.train))
     ranks.copy_first(model)  # its batch norms' statistics, and its pushed prototypes
     return meter.means(ranks)
 

@@ -14,7 +14,7 @@ from cctlib.runs.frame import COLUMNS
 _FILE = yaml.safe_load((files("cctpaper") / "titles.yaml").read_bytes())
 TITLES: dict[str, str] = _FILE["tables"]
 AXES: dict[str, str] = _FILE["plots"]
-SPARE = [("#d55e00", "v", "-"), ("#56b4e9", "X", "--"), ("#882255", "*", "-.")]  # for other models
+SPARE = [("#d55e00", "v", "-"), ("#56b4e9", "X", "--"), ("#999933", "p", "-.")]  # for other models
 
 
 def labelled(runs: pd.DataFrame, apart: Sequence[str] = ()) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cctlib.models.grounded_output import PartsOutput
 from cctlib.models.stream import StreamOutput
 
 ALIVE = 0.01  # the least share of patches on which a living concept comes first
@@ -72,11 +73,18 @@ class Survey:
         self._views: dict[str, list[Tensor]] = {"attention": [], "vectors": [], "plain": []}
 
     def add(self, stream: StreamOutput, summary: Tensor) -> None:
-        maps = stream.attention.mean(1).flatten(0, 1).cpu().double()  # (patches, concepts)
+        passed = stream.gamma if stream.sealed else stream.gamma @ stream.concepts
+        self._add(stream.attention, (stream.gamma.mean(1), passed.flatten(1), summary))
+
+    def add_parts(self, output: PartsOutput, summary: Tensor) -> None:
+        """A grounded model's attention is its parts' areas, and its vectors are their likenesses."""
+        attention = output.attention["spatial"]
+        self._add(attention, (attention.mean((1, 2)), output.evidence.presence, summary))
+
+    def _add(self, attention: Tensor, views: tuple[Tensor, Tensor, Tensor]) -> None:
+        maps = attention.mean(1).flatten(0, 1).cpu().double()  # (patches, concepts)
         self._firsts = self._firsts + maps.argmax(1).bincount(minlength=maps.shape[1])
         self._products, self._sums = self._products + maps.T @ maps, self._sums + maps.sum(0)
-        passed = stream.gamma if stream.sealed else stream.gamma @ stream.concepts
-        views = (stream.gamma.mean(1), passed.flatten(1), summary)
         for kept, view in zip(self._views.values(), views, strict=True):
             kept.append(view.to("cpu", copy=True))
 

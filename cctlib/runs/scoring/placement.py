@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cctlib.models.classifier import Output
+from cctlib.models.grounded_output import GroundedOutput
 from cctlib.models.output import HeadOutput
 
 
@@ -13,6 +14,21 @@ def near(targets: Tensor, grid: tuple[int, int]) -> Tensor:
     """The marked patches and their eight neighbours. Both are (batch, patches, concepts)."""
     maps = (targets > 0).float().unflatten(1, grid).permute(0, 3, 1, 2)
     return F.max_pool2d(maps, 3, stride=1, padding=1).permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def part_nmi(slots: Tensor, points: Tensor, grid: tuple[int, int]) -> float:
+    """How well the slot under a keypoint says which keypoint it is, in percent.
+
+    `slots` (images, patches) has each patch's, and `points` (images, keypoints, 2) is x and y from
+    0 to 1, or NaN if hidden.
+    """
+    from sklearn.metrics import normalized_mutual_info_score  # slow to import
+
+    rows, columns = grid
+    x, y = points.nan_to_num().unbind(-1)
+    under = slots.gather(1, (y * rows).long() * columns + (x * columns).long())
+    seen = ~points[..., 0].isnan()
+    return 100 * float(normalized_mutual_info_score(seen.nonzero()[:, 1], under[seen]))
 
 
 class Placement:
@@ -38,15 +54,21 @@ class Placement:
                 scores = output.concept_scores.cpu()
             elif name == "spatial" and isinstance(output, HeadOutput):
                 scores, peaks = output.attention[name].mean(1).cpu().max(1)
-                close = near(marks, self.grid)
+                self._point(peaks, marks)
                 marks = marks.amax(1)
-                self._hits += close.gather(1, peaks[:, None]).sum().item()
-                self._close = self._close + close.sum(0)
-                self._count += (marks > 0).sum().item()
+            elif name == "spatial" and isinstance(output, GroundedOutput):
+                self._point(output.places[:, -marks.shape[-1] :].argmax(-1).cpu(), marks)
+                continue  # its concepts are all scored as global ones
             else:  # a head that does not score these concepts
                 continue
             self._scores.setdefault(name, []).append(scores)
             self._truths.setdefault(name, []).append(marks)
+
+    def _point(self, peaks: Tensor, marks: Tensor) -> None:
+        close = near(marks, self.grid)
+        self._hits += close.gather(1, peaks[:, None]).sum().item()
+        self._close = self._close + close.sum(0)
+        self._count += (marks.amax(1) > 0).sum().item()
 
     def metrics(self) -> dict[str, float]:
         """In percent."""

@@ -8,12 +8,14 @@ from torch import Tensor
 
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import LinearOutput
+from cctlib.models.grounded_output import PartsOutput
 from cctlib.models.losses import concept_loss
 from cctlib.models.output import HeadOutput
 from cctlib.rivals.constraint import satisfied
 from cctlib.runs.scoring.interventions import audit
 from cctlib.runs.scoring.latent import Survey
-from cctlib.runs.scoring.placement import Placement
+from cctlib.runs.scoring.placement import Placement, part_nmi
+from cctlib.runs.scoring.values import Values
 from cctlib.runs.scoring.votes import votes_of
 from cctlib.training.batches import Batch
 from cctlib.training.evaluate import Meter, can_judge, concept_right
@@ -41,6 +43,9 @@ def score(job: Job, ids: Tensor) -> Scores:
 
     meter, predictions, scores = Meter(), [], []
     placement, survey = Placement(job.cache.grid), Survey()
+    values = Values(data) if job.names.global_concepts else None
+    slots = []
+    latent = job.spec.head.latent_concepts
     for batch in batches():
         tokens = model.tokens(batch.inputs)
         output = model(tokens)
@@ -48,8 +53,12 @@ def score(job: Job, ids: Tensor) -> Scores:
         predictions.append(output.logits.argmax(1).cpu())
         if output.concept_scores is not None:
             scores.append(output.concept_scores.cpu())
-        latent = isinstance(output, HeadOutput) and job.spec.head.latent_concepts
-        if latent:
+        if values:
+            values.add(output, batch.targets["global"].cpu(), batch.labels.cpu())
+        if isinstance(output, PartsOutput):
+            survey.add_parts(output, tokens.summary)
+            slots.append(output.regions.argmax(-1).clamp(max=latent).cpu())
+        elif isinstance(output, HeadOutput) and latent:
             survey.add(output.streams["spatial"], tokens.summary)
         elif not isinstance(output, LinearOutput):
             placement.add(output, batch.targets)
@@ -75,7 +84,13 @@ def score(job: Job, ids: Tensor) -> Scores:
         audited = audit(lambda: (model(b.inputs) for b in batches()), labels, targets, class_of)
         result.metrics.update(audited.metrics)
         result.curves.update(audited.curves)
-    if latent:
+    if values:
+        result.metrics.update(values.metrics())
+        result.curves.update(values.curves())
+    if slots and data.located:
+        points = job.batches.points(ids)
+        result.metrics["part_nmi"] = part_nmi(torch.cat(slots), points, job.cache.grid)
+    if latent and isinstance(output, HeadOutput | PartsOutput):
         found = survey.findings(labels)
         result.metrics.update(found.metrics)
         result.curves.update(found.curves)

@@ -1,0 +1,103 @@
+"""Where: slots compete for the patches, and each is the same part in every image."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+BACKGROUND = 4  # slots that take patches, and do not vote
+SHARPNESS = 30  # on the cosines between patches and slots
+CLEAR = 0.2  # how much more of the middle than of the border an object must cover
+CLUSTERED = 20_000  # patches
+
+
+class Pooled(NamedTuple):
+    regions: Tensor  # (batch, patches, slots): each patch's share in each slot; parts come first
+    weights: Tensor  # (batch, parts, patches), summing to 1: where each part is read
+    parts: Tensor  # (batch, parts, dim)
+    presence: Tensor  # (batch, parts): 0 with no patch, and near 1 with three or more
+
+
+def directions(tokens: Tensor) -> Tensor:
+    """How each patch differs from its image's mean: that says which part it is, and not whose."""
+    return F.normalize(tokens - tokens.mean(1, keepdim=True), dim=-1)
+
+
+class Regions(nn.Module):
+    """One step of slot attention, from slots that start as clusters of the training patches."""
+
+    shut: Tensor  # (slots,): very negative for the background's, if the images have none
+
+    def __init__(self, dim: int, parts: int) -> None:
+        super().__init__()
+        self.parts = parts
+        self.slots = nn.Parameter(torch.randn(parts + BACKGROUND, dim))
+        self.focus = nn.Parameter(torch.zeros(parts, dim))  # within a part's region
+        self.register_buffer("shut", torch.zeros(parts + BACKGROUND))
+
+    def claims(self, units: Tensor) -> Tensor:
+        return SHARPNESS * units @ F.normalize(self.slots, dim=1).T + self.shut
+
+    def winners(self, tokens: Tensor) -> Tensor:
+        """Each patch's part, or the number of parts for the background: (batch, patches)."""
+        return self.claims(directions(tokens)).argmax(-1).clamp(max=self.parts)
+
+    def forward(self, tokens: Tensor) -> Pooled:
+        units = directions(tokens)
+        shares = self.claims(units).log_softmax(-1)  # the slots compete
+        weights = (shares[..., : self.parts] + units @ self.focus.T).mT.softmax(-1)
+        return self._pooled(shares.exp(), weights, tokens)
+
+    def apart(self, tokens: Tensor, alone: Tensor) -> Pooled:
+        """`tokens` only draw the borders. Each part is the mean of its own patches of `alone`."""
+        regions = F.one_hot(self.winners(tokens), len(self.slots)).to(alone.dtype)
+        weights = F.normalize(regions[..., : self.parts].mT, p=1, dim=-1)
+        return self._pooled(regions, weights, alone)
+
+    def _pooled(self, regions: Tensor, weights: Tensor, tokens: Tensor) -> Pooled:
+        area = regions[..., : self.parts].sum(1)
+        return Pooled(regions, weights, weights @ tokens, 1 - (-area).exp())
+
+    @torch.no_grad()
+    def start(self, patches: Tensor, random: torch.Generator) -> None:
+        """Cluster some images' patches (images, rows, columns, dim): object and rest apart."""
+        units = directions(patches.flatten(1, 2))
+        inside = foreground(patches)
+        parts = clusters(units[inside], self.parts, random)
+        rest = clusters(units[inside if inside.all() else ~inside], BACKGROUND, random)
+        # At this length a slot's entries are near 1, and learn at the pace of other weights.
+        self.slots.copy_(torch.cat([parts, rest]) * units.shape[-1] ** 0.5)
+        self.shut[self.parts :] = -1e4 * inside.all()
+
+
+def foreground(patches: Tensor) -> Tensor:
+    """Flags the object's patches (images, patches), or all if the borders are like the middles."""
+    middle = torch.zeros(patches.shape[1:3], dtype=torch.bool)
+    middle[1:-1, 1:-1] = True
+    middle = middle.flatten()
+    units = directions(patches.flatten(1, 2))
+    everything = torch.ones(units.shape[:2], dtype=torch.bool)
+    if not middle.any():
+        return everything
+    inward = units[:, middle].mean((0, 1)) - units[:, ~middle].mean((0, 1))
+    centres = k_means(units.flatten(0, 1), torch.stack([inward, -inward]), steps=5)
+    inside = (units @ centres.T).argmax(-1) == 0
+    lead = inside[:, middle].float().mean() - inside[:, ~middle].float().mean()
+    return inside if lead >= CLEAR else everything
+
+
+def clusters(units: Tensor, count: int, random: torch.Generator) -> Tensor:
+    """The centres of the tightest of three tries."""
+    units = units[torch.randperm(len(units), generator=random)[:CLUSTERED]]
+    starts = torch.randint(len(units), (3, count), generator=random)
+    tries = [k_means(units, units[start], steps=15) for start in starts]
+    return max(tries, key=lambda centres: (units @ centres.T).amax(1).mean().item())
+
+
+def k_means(units: Tensor, centres: Tensor, steps: int) -> Tensor:
+    """On the sphere. A centre that wins nothing stays where it is."""
+    for _ in range(steps):
+        nearest = (units @ centres.T).argmax(1)
+        centres = F.normalize((1e-6 * centres).index_add(0, nearest, units), dim=1)
+    return centres
