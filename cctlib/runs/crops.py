@@ -52,7 +52,7 @@ class Crops:
 
 
 def windows(shares: Tensor) -> Tensor:
-    """A square round each region's densest spot: (..., rows, columns) -> x, y and side, from 0 to 1."""
+    """A square round each map's densest spot: (..., rows, columns) -> x, y and side, as shares."""
     rows, columns = shares.shape[-2:]
     dense = F.avg_pool2d(shares.flatten(0, -3), 3, 1, 1).view_as(shares) * shares
     peak = dense.flatten(-2).argmax(-1)

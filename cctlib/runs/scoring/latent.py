@@ -77,7 +77,7 @@ class Survey:
         self._add(stream.attention, (stream.gamma.mean(1), passed.flatten(1), summary))
 
     def add_parts(self, output: PartsOutput, summary: Tensor) -> None:
-        """A grounded model's attention is its parts' areas, and its vectors are their likenesses."""
+        """Here `attention` is the parts' areas, and `vectors` their likenesses to the classes."""
         attention = output.attention["spatial"]
         self._add(attention, (attention.mean((1, 2)), output.evidence.presence, summary))
 
