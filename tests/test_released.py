@@ -80,6 +80,16 @@ def numbers(table):
     return set(re.findall(r"\d+\.\d+", "".join(rows)))
 
 
+def lost(then, now):
+    """The numbers that a table showed, and that nothing in today's table rounds to."""
+    exact = pd.read_csv(now.with_suffix(".csv")).select_dtypes("number").abs().to_numpy()
+    return [
+        shown
+        for shown in numbers(then) - numbers(now)
+        if not (abs(exact - float(shown)) <= 0.5001 / 10 ** len(shown.partition(".")[2])).any()
+    ]
+
+
 @pytest.mark.xdist_group("released")
 @pytest.mark.parametrize("number", NOTEBOOKS)
 def test_its_notebooks_run_on_its_records_and_give_its_numbers(number, release, tmp_path, run_all):
@@ -95,7 +105,7 @@ def test_its_notebooks_run_on_its_records_and_give_its_numbers(number, release, 
     assert any(tmp_path.rglob("*.*"))
     for table in tmp_path.glob("results/tables/*.md"):
         if not table.name.startswith("ledger"):  # its rules have been corrected
-            assert numbers(home / table.relative_to(tmp_path)) <= numbers(table), table.name
+            assert lost(home / table.relative_to(tmp_path), table) == [], table.name
     if (summary := tmp_path / "results" / "summary.csv").exists() and number not in TRAINING:
         then = pd.read_csv(home / "results" / "summary.csv")
         pd.testing.assert_frame_equal(pd.read_csv(summary), then, atol=2e-4)
