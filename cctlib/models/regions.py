@@ -9,7 +9,7 @@ from torch import Tensor, nn
 BACKGROUND = 4  # slots that take patches, and do not vote
 SHARPNESS = 30  # on the cosines between patches and slots
 CLEAR = 0.2  # how much more of the middle than of the border an object must cover
-CLUSTERED = 20_000  # patches
+CLUSTERED = 12_000  # patches
 
 
 class Pooled(NamedTuple):
@@ -36,17 +36,22 @@ class Regions(nn.Module):
         self.focus = nn.Parameter(torch.zeros(parts, dim))  # within a part's region
         self.register_buffer("shut", torch.zeros(parts + BACKGROUND))
 
-    def claims(self, units: Tensor) -> Tensor:
-        return SHARPNESS * units @ F.normalize(self.slots, dim=1).T + self.shut
+    def matches(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Each patch's direction against the slots, and against the parts' foci."""
+        queries = torch.cat([SHARPNESS * F.normalize(self.slots, dim=1), self.focus])
+        centred = tokens - tokens.mean(1, keepdim=True)
+        lengths = torch.linalg.vector_norm(centred, dim=-1, keepdim=True).clamp(min=1e-6)
+        claims, foci = (centred @ queries.T / lengths).split([len(self.slots), self.parts], -1)
+        return claims + self.shut, foci
 
     def winners(self, tokens: Tensor) -> Tensor:
         """Each patch's part, or the number of parts for the background: (batch, patches)."""
-        return self.claims(directions(tokens)).argmax(-1).clamp(max=self.parts)
+        return self.matches(tokens)[0].argmax(-1).clamp(max=self.parts)
 
     def forward(self, tokens: Tensor) -> Pooled:
-        units = directions(tokens)
-        shares = self.claims(units).log_softmax(-1)  # the slots compete
-        weights = (shares[..., : self.parts] + units @ self.focus.T).mT.softmax(-1)
+        claims, foci = self.matches(tokens)
+        shares = claims.log_softmax(-1)  # the slots compete
+        weights = (shares[..., : self.parts] + foci).mT.softmax(-1)
         return self._pooled(shares.exp(), weights, tokens)
 
     def apart(self, tokens: Tensor, alone: Tensor) -> Pooled:

@@ -11,7 +11,7 @@ from cctlib.training.batches import Batch
 from cctlib.training.features import CHUNK, FeatureCache, weights_digest
 from cctlib.training.inference import frozen_pass
 
-CLUSTERED_IMAGES = 384
+CLUSTERED_IMAGES = 256
 
 
 @torch.no_grad()
