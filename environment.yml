@@ -19,6 +19,7 @@ dependencies:
   - seaborn-base>=0.13.2
   - jinja2>=3.1
   - pillow>=11
+  - openpyxl>=3.1
   - pydantic>=2.9
   - pyyaml>=6
   - filelock>=3.16
@@ -43,3 +44,6 @@ dependencies:
   - ruff>=0.8
   - mypy>=1.13
   - types-pyyaml>=6
+  - pip:
+      - pillow-heif>=1.1,<1.9  # a later one would replace conda's Pillow
+      - pillow-avif-plugin>=1.5

@@ -13,6 +13,8 @@ def test_environment_and_pyproject_ask_for_the_same():
     project = config["project"]
     pip = [*project["dependencies"], *project["optional-dependencies"]["dev"]]
     conda = yaml.safe_load((project_dir() / "environment.yml").read_text())["dependencies"]
+    through_pip = conda.pop()["pip"]
+    conda += [x.split(",<")[0] for x in through_pip]
     renamed = {x.replace("pytorch", "torch").replace("-base", "") for x in conda}
     only_conda = {"python=3.12", "pip", "editables>=0.5"}
     only_conda |= {"playwright=1.58", "playwright-python=1.58"}

@@ -4,10 +4,11 @@ import argparse
 import errno
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from cctlib.errors import CCTError
-
-FULL_DISK = ". Free some space, or move the cache with CCT_CACHE. The same command then goes on."
+from cctlib.files import cache_dir, data_dir
 
 
 def parser() -> argparse.ArgumentParser:
@@ -56,11 +57,16 @@ def parser() -> argparse.ArgumentParser:
 
     text = "train an explainable head on your own images, and write a report beside it"
     add = commands.add_parser("train", help=text, description=text, allow_abbrev=False).add_argument
-    add(
-        "folder", metavar="FOLDER", help="a subfolder a class, with or without train/val/test above"
-    )
-    add("--concepts", metavar="FILE", help="a CSV of concepts; without it they are latent")
-    add("--out", metavar="MODEL", required=True, help="the file for the model")
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add("folder", nargs="?", metavar="FOLDER", help="a subfolder a class, with or without splits")
+    add("--concepts", **many, metavar="FILE", help="CSV or .xlsx tables; with none they are latent")
+    add("--out", metavar="MODEL", help="the file for the model")
+    add("--check", action="store_true", help="say what is read, and stop; this needs no --out")
+    add("--image-column", metavar="NAME", help="the column that names the images")
+    add("--class-column", metavar="NAME", help="the column of classes, which overrules the folders")
+    add("--ignore", **many, metavar="NAME", help="columns to pass over")
+    add("--categorical", **many, metavar="NAME", help="columns that give a concept for each value")
+    add("--encoding", metavar="NAME", help="of the CSV, such as cp1250")
     add("--model", default="cct-boqsa", help="cct-boqsa (default), cct-sealed, cct-sa, cct-isa, ct")
     add("--skip-bad", action="store_true", help="leave out images that cannot be used")
     add(
@@ -90,8 +96,32 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _parsed(arguments: Sequence[str] | None) -> argparse.Namespace:
+    top = parser()
+    options = top.parse_args(arguments)
+    if options.command == "train":
+        if options.folder is None and len(options.concepts or ()) > 1:  # --concepts FILE FOLDER
+            options.folder = options.concepts.pop()
+        if options.folder is None or not (options.out or options.check):
+            top.error("train needs a FOLDER, and --out MODEL or --check")
+    return options
+
+
+def _room(error: Exception) -> str:
+    """Advice for a full disk, by where the file was to go. Only the cache's writes name none."""
+    if not isinstance(error, OSError) or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        return ""
+    file = Path(error.filename or cache_dir()).absolute()
+    other = "write elsewhere with --out"
+    if file.is_relative_to(cache_dir()):
+        other = "move the cache with CCT_CACHE"
+    elif file.is_relative_to(data_dir()):
+        other = "move the data with CCT_DATA"
+    return f". Free some space there, or {other}. The command then goes on."
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(arguments)
+    options = _parsed(arguments)
     try:
         if options.command == "data":
             from cctlib.data.catalog import fetch
@@ -113,8 +143,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parameters = dict(options.parameters) | {name: x for name, x in flags.items() if x}
         return 0 if reproduce(options.notebooks, parameters, options.update) else 1
     except (CCTError, OSError) as error:
-        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        print(f"cctlib: {error}{FULL_DISK if full else ''}", file=sys.stderr)
+        print(f"cctlib: {error}{_room(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("cctlib: stopped. Run the same command to go on.", file=sys.stderr)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import cctlib  # its names load on first use, so each command needs only its own libraries
-from cctlib.cli.parameters import Parameters
+from cctlib.cli.parameters import READING, Parameters
 from cctlib.errors import InputError
 from cctlib.progress import say
 
@@ -52,16 +52,19 @@ def _asked_for(options: Namespace) -> list[cctlib.Spec]:
 
 
 def train(options: Namespace) -> int:
+    # A released program may pass a namespace without the newer options.
+    reading = {name: value for name, value in vars(options).items() if name in READING}
+    if getattr(options, "check", False):
+        print(cctlib.read_folder(options.folder, **reading).describe())
+        return 0
     given = {
         "backbone": {"name": options.backbone},
         "head": {"latent_concepts": options.latent_concepts},
         "train": {"epochs": options.epochs},
     }
     changes = {part: fields for part, fields in given.items() if None not in fields.values()}
-    same = {
-        name: getattr(options, name) for name in ("out", "model", "skip_bad", "seed", "profile")
-    }
-    print(f"\n{cctlib.train(options.folder, options.concepts, changes=changes, **same)!r}")
+    same = {name: getattr(options, name) for name in ("out", "model", "seed", "profile")}
+    print(f"\n{cctlib.train(options.folder, changes=changes, **same, **reading)!r}")
     return 0
 
 

@@ -18,6 +18,16 @@ MARKER = "# Parameters"  # opens our parameters cells, and the cell that papermi
 # Under a fresh `cctlib reproduce`, the folder in which runs are noted once they are redone.
 REDONE_VARIABLE = "CCT_REDONE"
 CHECKED = "_cct_parameters_checked"  # set among the notebook's variables
+# What `read_folder` takes beside the folder.
+READING = (
+    "concepts",
+    "skip_bad",
+    "image_column",
+    "class_column",
+    "ignore",
+    "categorical",
+    "encoding",
+)
 
 
 class Parameters(Strict):
@@ -30,9 +40,15 @@ class Parameters(Strict):
     epochs: PositiveInt | None = None
     lr: PositiveFloat | None = None
     train_sizes: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
-    folder: Path | None = None  # this and the next two are for the user's own data
-    concepts: Path | None = None
+    folder: Path | None = None  # this and the rest are for the user's own data
+    concepts: Path | list[Path] | None = None
     model: str | None = None
+    skip_bad: bool = False
+    image_column: str | None = None
+    class_column: str | None = None
+    ignore: str | list[str] | None = None
+    categorical: str | list[str] | None = None
+    encoding: str | None = None
 
     @pydantic.field_validator("*", mode="before")
     @classmethod
@@ -41,13 +57,18 @@ class Parameters(Strict):
             return None
         if info.field_name in ("out", "folder") and type(value) is int:  # a folder named 2026
             return str(value)
-        if info.field_name in ("seeds", "train_sizes") and isinstance(value, str):
+        bracketed = isinstance(value, str) and value.startswith("[") and value.endswith("]")
+        if (info.field_name in ("seeds", "train_sizes") and isinstance(value, str)) or (
+            info.field_name in ("concepts", "ignore", "categorical") and bracketed
+        ):
             try:
                 value = json.loads(value)
             except json.JSONDecodeError:
-                raise ValueError("write a list in brackets, as in [1,2]") from None
+                raise ValueError('write a list in brackets, as in [1,2] or ["a","b"]') from None
         items = value if isinstance(value, list | tuple) else [value]
-        if info.field_name != "fresh" and any(isinstance(item, bool) for item in items):
+        if info.field_name not in ("fresh", "skip_bad") and any(
+            isinstance(item, bool) for item in items
+        ):
             raise ValueError("true and false make no sense here")
         if any(items.count(item) > 1 for item in items):
             raise ValueError("list each value once")
@@ -58,6 +79,10 @@ class Parameters(Strict):
         if self.profile == "smoke" and self.root.resolve() == project_dir().resolve():
             raise ValueError("smoke never writes to the project's results; give another out")
         return self
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in READING}
 
     @property
     def overrides_recipe(self) -> bool:

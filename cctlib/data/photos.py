@@ -3,60 +3,59 @@
 import hashlib
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor
-from torchvision.transforms.v2.functional import pil_to_tensor
 
+from cctlib.data.decoding import array_of, deep_values, has_pages, opened, orientation
+from cctlib.data.levels import Levels, eight_bits
 from cctlib.errors import InputError
+from cctlib.progress import warn
 
 Photo = str | os.PathLike[str] | Image.Image | Tensor
-MOST_PIXELS = 100_000_000
-FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
-TOO_LARGE = f"is over {MOST_PIXELS // 10**6} megapixels. Shrink it."
-
-
-@contextmanager
-def opened(file: Path | BinaryIO, name: object = None) -> Iterator[Image.Image]:
-    """An image of which only the header is read so far. Damage becomes an `InputError`."""
-    name = name or file
-    Image.init()
-    try:
-        with Image.open(file, formats=[each for each in FORMATS if each in Image.OPEN]) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
-    except FileNotFoundError:
-        raise InputError(f"There is no image at {name}. Check the path.") from None
-    except Image.DecompressionBombError:
-        raise InputError(f"Cannot use {name}, which {TOO_LARGE}") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
-        unknown = isinstance(error, UnidentifiedImageError)
-        reason = "it is damaged, or not JPEG, PNG, WebP or the like" if unknown else error
-        raise InputError(f"Cannot read {name} as an image ({reason}). Replace it.") from error
+# By EXIF orientation: those whose rows are the columns, and the axes that are then reversed.
+TRANSPOSED = (5, 6, 7, 8)
+REVERSED: dict[object, list[int]] = {2: [1], 3: [0, 1], 4: [0], 6: [1], 7: [0, 1], 8: [0]}
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Width and height, once the image is turned as its EXIF data says."""
-    turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    turned = orientation(image) in TRANSPOSED
     # Pillow gives a TIFF's size as upright already.
     return (image.height, image.width) if turned and image.format != "TIFF" else image.size
 
 
-def pixels(image: Image.Image) -> Tensor:
-    """uint8 (3, height, width), from any mode. What is transparent becomes white."""
-    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+def on_white(image: Image.Image) -> Image.Image:
+    """RGB, from any mode of 8 bits."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return pil_to_tensor(image.convert("RGB"))
+    return image.convert("RGB")
+
+
+def pixels(image: Image.Image, levels: Levels | None = None) -> Tensor:
+    """uint8 (3, height, width), from any mode. What is transparent becomes white."""
+    if (values := deep_values(image)) is not None:
+        shallow = Image.fromarray(eight_bits(values, levels))
+        if image.mode == "RGBA":
+            shallow.putalpha(image.getchannel("A"))
+        image = shallow
+    return torch.from_numpy(array_of(image, on_white)).permute(2, 0, 1)
+
+
+def _upright(image: Image.Image, levels: Levels | None) -> Tensor:
+    """`ImageOps.exif_transpose` would rewrite all the EXIF data, and fail on any odd field."""
+    rows = pixels(image, levels).permute(1, 2, 0)
+    turn = orientation(image)  # only now, as Pillow turns a TIFF when it loads it
+    if turn in TRANSPOSED:
+        rows = rows.transpose(0, 1)
+    if turn in REVERSED:
+        rows = rows.flip(REVERSED[turn])
+    return rows.contiguous().permute(2, 0, 1)
 
 
 def is_pixels(image: object) -> bool:
@@ -69,13 +68,15 @@ def is_pixels(image: object) -> bool:
     )
 
 
-def as_pixels(photo: Photo) -> Tensor:
-    """A user's photo, turned upright as its EXIF data says."""
+def as_pixels(photo: Photo, levels: Levels | None = None) -> Tensor:
+    """A user's photo, turned upright as its EXIF data says. `levels` are a model's."""
     if isinstance(photo, str | os.PathLike):
         with opened(Path(photo).expanduser()) as image:
-            return as_pixels(image)
+            if has_pages(image):
+                warn(f"{photo} has several pages or frames. Only the first is used.")
+            return _upright(image, levels)
     if isinstance(photo, Image.Image):
-        return pixels(ImageOps.exif_transpose(photo))
+        return _upright(photo, levels)
     if not is_pixels(photo):
         raise InputError(
             "A photo is a file's path, a PIL image, or a uint8 tensor (1 or 3, height, width). "
@@ -101,10 +102,23 @@ def corners(box: Sequence[float], height: int, width: int) -> tuple[int, int, in
 
 
 class ImageFiles:
-    """Files under `root`. Published annotations ignore EXIF rotation; a user's are `upright`."""
+    """Files under `root`. Published annotations ignore EXIF rotation; a user's are `upright`.
 
-    def __init__(self, root: Path, names: Iterable[str], upright: bool = False) -> None:
-        self.root, self.upright = root, upright
+    A user's also have `levels`, and `contents`: for each, a short digest of its pixels.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        names: Iterable[str],
+        upright: bool = False,
+        levels: Levels | None = None,
+        contents: Iterable[str] = (),
+    ) -> None:
+        self.root = root
+        self.upright = upright
+        self.levels = levels or {}
+        self.contents = tuple(contents)
         # One block of bytes: a list of strings would be copied into every loader process.
         self._names = np.array([os.fsencode(name) for name in names])
 
@@ -113,7 +127,12 @@ class ImageFiles:
 
     def __getitem__(self, index: int) -> Tensor:
         with opened(self.file(index)) as image:
-            return as_pixels(image) if self.upright else pixels(image)
+            return _upright(image, self.levels) if self.upright else pixels(image)
+
+    def under(self, levels: Levels) -> "ImageFiles":
+        """The same files, as a model with these levels sees them."""
+        names = map(os.fsdecode, self._names)
+        return ImageFiles(self.root, names, self.upright, self.levels | levels, self.contents)
 
     def file(self, index: int) -> Path:
         return self.root / os.fsdecode(self._names[index])
@@ -130,7 +149,8 @@ class ImageFiles:
 
         Neither reads the pixels, as ImageNet's take an hour to read.
         """
-        portable, local = hashlib.sha256(), hashlib.sha256()
+        portable = hashlib.sha256(repr(self.levels).encode() if self.levels else b"")
+        local = portable.copy()
         for index, name in enumerate(self._names):
             try:
                 stat = self.file(index).stat()

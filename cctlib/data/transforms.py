@@ -62,7 +62,7 @@ class Transform:
                 "flip-rotate-reflect": [stretch],
                 "crop-flip": [v2.Resize(larger, mode), v2.RandomCrop(size), flip],
                 "stretch-crop-flip": [v2.Resize((larger, larger), mode)],
-                "pad-flip": [stretch, v2.RandomCrop(size, 4, padding_mode="reflect"), flip],
+                "pad-flip": [stretch, v2.Lambda(_padded), v2.RandomCrop(size), flip],
             }[augment]
         )
 
@@ -99,6 +99,12 @@ class Transform:
             images = (v2.Grayscale() if grey else v2.RGB())(images)
         centred = (images / 255).sub_(_by_channel(tuple(mean), images.device))
         return centred.div_(_by_channel(tuple(std), images.device))
+
+
+def _padded(value: Tensor) -> Tensor:
+    """torchvision will not reflect points, which only have to move."""
+    mode = "constant" if isinstance(value, tv_tensors.KeyPoints) else "reflect"
+    return v2.functional.pad(value, [4], padding_mode=mode)
 
 
 @cache  # copying them to a GPU at every step would wait for it

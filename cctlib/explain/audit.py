@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -12,15 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from cctlib.data.base import ImageSet, class_of_concept
+from cctlib.data.photos import ImageFiles
 from cctlib.errors import InputError
 from cctlib.explain.occlusion import occlusion
 from cctlib.models.classifier import LinearHead, Output, as_output
+from cctlib.progress import warn
 from cctlib.rivals.constraint import NestedRival
 from cctlib.runs.saved import TrainedModel, load
 from cctlib.runs.scoring import interventions
-from cctlib.runs.scoring.scores import Scores, percent, score
+from cctlib.runs.scoring.scores import Scores, judged, percent, score
 from cctlib.runs.scoring.votes import votes_of
-from cctlib.training.evaluate import can_judge, concept_right
+from cctlib.training.evaluate import concept_right
 from cctlib.training.job import Job
 
 if TYPE_CHECKING:
@@ -121,13 +123,15 @@ def audit(
         if count is not None and (not isinstance(count, int) or count < 2):
             raise InputError(f"{name} must be a whole number, 2 or more, not {count!r}.")
     untouched = {"validation": 1, "validation_per_class": None, "train_size": None}  # any size fits
+    if data is not None and isinstance(data.images, ImageFiles) and model.levels:
+        data = replace(data, images=data.images.under(model.levels))
     job = Job(model.spec.update({"data": untouched}), data, model.network)
     if job.names != model.names:
         raise InputError(
             f"The classes or concepts of {job.data.name} are not the model's. Audit it on data "
             "with the names, in the order, of model.names."
         )
-    ids = job.splits.test
+    ids = _unseen(model, job.data, job.splits.test)
     if images is None:
         job.extract(ids)
     else:
@@ -141,6 +145,25 @@ def audit(
 
 def _sample(ids: Tensor, count: int) -> Tensor:
     return ids[np.sort(np.random.RandomState(0).permutation(len(ids))[:count])]
+
+
+def _unseen(model: TrainedModel, data: ImageSet, ids: Tensor) -> Tensor:
+    """Those of a folder's test images that the model was not trained on."""
+    if not isinstance(data.images, ImageFiles) or not data.images.contents:
+        return ids
+    if not model.trained_on:
+        warn(
+            "This model does not record its training images, so some of these test images may be "
+            "among them, and its scores too high. Train it again, or audit it on new images."
+        )
+    seen = set(model.trained_on)
+    unseen = ids[[data.images.contents[n] not in seen for n in ids.tolist()]]
+    if len(unseen) < len(ids):
+        told = f"The model was trained on {len(ids) - len(unseen)} of the {len(ids)} test images."
+        if len(unseen) < 2:
+            raise InputError(f"{told} Audit it on images that it has not seen.")
+        warn(f"{told} They are left out.")
+    return unseen
 
 
 @torch.no_grad()
@@ -223,7 +246,6 @@ def _scored(
             f"concepts has the shape {tuple(concepts.shape)}. It needs a row for each image, and a "
             "column for each of the head's global concepts."
         )
-    metrics["concept_accuracy"] = percent(
-        concept_right(shown, concepts)[can_judge(shown, concepts)]
-    )
+    if (counted := judged(shown, concepts)).any():
+        metrics["concept_accuracy"] = percent(concept_right(shown, concepts)[counted])
     return Scores(metrics, {}, answers, {}), class_of_concept(concepts, labels.long(), classes)

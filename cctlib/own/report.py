@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 from cctlib.explain.findings import audit_table, commonest
 from cctlib.explain.legend import look_of
 from cctlib.explain.text import Table, Text
-from cctlib.own.folder import tidy
+from cctlib.own.listing import tidy
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cctlib.own.workflow import Trained
 
 EXAMPLES = 3  # right answers, and as many wrong ones
+MOST_LISTED = 200  # files or rows for each notice
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("cctlib.own", ""),
     autoescape=True,
@@ -71,6 +72,20 @@ def reading(result: "Trained") -> Text:
     )
 
 
+def labelled(result: "Trained") -> Text:
+    """What the concept scores rest on."""
+    data = result.data
+    if not data.concept_names:
+        return Text("The concepts are the model's own, so there are no labels to score them by.")
+    known = data.labelled[data.train_count :]
+    if not known.any():
+        return Text("No test image has a concept label, so the concepts get no score.")
+    return Text(
+        f"{int(known.sum()):,} of the {len(known):,} test images have concept labels. A concept "
+        "that none of them is known to lack gets no score."
+    )
+
+
 def by_class(result: "Trained") -> Table:
     labels = _labels(result)
     counted = {
@@ -87,7 +102,8 @@ def by_class(result: "Trained") -> Table:
 
 def summary(result: "Trained") -> list[Table | Text]:
     files = Text(f"Saved {result.file.name}, and the report {result.report.name} beside it.")
-    return [accuracy(result), audit_table(result.record, _labels(result)), reading(result), files]
+    audit = audit_table(result.record, _labels(result))
+    return [accuracy(result), audit, labelled(result), reading(result), files]
 
 
 def _embedded(figure: "Figure", kind: str = "jpeg") -> str:
@@ -133,6 +149,8 @@ def page(result: "Trained", head: str) -> str:
         latent=_latent(result) if "concept" in record.rankings else None,
         examples=_examples(result),
         by_class=by_class(result),
+        labelled=labelled(result),
+        read=result.data.describe(MOST_LISTED).splitlines(),
         skipped=result.data.skipped,
         settings=record.spec.model_dump_json(indent=1, exclude_defaults=True),
     )

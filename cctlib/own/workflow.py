@@ -2,24 +2,28 @@
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cctlib.data.base import OWN, ImageSet
+from cctlib.data.photos import ImageFiles
 from cctlib.errors import CCTError, InputError
 from cctlib.files import write_text
-from cctlib.own.reading import read_folder
+from cctlib.own.overview import Folder
+from cctlib.own.reading import Tables, read_folder
 from cctlib.progress import duration, say
 from cctlib.runs.recipe import recipe
 from cctlib.runs.record import Record
 from cctlib.runs.runner import train_job
-from cctlib.runs.saved import TrainedModel, read_card
+from cctlib.runs.saved import TrainedModel
 from cctlib.spec import ModelName, Profile, Spec
 from cctlib.training.job import Job
 
 MODELS = ("ct", "cct-sa", "cct-isa", "cct-boqsa", "cct-sealed")
 GENERATOR = '<meta name="generator" content="cctlib">'  # marks a report as ours to replace
+CARD = b'{"__metadata__":{"cctlib"'  # and a model, whole or cut short, after its first 8 bytes
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,7 +33,7 @@ class Trained:
     model: TrainedModel
     record: Record
     probe: Record  # a linear classifier on the same features
-    data: ImageSet
+    data: Folder
     file: Path
     report: Path
 
@@ -47,7 +51,7 @@ class Trained:
 
 def train(
     folder: str | Path,
-    concepts: str | Path | None = None,
+    concepts: Tables = None,
     *,
     out: str | Path,
     model: ModelName = "cct-boqsa",
@@ -55,39 +59,63 @@ def train(
     seed: int = 0,
     profile: Profile = "laptop",
     changes: dict[str, Any] | None = None,
+    image_column: str | None = None,
+    class_column: str | None = None,
+    ignore: str | Sequence[str] | None = None,
+    categorical: str | Sequence[str] | None = None,
+    encoding: str | None = None,
 ) -> Trained:
     """Train an explainable head on your images; save it to `out`, and a report beside it.
 
     Args:
         folder: a subfolder for each class, with or without train, val and test above them.
-        concepts: a CSV of concepts, by image or by class. Without one, concepts are latent.
-        skip_bad: leave out images that are unreadable, too large or in no class.
+        concepts: a table of concepts by image or by class, or several. With none they are latent.
         profile: "smoke" takes a tiny untrained backbone, to try things with no download.
         changes: to the spec, as in `{"train": {"epochs": 20}}`.
+        skip_bad, image_column, class_column, ignore, categorical, encoding: see `read_folder`.
     """
     if model not in MODELS:
         raise InputError(f"There is no model {model!r} to train. Choose from: {', '.join(MODELS)}.")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("Your own folder trains in one process. Run this without torchrun.")
-    setting = "latent" if concepts is None else ""
-    spec = recipe("own").spec(model, profile, seed, setting).update(changes or {})
-    if concepts is not None and spec.head.latent_concepts:
-        raise InputError("Latent concepts take the place of a concept table. Give only one.")
+    recipe("own").spec(model, profile, seed).update(changes or {})  # to fail before the reading
     file, report = _outputs(Path(out).expanduser().absolute())
-    data = read_folder(folder, concepts, skip_bad=skip_bad)
-    for line in data.skipped:
-        say(f"Skipped {line}")
+    data = read_folder(
+        folder,
+        concepts,
+        skip_bad=skip_bad,
+        image_column=image_column,
+        class_column=class_column,
+        ignore=ignore,
+        categorical=categorical,
+        encoding=encoding,
+    )
+    say(data.describe())
+    setting = "" if data.concept_names else "latent"
+    spec = recipe("own").spec(model, profile, seed, setting).update(changes or {})
+    if data.concept_names and spec.head.latent_concepts:
+        raise InputError("Latent concepts take the place of a concept table. Give only one.")
+
+    def keep(trained: TrainedModel, record: Record) -> None:
+        if not record.diverged:
+            _knowing(trained, data).save(file)
 
     own = _sized(spec, data, changes or {})
     probe = _probe(own, recipe("own").spec("linear", profile, seed))
-    trained, record = _run(own, data)
+    trained, record = train_job(_job(own, data), keep)
     if record.diverged:
         raise CCTError("The training diverged, so nothing was saved. Lower the learning rate.")
-    trained.save(file)
-    _, probe_record = _run(probe, data)
-    result = Trained(trained, record, probe_record, data, file, report)
+    _, probe_record = train_job(_job(probe, data))
+    result = Trained(_knowing(trained, data), record, probe_record, data, file, report)
     _write_report(result)
     return result
+
+
+def _knowing(model: TrainedModel, data: ImageSet) -> TrainedModel:
+    """The model, with its folder's levels and the images that it was trained on."""
+    assert isinstance(data.images, ImageFiles)
+    seen = data.images.contents[: data.train_count - data.validation_count]
+    return replace(model, levels=data.images.levels, trained_on=seen)
 
 
 def _write_report(result: Trained) -> None:
@@ -111,10 +139,9 @@ def _outputs(file: Path) -> tuple[Path, Path]:
         raise InputError(f"{file} is a folder. Name a file, such as {file / 'model.safetensors'}.")
     advice = "is not cctlib's to replace. Move it, or choose another name."
     if file.exists() and file.stat().st_size:
-        try:
-            read_card(file)
-        except InputError:
-            raise InputError(f"{file} {advice}") from None
+        with file.open("rb") as stream:
+            if stream.read(8 + len(CARD))[8:] != CARD:
+                raise InputError(f"{file} {advice}")
     if report.exists() and GENERATOR.encode() not in report.read_bytes():
         raise InputError(f"{report} {advice}")
     folder = next(parent for parent in file.parents if parent.exists())
@@ -133,8 +160,8 @@ def _sized(spec: Spec, data: ImageSet, changes: dict[str, Any]) -> Spec:
     return spec.update(sizes).update(changes)
 
 
-def _run(spec: Spec, data: ImageSet) -> tuple[TrainedModel, Record]:
+def _job(spec: Spec, data: ImageSet) -> Job:
     job = Job(spec, data)
     estimate = duration(job.estimate())
     say(f"Training {spec.model} on {len(job.splits.train):,} images: about {estimate}.")
-    return train_job(job)
+    return job

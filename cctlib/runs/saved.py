@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 import cctlib
+from cctlib.data.levels import Levels
 from cctlib.data.photos import Photo, as_pixels, corners, is_pixels
 from cctlib.data.transforms import Preprocessing, Transform
 from cctlib.errors import InputError, MissingWeightsError
@@ -48,6 +49,8 @@ class Card(Strict):
     weights: str  # digest of the tensors
     halved: str = ""  # their digest as stored, if the large ones were rounded to float16
     own_pooling: bool = False  # see `Backbone`; a head keeps the summary that it was trained on
+    levels: Levels = {}  # this and the next: see `TrainedModel`
+    trained_on: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class TrainedModel:
     spec: Spec
     names: Names
     preprocessing: Preprocessing
+    levels: Levels = field(default_factory=dict)  # for `as_pixels`: its folder's black and white
+    trained_on: tuple[str, ...] = field(default=(), repr=False)  # see `ImageFiles.contents`
     crops: Crops | None = field(default=None, repr=False, kw_only=True)
 
     @torch.no_grad()
@@ -114,7 +119,7 @@ class TrainedModel:
             photo: a file's path, a PIL image, or a uint8 tensor (1 or 3, height, width).
             box: x, y, width and height in pixels of the upright photo; only its inside is used.
         """
-        image = as_pixels(photo)
+        image = as_pixels(photo, self.levels)
         left = top = 0
         if box is not None:
             left, top, right, bottom = corners(box, *image.shape[1:])
@@ -154,6 +159,8 @@ class TrainedModel:
             preprocessing=self.preprocessing,
             weights=weights_digest(state),
             own_pooling=self.network.backbone.own_pooling,
+            levels=self.levels,
+            trained_on=self.trained_on,
         )
         _write(Path(file), card, state)
 
@@ -174,7 +181,8 @@ def _holds_backbone(spec: Spec) -> bool:
 
 def _damaged(file: Path) -> InputError:
     return InputError(
-        f"{file} is damaged, or is not a model saved by cctlib. Copy it or train it again."
+        f"{file} is damaged, or is not a model saved by cctlib. Copy it again; or delete it, and "
+        "train again."
     )
 
 
@@ -238,4 +246,12 @@ def load(model: str | Path) -> TrainedModel:
         raise _damaged(file)
     network.load_state_dict(state, strict=False)
     network.backbone.own_pooling = card.own_pooling
-    return TrainedModel(network, card.spec, card.names, card.preprocessing, crops=crops)
+    return TrainedModel(
+        network,
+        card.spec,
+        card.names,
+        card.preprocessing,
+        card.levels,
+        card.trained_on,
+        crops=crops,
+    )

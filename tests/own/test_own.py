@@ -13,7 +13,7 @@ from PIL import Image
 from cctlib import read_folder
 from cctlib.data.base import NO_CONCEPT
 from cctlib.errors import InputError
-from cctlib.own import concept_table
+from cctlib.own import sheets
 
 CLASSES = ["007", "NA", "café au lait"]
 CLEAN = [
@@ -76,7 +76,13 @@ def test_a_clean_table(root):
     assert data.concepts[third].nan_to_num(9).tolist() == [1, 9, 0]
     assert data.points(first).tolist() == [[10.5, 4]]
     assert data.parts.present[[first, second, third], 0].tolist() == [1, 0, 1]
-    assert (data.train_count, data.validation_count, len(data)) == (12, 3, 15)
+    assert len(data) == 15
+    for part in (
+        data.labels[: data.train_count - data.validation_count],
+        data.labels[data.train_count :],
+    ):
+        assert part.unique().tolist() == [0, 1, 2]
+    assert data.validation_count
 
 
 def spelled(yes, no):
@@ -143,6 +149,7 @@ WRITERS = {
     "turned.png": lambda file: turned(file, 8, -90),
     "turned.tiff": lambda file: turned(file, 3, 180),
     "turned.webp": lambda file: turned(file, 6, 90),
+    "wavelet.jp2": lambda file: grey().save(file),
 }
 
 
@@ -161,41 +168,118 @@ def test_images_as_people_have_them(root, name):
 
 
 @pytest.mark.parametrize(
-    ("splits", "counts"),
+    "splits",
     [
-        (["Train", "valid", "test"], (15, 15, 15)),
-        (["train", "val"], (12, 3, 15)),
-        (["train_set", "test_set"], (12, 3, 15)),
-        (["train"], (9, 3, 3)),
+        ["Train", "valid", "test"],
+        ["train", "val"],
+        ["train_set", "test_set"],
+        ["TrainData", "TestData"],
+        ["trainval", "TESTSET"],
+        ["train2017", "val2017"],
+        ["archive/v2/train", "archive/v2/test"],
+        ["train_me/train", "train_me/test"],
+        ["seg_train/seg_train", "seg_test/seg_test"],
+        ["train"],
     ],
 )
-def test_given_splits_are_kept(tmp_path, splits, counts):
+def test_given_splits_are_kept(tmp_path, splits):
     for number, split in enumerate(splits):
         fill(tmp_path / "set" / split, first=100 * number)
     data = read_folder(tmp_path / "set")
-    held = data.validation_count
-    assert (data.train_count - held, held, len(data) - data.train_count) == counts
-    assert data.images.file(len(data) - 1).parts[-3] == splits[-1]
+    assert (data.class_names, len(data)) == (tuple(CLASSES), 15 * len(splits))
+    homes = [data.images.file(n).parents[1].relative_to(tmp_path / "set") for n in range(len(data))]
+    assert [home.as_posix() for home in homes] == [split for split in splits for _ in range(15)]
+    if len(splits) > 1:
+        assert len(data) - data.train_count == 15
+    if len(splits) > 2:
+        assert data.validation_count == 15
 
 
-def test_a_class_called_train(tmp_path):
-    assert read_folder(fill(tmp_path / "set", ["bus", "train"])).class_names == ("bus", "train")
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["bus", "train"],
+        ["bus/x", "train/steam", "train/diesel"],
+        ["bus", "car", "train/steam", "train/diesel"],
+        ["invalid/day", "invalid/night", "valid/day", "valid/night"],
+        ["mask", "no mask"],
+    ],
+)
+def test_classes_that_are_named_like_something_else(tmp_path, folders):
+    data = read_folder(fill(tmp_path / "set", folders))
+    assert set(data.class_names) == {folder.split("/")[0] for folder in folders}
+    assert len(data) == 5 * len(folders)
 
 
-@pytest.mark.parametrize("folders", [["train", "test"], ["a/train", "a/val", "b/train", "b/val"]])
-def test_splits_are_never_taken_for_classes(tmp_path, folders):
-    with pytest.raises(InputError, match="splits"):
-        read_folder(fill(tmp_path / "set", folders))
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        ("train test", "no class in its splits"),
+        ("a/train a/val b/train b/val", "splits inside the classes"),
+        ("val/a val/b test/a test/b", "no split is for training"),
+        ("learn/a learn/b test/a test/b", "learn: lies beside test"),
+        ("train/a train/b holdout/a holdout/b", "holdout: lies beside train"),
+        ("train/a train/b unsorted", "unsorted: lies beside train"),
+    ],
+)
+def test_splits_are_never_taken_for_classes(tmp_path, folders, message):
+    with pytest.raises(InputError, match=message):
+        read_folder(fill(tmp_path / "set", folders.split()))
+
+
+def test_classes_that_hold_the_same_folders_get_a_notice(tmp_path):
+    data = read_folder(fill(tmp_path / "set", ["one/a", "one/b", "two/a", "two/b"]))
+    assert "Every class holds the folders a, b" in data.describe()
+
+
+def test_all_that_is_passed_over_is_counted(root):
+    derived = ["NA/0_mask.png", "NA/1-thumb.jpg", "NA/masks/2.png", "thumbnails/007/3.jpg"]
+    for name in [*derived, "NA/@eaDir/0.png/THUMB_M.jpg", "NA/.0.png"]:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        grey().save(root / name)
+    (root / "NA/scan.dcm").touch()
+    data = read_folder(root)
+    assert (data.class_names, len(data)) == (tuple(CLASSES), 15)
+    assert all(x in data.describe() for x in ("images (4)", "own (2)", "(1): NA/scan.dcm"))
+
+
+def splits_of(data):
+    ends = [data.train_count - data.validation_count, data.train_count]
+    names = (data.images.file(n).relative_to(data.images.root) for n in range(len(data)))
+    return {name.as_posix(): sum(n >= end for end in ends) for n, name in enumerate(names)}
+
+
+def test_an_images_split_depends_on_that_image(tmp_path):
+    root = fill(tmp_path / "set", ["a"], 100)
+    fill(root, ["b"], 100, first=100)
+    before = splits_of(read_folder(root))
+    assert np.bincount([*before.values()]) / 200 == pytest.approx([0.7, 0.1, 0.2], abs=0.07)
+    fill(root, ["a/more", "c"], first=200)
+    (root / "b/0.png").unlink()
+    (root / "b/1.png").rename(root / "b/renamed.png")
+    del before["b/0.png"]
+    before["b/renamed.png"] = before.pop("b/1.png")
+    assert before.items() <= splits_of(read_folder(root)).items()
 
 
 def test_an_images_copies_stay_in_one_split(root):
     for n in range(5):
         shutil.copy(root / f"NA/{n}.png", root / f"NA/{n} copy.png")
-    data = read_folder(root)
-    tested = {
-        data.image_digest(n) for n in range(data.train_count, len(data)) if data.labels[n] == 1
-    }
-    assert tested == {min(tested), f"{min(tested)} copy"}
+    splits = splits_of(read_folder(root))
+    assert [splits[f"NA/{n} copy.png"] for n in range(5)] == [
+        splits[f"NA/{n}.png"] for n in range(5)
+    ]
+
+
+def test_copies_that_cross_splits_or_classes_may_be_skipped(tmp_path):
+    root = tmp_path / "set"
+    fill(root / "train"), fill(root / "test", first=100)
+    shutil.copy(root / "test/NA/1.png", root / "train/NA/again.png")
+    shutil.copy(root / "train/NA/2.png", root / "train/007/twin.png")
+    data = read_folder(root, skip_bad=True)
+    skipped = {line.split(":")[0] for line in data.skipped}
+    assert skipped == {"train/NA/again.png", "train/NA/2.png", "train/007/twin.png"}
+    assert (data.train_count, len(data)) == (14, 29)
 
 
 def huge(file, side):
@@ -231,7 +315,8 @@ def test_every_fault_is_told_at_once_by_file_and_row(tmp_path):
     expected = {
         "empty": "no images",
         "again.png": "another split",
-        "twin.png": "another class",
+        "twin.png:": "another class",
+        "NA/2.png:": "another class",
         "cut.png": "Cannot read",
         "huge.png": "100 megapixels",
         "vast.png": "100 megapixels",
@@ -270,7 +355,19 @@ def test_too_little_to_learn_from(tmp_path, classes, count, message):
     [
         ("", "no column headed"),
         (b"PK\x03\x04\0\0", "not a text table"),
+        ("NA/0.png,1\nNA/1.png,0", "no column headed"),
         ("image,a\n", "no rows"),
+        ('image,a,note\nNA/0.png,1,"maybe\nNA/1.png,0,\n', "row 2 opens a quote"),
+        ('image,a,note\nNA/0.png,1,"maybe\nNA/1.png,0\nNA/2.png,0,5"\n', "row 2 opens a quote"),
+        ('note,class,a\n",NA,1\n",007,0\n', "row 2 opens a quote"),
+        ('"image,a\nNA/0.png,1\n', "row 1 opens a quote"),
+        ("image,path,a\nNA/0.png,NA/1.png,1", "not one image"),
+        ("image,a\nx/NA/0.png,1\ny/NA/0.png,1", "would both be"),
+        ("image,split,a\nNA/0.png,train,1\nNA/1.png,later,1", "'later' is no split"),
+        ("image,split,a\nNA/0.png,train,1\nNA/0.png,test,1", "about the split"),
+        ("class,size\nNA,big\nNA,small\n007,big", "contradicts"),
+        ("class,size\nNA,big\nNA,#REF!\n007,big", "Mend the formula"),
+        ("class,weight\nNA,2.5\n007,31", r"passed over weight \(numbers\)"),
         ("image,a,A\nNA/0.png,1,1", "same thing"),
         ("image,concept,presence\nNA/0.png,a,0", "presence"),
         ("class,a\n7,1", "no class '7'"),
@@ -284,7 +381,15 @@ def test_too_little_to_learn_from(tmp_path, classes, count, message):
     ],
 )
 def test_tables_that_cannot_be_used(root, monkeypatch, content, message):
-    monkeypatch.setattr(concept_table, "MOST_ROWS", 20)
-    monkeypatch.setattr(concept_table, "MOST_BYTES", 1000)
+    monkeypatch.setattr(sheets, "MOST_ROWS", 20)
+    monkeypatch.setattr(sheets, "MOST_BYTES", 1000)
     with pytest.raises(InputError, match=message):
         read(root, content)
+
+
+def test_faults_are_counted_by_cause(root):
+    rows = "".join(f"NA {n},1\n" for n in range(2000))
+    with pytest.raises(InputError) as error:
+        read(root, f"class,a\n{rows}NA,1\n007,yse\n")
+    assert len(str(error.value).splitlines()) == 6
+    assert all(x in str(error.value) for x in ("2,000 in all", "nearest is 'NA'", "'yse'"))

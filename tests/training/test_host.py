@@ -20,6 +20,7 @@ from cctlib.training.job import Job
 from cctlib.training.objective import Learner
 
 ABSENT = "bs4 pooch platformdirs matplotlib seaborn IPython ipywidgets papermill nbformat cctpaper"
+ABSENT += " openpyxl pillow_avif pillow_heif"
 PLAIN = f"""
 import importlib.metadata, runpy, sys
 sys.modules.update(dict.fromkeys({ABSENT.split()}))

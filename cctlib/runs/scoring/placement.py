@@ -81,13 +81,11 @@ class Placement:
             metrics["pointing_fixed"] = 100 * self._close.amax(0).sum().item() / self._count
         for name, scores in self._scores.items():
             columns = zip(torch.cat(self._truths[name]).T, torch.cat(scores).T, strict=True)
+            known = ((truth[~truth.isnan()], score[~truth.isnan()]) for truth, score in columns)
             each = [
-                (
-                    average_precision_score(truth[known] > 0, score[known]),
-                    truth[known].mean().item(),
-                )
-                for truth, score in columns
-                if (truth > 0).any() and (known := ~truth.isnan()).any()
+                (average_precision_score(truth > 0, score), truth.mean().item())
+                for truth, score in known
+                if (truth > 0).any() and (truth == 0).any()  # with no "no", any ranking scores 100
             ]
             if each:
                 precision, chance = 100 * np.mean(each, 0)

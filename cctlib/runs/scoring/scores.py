@@ -72,8 +72,13 @@ def score(job: Job, ids: Tensor) -> Scores:
         answers["top_concept"] = shown.argmax(1)
         answers["concept_right"] = concept_right(shown, targets)
         by_wrong_concept = answers["class_right"] & ~answers["concept_right"]
-        if (annotated := can_judge(shown, targets)).any():
+        if (annotated := judged(shown, targets)).any():
+            result.metrics["concept_accuracy"] = percent(answers["concept_right"][annotated])
             result.metrics["right_class_wrong_concept"] = percent(by_wrong_concept[annotated])
+        else:
+            result.metrics.pop("concept_accuracy", None)
+        if not targets.nansum():  # no concept could be given
+            targets = None
     if class_of is not None and shown is not None:
         obeys = satisfied(shown, prediction, class_of)
         result.metrics["constraint_satisfied"] = percent(obeys)
@@ -96,6 +101,12 @@ def score(job: Job, ids: Tensor) -> Scores:
         result.curves.update(found.curves)
         result.rankings.update(found.rankings)
     return result
+
+
+def judged(shown: Tensor, targets: Tensor) -> Tensor:
+    """Whether each image's top concept can be judged. One of ticks and gaps is never wrong."""
+    ticks_only = targets.isnan().any(0) & ~(targets == 0).any(0)
+    return can_judge(shown, targets.masked_fill(ticks_only, torch.nan))
 
 
 def _encoded(job: Job, batch: Batch) -> Batch:

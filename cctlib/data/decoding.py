@@ -1,0 +1,125 @@
+"""Opens an image file, and takes its numbers out of Pillow without copying the whole of it."""
+
+import re
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+
+from cctlib.errors import InputError
+
+MOST_PIXELS = 100_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "JPEG2000", "BMP", "GIF", "TIFF", "PPM")
+STRIP = 2**22  # pixels that are converted at a time
+LARGE = 30_000_000  # pixels; threads take turns with such images, to spare memory
+_TURN = threading.RLock()
+# What Pillow and its plugins raise on a damaged file.
+DAMAGE = (OSError, SyntaxError, ValueError, EOFError, TypeError, RuntimeError, struct.error)
+# Unpacking 16-bit colour in the other byte order keeps its low bytes, where Pillow keeps the high.
+DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+OTHER_ORDER = {"B": "L", "L": "B", "N": "B"}
+
+
+@cache
+def _formats() -> list[str]:
+    """Sets Pillow up, on first use."""
+    Image.init()
+    with suppress(ImportError):  # the paper's data sets need neither plugin
+        import pillow_avif  # noqa: F401
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    if Image.MAX_IMAGE_PIXELS:  # above which it warns
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+    # Pillow can unpack NumPy's default floats, but does not list them among the kinds of TIFF.
+    TiffImagePlugin.OPEN_INFO.setdefault((b"II", 1, (3,), 1, (64,), ()), ("F", "F;64F"))
+    return [each for each in FORMATS if each in Image.OPEN]
+
+
+@contextmanager
+def opened(file: Path | BinaryIO, name: object = None) -> Iterator[Image.Image]:
+    """An image of which only the header is read so far. Damage becomes an `InputError`."""
+    name = name or file
+    try:
+        with Image.open(file, formats=_formats()) as image:
+            count = image.width * image.height
+            if count > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            with _TURN if count > LARGE else nullcontext():
+                yield image
+    except FileNotFoundError:
+        raise InputError(f"There is no image at {name}. Check the path.") from None
+    except Image.DecompressionBombError:
+        limit = f"{MOST_PIXELS // 10**6} megapixels"
+        raise InputError(f"Cannot use {name}, which is over {limit}. Shrink it.") from None
+    except MemoryError:
+        raise InputError(f"There is not enough memory to read {name}. Shrink it.") from None
+    except UnidentifiedImageError:
+        raise InputError(
+            f"Cannot read {name} as an image: it is damaged, or of a kind that is not read, such "
+            "as camera raw or a TIFF of colour floats. Replace it, or convert it to PNG."
+        ) from None
+    except DAMAGE as error:
+        reason = str(error).strip()
+        raise InputError(f"Cannot read {name} as an image ({reason}). Replace it.") from error
+
+
+def orientation(image: Image.Image) -> object:
+    """The EXIF tag. As in a photo viewer, EXIF data that makes no sense turns nothing."""
+    with suppress(SyntaxError, ValueError, TypeError, struct.error):
+        return image.getexif().get(ExifTags.Base.Orientation)
+    return None
+
+
+def has_pages(image: Image.Image) -> bool:
+    """A phone's JPEG may hold a preview or a depth map too, which is no page."""
+    return image.format != "MPO" and getattr(image, "is_animated", False)
+
+
+def array_of(
+    image: Image.Image, convert: Callable[[Image.Image], Image.Image] = lambda strip: strip
+) -> np.ndarray:
+    """`np.array(convert(image))`, a strip at a time."""
+    image.load()
+    width, height = image.size
+    step = max(1, STRIP // width)
+    for top in range(0, height, step):
+        strip = np.asarray(convert(image.crop((0, top, width, min(top + step, height)))))
+        if top == 0:
+            whole = np.empty((height, *strip.shape[1:]), strip.dtype)
+        whole[top : top + step] = strip
+    return whole
+
+
+def deep_values(image: Image.Image) -> np.ndarray | None:
+    """The grey or colour values of an image that is not yet loaded, if they have over 8 bits."""
+    if image.mode.startswith(("I", "F")):
+        return array_of(image)
+    tiles = getattr(image, "tile", [])
+    packings = [tile.args[0] if isinstance(tile.args, tuple) else tile.args for tile in tiles]
+    bits = getattr(image, "tag_v2", {}).get(TiffImagePlugin.BITSPERSAMPLE, ())
+    if "R" in packings and 16 in bits:  # Pillow would give noise
+        raise ValueError("its 16-bit colours are in separate planes, not pixel by pixel")
+    if not packings or not DEEP_COLOUR.fullmatch(str(packings[0])):
+        return None
+    values = _low_bytes(image).astype(np.uint16)
+    values += array_of(image)[..., :3] * np.uint16(256)
+    return values
+
+
+def _low_bytes(image: Any) -> np.ndarray:
+    def swapped(args: Any) -> Any:
+        if isinstance(args, tuple):
+            return (swapped(args[0]), *args[1:])
+        return DEEP_COLOUR.sub(lambda found: found[1] + OTHER_ORDER[found[2]], args)
+
+    with Image.open(image.fp, formats=[image.format]) as again:
+        again.seek(image.tell())
+        again.tile = [tile._replace(args=swapped(tile.args)) for tile in again.tile]
+        return array_of(again)[..., :3]
