@@ -1,6 +1,5 @@
 """Opens an image file, and takes its numbers out of Pillow without copying the whole of it."""
 
-import re
 import struct
 import threading
 from collections.abc import Callable, Iterator
@@ -21,9 +20,14 @@ LARGE = 30_000_000  # pixels; threads take turns with such images, to spare memo
 _TURN = threading.RLock()
 # What Pillow and its plugins raise on a damaged file.
 DAMAGE = (OSError, SyntaxError, ValueError, EOFError, TypeError, RuntimeError, struct.error)
-# Unpacking 16-bit colour in the other byte order keeps its low bytes, where Pillow keeps the high.
-DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
-OTHER_ORDER = {"B": "L", "L": "B", "N": "B"}
+# Pillow's names for packings. It keeps the high bytes of 16-bit colour; the other order, the low.
+OTHER_ORDER = {
+    f"{mode};16{order}": f"{mode};16{other}"
+    for mode in ("RGB", "RGBA", "RGBX")
+    for order, other in ("BL", "LB", "NB")
+}
+# libtiff gives these in this machine's byte order, and Pillow takes them for the file's.
+NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 
 
 @cache
@@ -99,27 +103,34 @@ def array_of(
 
 def deep_values(image: Image.Image) -> np.ndarray | None:
     """The grey or colour values of an image that is not yet loaded, if they have over 8 bits."""
+    packings = {_packing(tile) for tile in getattr(image, "tile", [])}
     if image.mode.startswith(("I", "F")):
+        if getattr(image, "use_load_libtiff", False):
+            _repack(image, NATIVE)
         return array_of(image)
-    tiles = getattr(image, "tile", [])
-    packings = [tile.args[0] if isinstance(tile.args, tuple) else tile.args for tile in tiles]
     bits = getattr(image, "tag_v2", {}).get(TiffImagePlugin.BITSPERSAMPLE, ())
     if "R" in packings and 16 in bits:  # Pillow would give noise
         raise ValueError("its 16-bit colours are in separate planes, not pixel by pixel")
-    if not packings or not DEEP_COLOUR.fullmatch(str(packings[0])):
+    if not packings & OTHER_ORDER.keys():
         return None
     values = _low_bytes(image).astype(np.uint16)
     values += array_of(image)[..., :3] * np.uint16(256)
     return values
 
 
-def _low_bytes(image: Any) -> np.ndarray:
-    def swapped(args: Any) -> Any:
-        if isinstance(args, tuple):
-            return (swapped(args[0]), *args[1:])
-        return DEEP_COLOUR.sub(lambda found: found[1] + OTHER_ORDER[found[2]], args)
+def _packing(tile: Any) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
 
+
+def _repack(image: Any, packings: dict[str, str]) -> None:
+    for n, tile in enumerate(image.tile):
+        if new := packings.get(_packing(tile)):
+            args = (new, *tile.args[1:]) if isinstance(tile.args, tuple) else new
+            image.tile[n] = tile._replace(args=args)
+
+
+def _low_bytes(image: Any) -> np.ndarray:
     with Image.open(image.fp, formats=[image.format]) as again:
         again.seek(image.tell())
-        again.tile = [tile._replace(args=swapped(tile.args)) for tile in again.tile]
+        _repack(again, OTHER_ORDER)
         return array_of(again)[..., :3]

@@ -158,7 +158,9 @@ class _Table:
         sheet = self.sheet
         images, label, splits, *_ = self.roles
         facts = [f"{len(sheet.rows):,} rows{f' of the {split} set' if split else ''}"]
-        for role, columns in {"images": images, "classes": [label], "splits": [splits]}.items():
+        roles: dict[str, Sequence[int | None]]
+        roles = {"images": images, "classes": [label], "splits": [splits]}
+        for role, columns in roles.items():
             names = [sheet.header[at] or f"column {at + 1}" for at in columns if at is not None]
             if names:
                 facts.append(f"{role} from {' and '.join(map(repr, names))}")

@@ -94,7 +94,7 @@ def _image_columns(
 ) -> list[int]:
     """Those that name images. Bare numbers come last, as ages and counts are numbers too."""
     shares = {at: _share(x, finder.images) for at, x in (headed | unheaded).items()}
-    worded = [at for at, x in unheaded.items() if not all(map(is_number, x))]
+    worded = [at for at, x in unheaded.items() if _share(x, is_number) < 0.5]
     found = [at for at in [*headed, *worded] if shares[at] > 0.5] or list(headed)
     if found or by_class:
         return found

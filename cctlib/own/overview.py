@@ -1,5 +1,6 @@
 """A user's data set, which can say what was read, what was passed over, and what looks wrong."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -90,6 +91,8 @@ class Folder(ImageSet):
             )
         if flags := [name for name in columns if split_of(name) or name.casefold() == "split"]:
             yield f"Read as concepts, though named like splits: {some(flags)}. See --ignore."
+        if doubles := list(_misspelt(self.concept_names)):
+            yield f"Read as different concepts, though spelt almost alike: {some(doubles)}."
         if twins := list(self._twins()):
             yield f"No concept tells {some(twins)}."
 
@@ -106,6 +109,16 @@ class Folder(ImageSet):
         for name, row in zip(names, alike, strict=True):
             if row.any():
                 yield f"{names[int(row.byte().argmax())]} from {name}"
+
+
+def _misspelt(names: Sequence[str]) -> Iterator[str]:
+    first: dict[str, str] = {}
+    for name in names:
+        plain = (
+            unicodedata.normalize("NFKC", name).casefold().translate(str.maketrans("", "", "._ "))
+        )
+        if first.setdefault(plain, name) != name:
+            yield f"{first[plain]!r} and {name!r}"
 
 
 def note_levels(items: Sequence[Item], levels: Levels, faults: Faults) -> None:

@@ -168,6 +168,10 @@ def _workbook(file: Path) -> list[Grid]:
     return grids or [Grid([])]
 
 
+def _reach(row: list[str]) -> int:
+    return max((at for at, cell in enumerate(row) if tidy(cell)), default=0)
+
+
 def _headers(
     rows: list[list[str]], named: Sequence[str], finder: Finder
 ) -> Iterator[tuple[tuple[bool, int], int]]:
@@ -185,7 +189,9 @@ def _headers(
     first = next((number for number in range(1, len(rows)) if names[number]), None)
     for number, row in enumerate(rows[:TOP]):
         known = {(at, role_of(cell)) for at, cell in enumerate(row) if role_of(cell) in kinds}
-        sure = any(known & below for below in names[number + 1 :]) or keys & {*map(key_of, row)}
+        heads = any(known & below for below in names[number + 1 :])
+        # A line such as "File, labels.csv" above the header is too short to be one.
+        sure = (heads and _reach(row) >= _reach(rows[first or 0])) or keys & {*map(key_of, row)}
         above = first and number < first and not names[number] & names[first]
         width = sum(map(bool, map(tidy, row)))
         if sure or (above and width) or (known and first is None):

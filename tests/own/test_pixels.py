@@ -37,15 +37,16 @@ def png(file, values):
     file.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(packed))
 
 
-def tiff(file, values, deflated=False):
+def tiff(file, values, deflated=False, order="<"):
     height, width, channels = np.atleast_3d(values).shape
-    content = zlib.compress(values.tobytes()) if deflated else values.tobytes()
+    content = values.astype(values.dtype.newbyteorder(order)).tobytes()
+    content = zlib.compress(content) if deflated else content
     tags = {256: width, 257: height, 258: 8 * values.itemsize, 259: 8 if deflated else 1}
     tags |= {262: 2 if channels == 3 else 1, 273: 8, 277: channels, 279: len(content)}
     tags[339] = " uif".index(values.dtype.kind)
-    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
-    start = b"II*\0" + struct.pack("<I", 8 + len(content))
-    file.write_bytes(start + content + struct.pack("<H", len(tags)) + entries + bytes(4))
+    entries = b"".join(struct.pack(f"{order}HHII", tag, 4, 1, value) for tag, value in tags.items())
+    start = {"<": b"II", ">": b"MM"}[order] + struct.pack(f"{order}HI", 42, 8 + len(content))
+    file.write_bytes(start + content + struct.pack(f"{order}H", len(tags)) + entries + bytes(4))
 
 
 DEEP = {
@@ -64,9 +65,12 @@ DEEP = {
 
 
 @pytest.mark.parametrize("deflated", [False, True])
-@pytest.mark.parametrize("kind", DEEP)
-def test_a_deep_image_keeps_its_greys(tmp_path, kind, deflated):
-    tiff(tmp_path / "image", DEEP[kind], deflated)
+@pytest.mark.parametrize(
+    ("kind", "order"),
+    [(k, order) for k in DEEP for order in "<>" if (k, order) != ("doubles", ">")],
+)
+def test_a_deep_image_keeps_its_greys(tmp_path, kind, order, deflated):
+    tiff(tmp_path / "image", DEEP[kind], deflated, order)
     expected = COLOURS if kind == "colour" else RAMP[..., None]
     stretched = kind.startswith(("signed", "kelvin"))
     assert np.abs(seen(tmp_path / "image") - expected).max() <= stretched

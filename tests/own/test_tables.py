@@ -194,6 +194,7 @@ def test_another_splits_rows_are_passed_over(tmp_path, folder, rows):
         ("class,a,b cat,1,0 dog,1,0", "No concept tells cat from dog."),
         ("class,a,b cat,1, dog,,1", "No cell says no to a, b"),
         ("class,a,is_valid cat,1,0 dog,0,1", "named like splits: is_valid"),
+        ("class,concept cat,tail dog,tail.", "almost alike: 'tail' and 'tail.'"),
         ("image,concept,x,y cat0,eye,80,5", "if they are percent"),
     ],
 )
