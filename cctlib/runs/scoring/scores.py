@@ -43,7 +43,8 @@ def score(job: Job, ids: Tensor) -> Scores:
 
     meter, predictions, scores = Meter(), [], []
     placement, survey = Placement(job.cache.grid), Survey()
-    values = Values(data) if job.names.global_concepts else None
+    values = Values(data) if job.names.global_concepts and data.concepts[ids].nansum() else None
+    unscored = _ticks_only(data.concepts[ids])
     slots = []
     latent = job.spec.head.latent_concepts
     for batch in batches():
@@ -54,7 +55,8 @@ def score(job: Job, ids: Tensor) -> Scores:
         if output.concept_scores is not None:
             scores.append(output.concept_scores.cpu())
         if values:
-            values.add(output, batch.targets["global"].cpu(), batch.labels.cpu())
+            marks = batch.targets["global"].cpu().masked_fill(unscored, torch.nan)
+            values.add(output, marks, batch.labels.cpu())
         if isinstance(output, PartsOutput):
             survey.add_parts(output, tokens.summary)
             slots.append(output.regions.argmax(-1).clamp(max=latent).cpu())
@@ -103,10 +105,14 @@ def score(job: Job, ids: Tensor) -> Scores:
     return result
 
 
+def _ticks_only(targets: Tensor) -> Tensor:
+    """Flags each concept that has only ticks and gaps. To claim it is never wrong."""
+    return targets.isnan().any(0) & ~(targets == 0).any(0)
+
+
 def judged(shown: Tensor, targets: Tensor) -> Tensor:
-    """Whether each image's top concept can be judged. One of ticks and gaps is never wrong."""
-    ticks_only = targets.isnan().any(0) & ~(targets == 0).any(0)
-    return can_judge(shown, targets.masked_fill(ticks_only, torch.nan))
+    """Whether each image's top concept can be judged."""
+    return can_judge(shown, targets.masked_fill(_ticks_only(targets), torch.nan))
 
 
 def _encoded(job: Job, batch: Batch) -> Batch:
