@@ -14,8 +14,8 @@ from cctlib.own.faults import Fault, Faults, some
 from cctlib.own.headings import Choices, roles_of
 from cctlib.own.listing import split_of
 from cctlib.own.matching import Finder, Mark, Row
+from cctlib.own.meanings import MOST_CONCEPTS, Cells, Meanings, is_gap, is_yes_or_no
 from cctlib.own.sheets import HEADINGS, OPEN_QUOTE, Sheet, key_of, read_sheet, role_of
-from cctlib.own.values import MOST_CONCEPTS, Cells, Meanings, is_gap, is_yes_or_no
 
 LONG = ("concept", "value", "x", "y")
 UNEVEN = "Read from the left, though they have fewer or more cells than the header; check them"

@@ -10,8 +10,8 @@ from cctlib.errors import InputError
 from cctlib.own.faults import some
 from cctlib.own.listing import split_of
 from cctlib.own.matching import Finder
+from cctlib.own.meanings import is_gap, is_number, is_yes_or_no
 from cctlib.own.sheets import Sheet, key_of, role_of
-from cctlib.own.values import is_gap, is_number, is_yes_or_no
 
 SAMPLE = 200  # different values of a column that are looked up
 

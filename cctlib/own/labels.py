@@ -14,7 +14,7 @@ from cctlib.own.concept_table import ConceptTable
 from cctlib.own.faults import Fault, Faults, some
 from cctlib.own.listing import Item
 from cctlib.own.matching import Finder, Mark, Row
-from cctlib.own.values import MOST_CONCEPTS
+from cctlib.own.meanings import MOST_CONCEPTS
 
 MOST_POINTS = 16  # of one concept on one image
 Data = TypeVar("Data", bound=ImageSet)
