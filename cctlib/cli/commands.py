@@ -48,6 +48,8 @@ def _asked_for(options: Namespace) -> list[cctlib.Spec]:
     specs = chosen.specs(profile, options.setting, options.seeds)
     if options.models and not options.setting:
         specs += chosen.rivals(profile, options.seeds)
+        for model in chosen.plan(profile).extensions:
+            specs += chosen.specs(profile, "", options.seeds, [model])
     return specs
 
 

@@ -69,7 +69,7 @@ class Decisions(nn.Module):
         self.part_bias = nn.Parameter(torch.zeros(parts, width))
         self.direct = nn.Linear(width, concepts)
         nn.init.zeros_(self.direct.weight)
-        self.sharpness = nn.Parameter(torch.full((parts, 1), 3.0))  # a logarithm
+        self.sharpness = nn.Parameter(torch.full((parts, 1), 3.7))  # a logarithm
         self.trust = nn.Parameter(torch.ones(concepts))  # in what is usual
         self.sheet = nn.Parameter(torch.zeros(concepts, classes))
         self.register_buffer("attributes", torch.arange(concepts))

@@ -15,6 +15,7 @@ from cctlib.models.grounded_output import DecisionsOutput, GroundedOutput, Parts
 from cctlib.models.likeness import Likeness
 from cctlib.models.regions import Pooled, Regions
 
+MOST_AXES = 96  # along which parts are compared
 STARTING_SCALE = 24  # logits for a perfect likeness in all the parts
 
 
@@ -35,7 +36,7 @@ class GroundedHead(nn.Module):
         *,
         parts: int = 12,
         width: int | None = None,
-        shrinkage: float = 0.3,
+        shrinkage: float = 0.1,
         feature_dropout: float = 0,
         isolate: bool = False,
     ) -> None:
@@ -43,7 +44,7 @@ class GroundedHead(nn.Module):
         width = width or dim
         self.isolate = isolate
         self.regions = Regions(dim, parts).requires_grad_(not isolate)
-        self.likeness = Likeness(parts, dim, min(width, dim), classes, shrinkage)
+        self.likeness = Likeness(parts, dim, min(width, dim, MOST_AXES), classes, shrinkage)
         self.bias = nn.Parameter(torch.zeros(classes))
         self.decisions = None
         if concepts:

@@ -142,18 +142,43 @@ profiles:
         head: {width: 160, feature_dropout: 0.5}
         rival: {weights: {concepts: 0.3}}
         train: {lr: 2.5e-3, epochs: 20, smoothing: 0.2}
+    extensions:
+      cct-grounded:
+        data: {all_global: true}
+        backbone: {whiten: 0}
+        head: {parts: 16, width: 96, shrinkage: 0.15}
+        train:
+          {epochs: 2, warmup: 0.2, batch: 32, lr: 4.0e-2, weight_decay: 0, smoothing: 0.1,
+           explanation: 0.03, sparsity: 0, location: 1}
     settings:
       mean-patch: *mean
+      parts:  # no concept labels
+        spec:
+          data: {all_global: false}
+          head: {latent_concepts: 12, parts: 12, width: 64, shrinkage: 0.05, crops: 2}
+          train: {epochs: 1, lr: 3.0e-3, explanation: 0, location: 0}
+        models: &grounded {cct-grounded: {}}
+      parts-50: {extends: parts, spec: {data: {classes: 50}}, models: *grounded}  # as `latent` has
+      parts-16: {extends: parts, seeds: [0], spec: {data: {classes: 16}}, models: *grounded}
+      isolated: {extends: parts-16, seeds: [0], spec: {head: {isolate: true}}, models: *grounded}
+      shuffled-hard:  # unlike `shuffled`, the headline runs but for their labels
+        spec: {data: {shuffle_concepts: true}}
+        models: &hard {cct-sealed: {}, cct-grounded: {}, cbm: {}}
       transformer:
         spec: {backbone: {name: google/vit-base-patch16-224, size: 112}}
         models: &three {linear: {}, ct: {}, cct-boqsa: {}}
       convolutional:
         spec: {backbone: {name: timm/resnet18.a1_in1k}}
         models: *three
-      base:  # about two hours of one core for the features
+      base:  # about two and a half hours of one core for the features
         on_request: true
         spec: {backbone: {name: vit_base_patch14_reg4_dinov2.lvd142m}}
-        models: {linear: {}, ct: {}, cct-sa: {}, cct-sealed: {}}
+        models: {linear: {}, ct: {}, cct-sa: {}, cct-sealed: {}, cct-grounded: {}}
+      base-parts:
+        extends: parts
+        on_request: true
+        spec: {backbone: {name: vit_base_patch14_reg4_dinov2.lvd142m}}
+        models: *grounded
       swin:  # the paper's families, at their smallest; half an hour of one core each for the features
         on_request: true
         spec: {backbone: {name: swin_tiny_patch4_window7_224}}
@@ -268,7 +293,14 @@ profiles:
       botcl: *tiny
       cbm: &known {data: {all_global: true}, train: {epochs: 1}}
       cem: *known
+    extensions:
+      cct-grounded: {data: {all_global: true}, head: {parts: 4}, train: {epochs: 1, location: 1}}
     settings:
+      parts: {spec: {data: {all_global: false}, head: {latent_concepts: 4}}, models: *grounded}
+      parts-50: {extends: parts, models: *grounded}
+      parts-16: {extends: parts, spec: {data: {classes: 4}}, models: *grounded}
+      isolated: {extends: parts-16, spec: {head: {isolate: true}}, models: *grounded}
+      shuffled-hard: {spec: {data: {shuffle_concepts: true}}, models: *hard}
       mean-patch: *mean
       transformer:
         spec: {backbone: {options: {embed_dim: 24}}}

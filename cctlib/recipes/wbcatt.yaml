@@ -13,15 +13,42 @@ profiles:
       backbone: {name: vit_small_patch14_reg4_dinov2.lvd142m, size: 168, stretch: true, central: 0.6, whiten: 0.4}
       head: {width: 128, dropout: 0}
       train: {epochs: 12, warmup: 0.5, batch: 128, lr: 5.0e-3, weight_decay: 0.1, smoothing: 0.05, explanation: 20, keep: last}
-    models:
+    models:  # each with its best trial
       linear: {train: {explanation: 1}}
       ct: {}
       cct-sa: {}
       cct-sealed: {head: {steps: 1, heads: 4, vote_scale: 100, feature_dropout: 0.15}, train: {given: 0.1}}
       cct-grounded:
         backbone: {whiten: 0}
-        head: {parts: 6, width: 256, feature_dropout: 0.15}
-        train: {epochs: 6, batch: 32, explanation: 1}
-    rivals:
+        head: {parts: 12, width: 256, feature_dropout: 0.3}
+        train: {epochs: 4, batch: 64, explanation: 1}
+    rivals:  # each with its best trial
       cbm: {head: {width: 256, feature_dropout: 0.15}}
       cem: {head: {feature_dropout: 0.15}}
+    settings: &control
+      shuffled:
+        spec: {data: {shuffle_concepts: true}}
+        models: {cct-sealed: {}, cct-grounded: {}, cbm: {}}
+    tuning:
+      trials:
+        linear: &rates [train: {lr: 2.5e-3}, train: {lr: 5.0e-3}, train: {lr: 1.0e-2}]
+        ct: *rates
+        cct-sa: *rates
+        cct-sealed: *rates
+        cct-grounded: *rates
+        cbm: *rates
+        cem: *rates
+
+  paper: *frozen  # the paper has no such experiment
+
+  smoke:
+    seeds: [0]
+    spec:
+      data: {name: scenes, validation: 60, train_size: 128, all_global: true}
+      backbone:
+        {name: vit_tiny_patch16_224, weights: untrained, options: {depth: 1, embed_dim: 48}, size: 64, stretch: true}
+      head: {width: 16, parts: 4}
+      train: {epochs: 1, batch: 32, lr: 2.0e-2}
+    models: {linear: {}, cct-sealed: {}, cct-grounded: {}}
+    rivals: {cbm: {}}
+    settings: *control

@@ -64,6 +64,7 @@ class Plan(Layer):
 
     seeds: tuple[int, ...] = (0, 1, 2)
     rivals: dict[Name, Changes] = {}  # other papers' methods; headline runs too
+    extensions: dict[Name, Changes] = {}  # headline runs that are made only when named
     settings: dict[str, Setting] = {}
     train_sizes: tuple[int, ...] = ()
     tuning: Tuning = Tuning()
@@ -72,7 +73,7 @@ class Plan(Layer):
 
     @property
     def all_models(self) -> dict[Name, Changes]:
-        return self.models | self.rivals
+        return self.models | self.rivals | self.extensions
 
 
 class Task(Strict):
