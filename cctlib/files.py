@@ -22,7 +22,7 @@ def data_dir() -> Path:
 def cache_dir() -> Path:
     """The folder of features, checkpoints and weights: `CCT_CACHE`, or the user's cache."""
     usual = {"darwin": "~/Library/Caches/cctlib", "win32": "~/AppData/Local/cctlib/cctlib/Cache"}
-    linux = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "cctlib")
+    linux = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "cctlib")
     folder = os.environ.get("CCT_CACHE") or usual.get(sys.platform, linux)
     return Path(folder).expanduser().absolute()
 

@@ -49,12 +49,13 @@ def test_every_record_lies_under_its_key():
         assert (record.spec.key, record.spec.profile != "smoke") == (file.stem, True)
 
 
-@pytest.mark.parametrize("name", ["mnist", "cifar100", "cub", "imagenet"])
+@pytest.mark.parametrize("name", ["mnist", "cifar100", "cub", "imagenet", "wbcatt"])
 def test_the_recipe_uses_each_models_best_trial(name):
     recipe = cctlib.recipe(name)
     tuning = recipe.plan("laptop").tuning
     trials = frame(recipe.trials() + recipe.trials(rivals=True))
-    scores = trials.filter(["validation_accuracy", "validation_concept_accuracy"]).mean(axis=1)
+    concepts = "concept_f1" if name == "wbcatt" else "validation_concept_accuracy"
+    scores = trials.filter(["validation_accuracy", concepts]).mean(axis=1)
     assert set(trials.model) >= recipe.plan("laptop").rivals.keys() | {"ct", "cct-sa"}
     for model, own in scores.groupby(trials.model):
         best = own.argmax()

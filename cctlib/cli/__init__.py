@@ -67,7 +67,10 @@ def parser() -> argparse.ArgumentParser:
     add("--ignore", **many, metavar="NAME", help="columns to pass over")
     add("--categorical", **many, metavar="NAME", help="columns that give a concept for each value")
     add("--encoding", metavar="NAME", help="of the CSV, such as cp1250")
-    add("--model", default="cct-boqsa", help="cct-boqsa (default), cct-sealed, cct-sa, cct-isa, ct")
+    models = "cct-boqsa (default), cct-grounded, cct-sealed, cct-sa, cct-isa or ct"
+    add("--model", default="cct-boqsa", help=models)
+    add("--isolate", action="store_true", help="cct-grounded: encode each region alone")
+    add("--no-crops", action="store_true", help="cct-grounded: save no crop of a training image")
     add("--skip-bad", action="store_true", help="leave out images that cannot be used")
     add(
         "--latent-concepts",

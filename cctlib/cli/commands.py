@@ -65,6 +65,9 @@ def train(options: Namespace) -> int:
         "train": {"epochs": options.epochs},
     }
     changes = {part: fields for part, fields in given.items() if None not in fields.values()}
+    for flag, change in {"isolate": {"isolate": True}, "no_crops": {"crops": 0}}.items():
+        if getattr(options, flag, False):
+            changes["head"] = changes.get("head", {}) | change
     same = {name: getattr(options, name) for name in ("out", "model", "seed", "profile")}
     print(f"\n{cctlib.train(options.folder, changes=changes, **same, **reading)!r}")
     return 0

@@ -85,6 +85,26 @@ class ImageSet:
             origin=self,
         )
 
+    @cached_property
+    def as_decisions(self) -> "ImageSet":
+        """Like `all_global`, but each concept comes once, and `NO_CONCEPT` not at all."""
+        source = self.origin or self
+        marks = dict(zip(source.concept_names, source.concepts.T, strict=True))
+        if source.parts:
+            parts = source.parts
+            kept = [n for n, name in enumerate(parts.names) if name != NO_CONCEPT]
+            names = tuple(parts.names[n] for n in kept)
+            for n, name in zip(kept, names, strict=True):  # those with places come last
+                marks[name] = marks.pop(name, parts.present[:, n])
+            present = parts.present[:, kept]
+            parts = replace(parts, names=names, present=present, describes=parts.describes[kept])
+            source = replace(source, parts=parts)
+        marks.pop(NO_CONCEPT, None)
+        concepts = torch.stack([*marks.values()], 1) if marks else source.concepts
+        return replace(
+            source, concept_names=(*marks,), concepts=concepts, parts=None, origin=source
+        )
+
     def image(self, index: int) -> Tensor:
         """uint8 (channels, height, width)."""
         image = self.images[index]

@@ -38,7 +38,8 @@ def by_latent_concept(record: Record, each: int = 3) -> list[Case]:
     cases = []
     for number, row in enumerate(record.ranking("concept"), 1):
         share = record.curves["patch_share"][number]
-        title = f"Concept {number}: first on {share:.1f}% of patches"
+        word = "Part" if record.spec.model == "cct-grounded" else "Concept"
+        title = f"{word} {number}: first on {share:.1f}% of patches"
         if share < 100 * ALIVE:
             title += ", dead"
         elif record.curves["is_duplicate"][number]:

@@ -18,7 +18,9 @@ from cctlib.runs.crops import cut, windows
 FINE = 160  # points a side, on which outlines are traced
 COLOURS = ("#f0e442", "#56b4e9", "#e69f00", "#cc79a7", "#009e73")  # one for each row
 DECISIONS = 8  # rows, with concept labels
-EDGE = [patheffects.withStroke(linewidth=3, foreground="black")]
+EDGE: list[patheffects.AbstractPathEffect] = [
+    patheffects.withStroke(linewidth=3, foreground="black")
+]
 SUMMED = "A vote is in logits, for {} against {}. The bars sum to the margin of {:.2f}."
 LIKENESS = "A part votes by its likeness, from −1 to 1, to a class's typical part."
 DECIDED = "Only the decisions reach the class. Each is read where its number stands."

@@ -40,7 +40,7 @@ ONE_COLUMN = 62  # characters of a LaTeX table that are legible in one column of
 
 
 def _escaped(text: object, table: dict[str, str]) -> str:
-    return " ".join(str(text).split()).translate(str.maketrans(table))
+    return "".join(table.get(letter, letter) for letter in " ".join(str(text).split()))
 
 
 def _latex(text: object) -> str:

@@ -37,6 +37,10 @@ class GroundedOutput(Centred):
         raise NotImplementedError
 
     @property
+    def attention(self) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    @property
     def concept_scores(self) -> Tensor | None:
         return None
 

@@ -97,7 +97,7 @@ def code_of(spec: Spec) -> str:
 
     It reads the registered function, or the class's methods, and not what those call.
     """
-    own = [LOSSES[name] for name in spec.train.losses if name in LOSSES]
+    own: list[Any] = [LOSSES[name] for name in spec.train.losses if name in LOSSES]
     if spec.model in HEADS and not _ours(HEADS[spec.model].build):
         own.append(HEADS[spec.model].build)
     sources = []

@@ -57,6 +57,8 @@ def _labels(result: "Trained") -> np.ndarray:
 
 def reading(result: "Trained") -> Text:
     """The audit in a sentence."""
+    if result.record.spec.model == "cct-grounded":
+        return Text("Each answer is a bias plus the votes in its picture, and nothing else.")
     if result.record.spec.model in ("ct", "cct-sealed"):
         return Text("This model's classifier sees the attention and nothing else.")
     chance = commonest(_labels(result))
@@ -68,7 +70,7 @@ def reading(result: "Trained") -> Text:
         return Text(f"The attention carries most of the decision: without it, {uniform:.0f}%.")
     return Text(
         f"With uniform attention this model still scores {uniform:.0f}%. Its concepts show what it "
-        "recognises, and not why it decides. If you need the why, train the model cct-sealed."
+        "recognises, and not why it decides. If you need the why, train the model cct-grounded."
     )
 
 

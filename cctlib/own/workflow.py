@@ -21,7 +21,7 @@ from cctlib.runs.saved import TrainedModel
 from cctlib.spec import ModelName, Profile, Spec
 from cctlib.training.job import Job
 
-MODELS = ("ct", "cct-sa", "cct-isa", "cct-boqsa", "cct-sealed")
+MODELS = ("ct", "cct-sa", "cct-isa", "cct-boqsa", "cct-sealed", "cct-grounded")
 GENERATOR = '<meta name="generator" content="cctlib">'  # marks a report as ours to replace
 CARD = b'{"__metadata__":{"cctlib"'  # and a model, whole or cut short, after its first 8 bytes
 

@@ -87,6 +87,10 @@ profiles:
         head: {width: 128, feature_dropout: 0.2}
         rival: {units: 200, weights: {contrast: 1}}
         train: {lr: 5.0e-3, epochs: 8, smoothing: 0.2}
+    extensions:
+      cct-grounded:
+        head: {shrinkage: 0.3, crops: 2}
+        train: {epochs: 1, warmup: 0.2, batch: 32, lr: 3.0e-3, weight_decay: 0, smoothing: 0.1}
     tuning:
       spec: {data: {classes: 100}}
       trials:
@@ -115,6 +119,9 @@ profiles:
           botcl: *lower
     settings:
       mean-patch: *mean
+      parts:
+        spec: {backbone: {pool: null}, head: {latent_concepts: 12}}
+        models: &grounded {cct-grounded: {}}
       vit-small:  # the paper's backbone, frozen; twenty minutes of one core for the features
         on_request: true
         spec: {backbone: {name: vit_small_patch16_224, size: null}}
@@ -163,7 +170,9 @@ profiles:
       train: {epochs: 2, batch: 32, lr: 2.0e-2, explanation: 0}
     models: {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}}
     rivals: {protopformer: {rival: {per_class: 2}}}
+    extensions: {cct-grounded: {train: {epochs: 1}}}
     settings:
+      parts: {spec: {head: {latent_concepts: 4}}, models: *grounded}
       mean-patch: *mean
       latent: {spec: {head: {latent_concepts: 3}}, models: *one}
       latent-regularised:

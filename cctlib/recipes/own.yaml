@@ -23,6 +23,9 @@ profiles:
       cct-sealed:
         head: {steps: 1, heads: 4, vote_scale: 100, feature_dropout: 0.3}
         train: {explanation: 20, smoothing: 0.3, given: 0.1}
+      cct-grounded:
+        head: {shrinkage: 0.3, feature_dropout: 0.3}
+        train: {epochs: 4, lr: 2.0e-2, weight_decay: 0.01, explanation: 0.3}
     settings: &latent
       latent:
         spec:
@@ -32,6 +35,8 @@ profiles:
           cct-boqsa: {}
           cct-sealed:  # the class has to pass through its concepts, so it needs more, and freer ones
             {head: {latent_concepts: 32}, train: {consistency: 1, distinctness: 0.3, balance: 0.3}}
+          cct-grounded:
+            {head: {latent_concepts: 8}, train: {epochs: 1, lr: 3.0e-3, consistency: 0, distinctness: 0, balance: 0}}
 
   smoke:
     seeds: [0]

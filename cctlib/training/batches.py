@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -42,7 +42,7 @@ class Pixels(NamedTuple):
 
 
 class Batch(NamedTuple):
-    inputs: Tensor | Tokens | Pixels
+    inputs: Any  # a Tensor or Tokens; or Pixels, until `part` has finished them
     labels: Tensor
     targets: dict[str, Tensor]
 

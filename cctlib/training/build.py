@@ -41,8 +41,8 @@ def names_for(spec: Spec, data: ImageSet) -> Names:
         latent = tuple(f"{word} {number + 1}" for number in range(head.latent_concepts))
         return Names(classes=classes, global_concepts=(), spatial_concepts=latent)
     if spec.model == "cct-grounded":  # every concept is a decision, and has a place
-        every = data.all_global if data.parts else data
-        return Names(classes=classes, global_concepts=every.concept_names, spatial_concepts=())
+        every = data.as_decisions.concept_names
+        return Names(classes=classes, global_concepts=every, spatial_concepts=())
     spatial = data.parts.names if data.parts and head.streams != "global" else ()
     whole = data.concept_names if head.streams != "spatial" else ()
     return Names(classes=classes, global_concepts=whole, spatial_concepts=spatial)

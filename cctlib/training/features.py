@@ -43,7 +43,7 @@ class FeatureCache:
         self.pool = spec.pool
         self.bf16 = spec.bf16
         self.transform = Transform(preprocessing)
-        self._key = {
+        self._key: dict[str, object] = {
             "architecture": [spec.name, spec.options],
             "weights": weights_digest(backbone.state_dict()),
             "preprocessing": preprocessing.key,

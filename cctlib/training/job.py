@@ -57,8 +57,8 @@ class Job:
             loss_named(name)  # so that a mistyped name fails before any features are extracted
         self.data = catalog.for_spec(spec.data, data)
         self.grounded = spec.model == "cct-grounded"
-        if self.grounded and self.data.parts and not spec.head.latent_concepts:
-            self.data = self.data.all_global
+        if self.grounded and not spec.head.latent_concepts:
+            self.data = self.data.as_decisions
         self.splits = split(self.data, spec.data, spec.seed)
         self.evaluated: Tensor = getattr(self.splits, spec.evaluate)
         self._used = torch.cat([self.splits.train, self.splits.validation, self.evaluated])

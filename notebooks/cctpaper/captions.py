@@ -66,6 +66,8 @@ def _distinct(words: Iterable[object], joint: str) -> str:
 
 def _reads_patches(run: Record) -> bool:
     head = run.spec.head
+    if run.spec.model == "cct-grounded":
+        return True
     if run.spec.model in RIVALS:
         return RIVALS[run.spec.model].needs_patches
     if run.spec.model == "linear":

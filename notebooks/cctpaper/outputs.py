@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -30,7 +30,7 @@ from cctpaper.looks import AXES, TITLES
 
 # Set while nbval checks the notebooks: nothing is written, and a missing record fails at once.
 CHECK_VARIABLE = "CCT_CHECK"
-Runs = pd.DataFrame | Sequence[Record]  # rows of a lab's frames, or the records themselves
+Runs: TypeAlias = pd.DataFrame | Sequence[Record]  # rows of a lab's frames, or their records
 
 
 class Outputs:

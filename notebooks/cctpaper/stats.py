@@ -74,4 +74,4 @@ def paired(first: Sequence[Record], second: Sequence[Record], answer: str = "cla
     ours, theirs = (
         np.mean([run.answers(f"{answer}_right") for run in side], 0) for side in (first, second)
     )
-    return estimate(100 * (ours - theirs))
+    return estimate((100 * (ours - theirs)).tolist())

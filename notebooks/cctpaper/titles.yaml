@@ -7,6 +7,7 @@ tables:
   class_consistency: Consistency in a class
   concept_accuracy: Concept accuracy
   concept_consistency: Consistency in a concept
+  concept_f1: Attributes' F1
   data: Data
   dataset: Data
   dead_concepts: Dead
@@ -20,6 +21,7 @@ tables:
   lr: Learning rate
   mean_value_accuracy: with mean votes
   method: Model
+  part_nmi: Part NMI
   pointing: Pointing
   pointing_chance: Chance
   published_accuracy: Published
@@ -34,6 +36,7 @@ tables:
   top_1_accuracy: on the top concept
   train_images: Training images
   uniform_attention_accuracy: with uniform attention
+  unusual_value_accuracy: Unusual values right
 plots:
   accuracy: test accuracy (%)
   concept_accuracy: test concept accuracy (%)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import count
+from typing import Any
 
 import timm
 import torch
@@ -52,8 +53,8 @@ class _PlainImages(Dataset[tuple[Tensor, Tensor]]):
 
 def _plain_steps(job: Job, steps: int) -> Work:
     spec = job.spec
-    sizes = {"num_classes": len(job.names.classes), "img_size": job.preprocessing.size}
-    network = timm.create_model(spec.backbone.name, **sizes, **spec.backbone.options)
+    shape: dict[str, Any] = {"num_classes": len(job.names.classes), **spec.backbone.options}
+    network = timm.create_model(spec.backbone.name, img_size=job.preprocessing.size, **shape)
     optimiser = torch.optim.AdamW(network.to(job.device).parameters(), spec.train.lr)
     images = _PlainImages(job)
     endless = RandomSampler(images, replacement=True, num_samples=2**31)

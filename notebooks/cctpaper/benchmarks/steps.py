@@ -79,7 +79,7 @@ def costs(runner: Runner, profile: Profile = "laptop", rounds: int = 7) -> list[
 def memory(sizes: tuple[int, ...] = (100, 200, 400, 700, 1000), batch: int = 80) -> list[Row]:
     """The heads of ImageNet's `paper` recipes, all at one batch size, as the classes grow."""
     imagenet = recipe("imagenet")
-    models: list[ModelName] = ["ct", "cct-boqsa", *imagenet.plan("paper").rivals]
+    models = ["ct", "cct-boqsa", *imagenet.plan("paper").rivals]
     rows = []
     for classes in sizes:
         megabytes = {}

@@ -9,7 +9,7 @@ from cctlib.runs.benchmark import Benchmark, Row
 from cctlib.runs.measure import COMMIT, versions
 from cctlib.runs.runner import Runner
 from cctlib.training.device import choose_device, describe
-from cctpaper.benchmarks import images, papers, steps, streams, waiting
+from cctpaper.benchmarks import grounding, images, papers, steps, streams, waiting
 from cctpaper.benchmarks import startup as commands
 
 BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
@@ -27,6 +27,8 @@ BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
     "notebooks": commands.notebooks,
     "sliders": lambda _: waiting.sliders(),
     "folders": lambda _: waiting.folders(),
+    "pixels": lambda _: grounding.pixels(),
+    "small-folders": lambda _: grounding.small_folders(),
     "step": lambda _: papers.step(),
     "step-smoke": lambda _: papers.step("smoke", "short", rounds=2),
     "heads": lambda _: papers.heads(),
