@@ -16,15 +16,15 @@ profiles:
     models:  # each with its best trial
       linear: {train: {explanation: 1}}
       ct: {}
-      cct-sa: {}
-      cct-sealed: {head: {steps: 1, heads: 4, vote_scale: 100, feature_dropout: 0.15}, train: {given: 0.1}}
+      cct-sa: {train: {lr: 1.0e-2}}
+      cct-sealed: {head: {steps: 1, heads: 4, vote_scale: 100, feature_dropout: 0.15}, train: {lr: 1.0e-2, given: 0.1}}
       cct-grounded:
         backbone: {whiten: 0}
         head: {parts: 12, width: 256, feature_dropout: 0.3}
         train: {epochs: 4, batch: 64, explanation: 1}
     rivals:  # each with its best trial
-      cbm: {head: {width: 256, feature_dropout: 0.15}}
-      cem: {head: {feature_dropout: 0.15}}
+      cbm: {head: {width: 256, feature_dropout: 0.15}, train: {lr: 2.5e-3}}
+      cem: {head: {feature_dropout: 0.15}, train: {lr: 2.5e-3}}
     settings: &control
       shuffled:
         spec: {data: {shuffle_concepts: true}}
