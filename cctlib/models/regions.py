@@ -10,6 +10,7 @@ BACKGROUND = 4  # slots that take patches, and do not vote
 SHARPNESS = 30  # on the cosines between patches and slots
 CLEAR = 0.2  # how much more of the middle than of the border an object must cover
 CLUSTERED = 12_000  # patches
+TRIES = 6
 
 
 class Pooled(NamedTuple):
@@ -69,8 +70,8 @@ class Regions(nn.Module):
         """Cluster some images' patches (images, rows, columns, dim): object and rest apart."""
         units = directions(patches.flatten(1, 2))
         inside = foreground(patches)
-        parts = clusters(units[inside], self.parts, random)
-        rest = clusters(units[inside if inside.all() else ~inside], BACKGROUND, random)
+        parts = clusters(units, inside, self.parts, random)
+        rest = clusters(units, inside if inside.all() else ~inside, BACKGROUND, random)
         # At this length a slot's entries are near 1, and learn at the pace of other weights.
         self.slots.copy_(torch.cat([parts, rest]) * units.shape[-1] ** 0.5)
         self.shut[self.parts :] = -1e4 * inside.all()
@@ -92,17 +93,26 @@ def foreground(patches: Tensor) -> Tensor:
     return inside if lead >= CLEAR else everything
 
 
-def clusters(units: Tensor, count: int, random: torch.Generator) -> Tensor:
-    """The centres of the tightest of three tries."""
-    units = units[torch.randperm(len(units), generator=random)[:CLUSTERED]]
-    starts = torch.randint(len(units), (3, count), generator=random)
-    tries = [k_means(units, units[start], steps=15) for start in starts]
-    return max(tries, key=lambda centres: (units @ centres.T).amax(1).mean().item())
+def clusters(units: Tensor, chosen: Tensor, count: int, random: torch.Generator) -> Tensor:
+    """Centres for the `chosen` of the patches (images, patches, dim).
+
+    Of several tries, it takes the one whose clusters most images have: parts, and not kinds.
+    """
+    drawn = torch.randperm(int(chosen.sum()), generator=random)[:CLUSTERED]
+    images, patches = chosen.nonzero()[drawn].T
+    units = units[images, patches]
+
+    def coverage(centres: Tensor) -> int:
+        return len((count * images + (units @ centres.T).argmax(1)).unique())
+
+    starts = torch.randint(len(units), (TRIES, count), generator=random)
+    return max((k_means(units, units[start], steps=20) for start in starts), key=coverage)
 
 
 def k_means(units: Tensor, centres: Tensor, steps: int) -> Tensor:
     """On the sphere. A centre that wins nothing stays where it is."""
     for _ in range(steps):
         nearest = (units @ centres.T).argmax(1)
-        centres = F.normalize((1e-6 * centres).index_add(0, nearest, units), dim=1)
+        members = F.one_hot(nearest, len(centres)).to(units.dtype)
+        centres = F.normalize(members.T @ units + 1e-6 * centres, dim=1)
     return centres

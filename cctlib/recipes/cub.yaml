@@ -156,7 +156,7 @@ profiles:
         spec:
           data: {all_global: false}
           head: {latent_concepts: 12, parts: 12, width: 64, shrinkage: 0.05, crops: 2}
-          train: {epochs: 1, lr: 3.0e-3, explanation: 0, location: 0}
+          train: {epochs: 1, lr: 1.0e-3, explanation: 0, location: 0}
         models: &grounded {cct-grounded: {}}
       parts-50: {extends: parts, spec: {data: {classes: 50}}, models: *grounded}  # as `latent` has
       parts-16: {extends: parts, seeds: [0], spec: {data: {classes: 16}}, models: *grounded}

@@ -36,7 +36,7 @@ profiles:
           cct-sealed:  # the class has to pass through its concepts, so it needs more, and freer ones
             {head: {latent_concepts: 32}, train: {consistency: 1, distinctness: 0.3, balance: 0.3}}
           cct-grounded:
-            {head: {latent_concepts: 8}, train: {epochs: 1, lr: 3.0e-3, consistency: 0, distinctness: 0, balance: 0}}
+            {head: {latent_concepts: 8}, train: {epochs: 1, lr: 1.0e-3, consistency: 0, distinctness: 0, balance: 0}}
 
   smoke:
     seeds: [0]
