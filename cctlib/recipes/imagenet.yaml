@@ -89,8 +89,8 @@ profiles:
         train: {lr: 5.0e-3, epochs: 8, smoothing: 0.2}
     extensions:
       cct-grounded:
-        head: {shrinkage: 0.3, crops: 2}
-        train: {epochs: 1, warmup: 0.2, batch: 32, lr: 3.0e-3, weight_decay: 0, smoothing: 0.1}
+        head: {crops: 0}
+        train: {epochs: 1, warmup: 0.2, batch: 32, lr: 1.0e-3, weight_decay: 0, smoothing: 0.1}
     tuning:
       spec: {data: {classes: 100}}
       trials:
