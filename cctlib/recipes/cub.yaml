@@ -161,9 +161,9 @@ profiles:
       parts-50: {extends: parts, spec: {data: {classes: 50}}, models: *grounded}  # as `latent` has
       parts-16: {extends: parts, seeds: [0], spec: {data: {classes: 16}}, models: *grounded}
       isolated: {extends: parts-16, seeds: [0], spec: {head: {isolate: true}}, models: *grounded}
-      shuffled-hard:  # unlike `shuffled`, the headline runs but for their labels
+      shuffled-whole:  # as `shuffled`, with the patches not pooled
         spec: {data: {shuffle_concepts: true}}
-        models: &hard {cct-sealed: {}, cct-grounded: {}, cbm: {}}
+        models: &hard {cct-grounded: {}, cbm: {}}
       transformer:
         spec: {backbone: {name: google/vit-base-patch16-224, size: 112}}
         models: &three {linear: {}, ct: {}, cct-boqsa: {}}
@@ -300,7 +300,7 @@ profiles:
       parts-50: {extends: parts, models: *grounded}
       parts-16: {extends: parts, spec: {data: {classes: 4}}, models: *grounded}
       isolated: {extends: parts-16, spec: {head: {isolate: true}}, models: *grounded}
-      shuffled-hard: {spec: {data: {shuffle_concepts: true}}, models: *hard}
+      shuffled-whole: {spec: {data: {shuffle_concepts: true}}, models: *hard}
       mean-patch: *mean
       transformer:
         spec: {backbone: {options: {embed_dim: 24}}}

@@ -68,7 +68,7 @@ def test_it_trains_its_backbone(tmp_path):
 
 
 def test_with_shuffled_labels_it_falls_to_chance(tmp_path):
-    record, _ = trained(tmp_path, "shuffled-hard", train={"epochs": 6})
+    record, _ = trained(tmp_path, "shuffled-whole", train={"epochs": 6})
     assert record.metrics["accuracy"] < 30
 
 
