@@ -17,6 +17,8 @@ from cctlib.runs.crops import cut, windows
 
 FINE = 160  # points a side, on which outlines are traced
 COLOURS = ("#f0e442", "#56b4e9", "#e69f00", "#cc79a7", "#009e73")  # one for each row
+MOST_CROPS = 3  # of each class
+TALL = 3.1  # inches, of each panel
 DECISIONS = 8  # rows, with concept labels
 EDGE: list[patheffects.AbstractPathEffect] = [
     patheffects.withStroke(linewidth=3, foreground="black")
@@ -59,15 +61,14 @@ def _regions(axes: Axes, shown: GroundedExplanation, strong: list[str]) -> None:
             badge(axes, x * width, y * height, str(number + 1), colour)
 
 
-def _crops(axes: Axes, shown: GroundedExplanation, strong: list[str]) -> None:
+def _crops(axes: Axes, shown: GroundedExplanation, strong: list[str], count: int) -> None:
     """A row a part: its crop of this photo, then each of the two classes' typical ones."""
-    count = shown.crops.shape[2] if shown.crops else 1
     starts = {shown.answer: 1.5, shown.second: 2.6 + count}
     for row, name in enumerate(strong):
         part = shown.concept_names.index(name)
         tiles = {0.0: cut(shown.image, windows(shown.maps[name][None])[0], 96)}
         for label, start in starts.items():
-            typical = shown.crops.of(label, part) if shown.crops else []
+            typical = shown.crops.of(label, part)[:count] if shown.crops else []
             tiles |= {start + n: tile for n, tile in enumerate(typical)}
             likeness = shown.output.likeness[0, part, label]  # type: ignore[attr-defined]
             axes.text(start + count, row, f"{likeness:.2f}", va="center", size=8)
@@ -78,9 +79,9 @@ def _crops(axes: Axes, shown: GroundedExplanation, strong: list[str]) -> None:
     titles = {0.47: "this photo"}
     titles |= {x + count / 2: f"typical {shown.names.classes[n]}" for n, x in starts.items()}
     for x, title in titles.items():
-        wrapped = textwrap.fill(title, 8 + 7 * count, max_lines=3, placeholder="…")
+        wrapped = textwrap.fill(title, 8 + 7 * count, max_lines=2, placeholder="…")
         axes.text(x, -0.55, wrapped, ha="center", va="bottom", size=8)
-    axes.set(xlim=(-0.7, 3.4 + 2 * count), aspect="auto")
+    axes.set(xlim=(-0.7, 3.4 + 2 * count), ylim=(len(COLOURS) + 0.7, -0.5), aspect="auto")
     axes.set_axis_off()
 
 
@@ -107,8 +108,9 @@ def _votes(axes: Axes, shown: GroundedExplanation, strong: list[str], labels: li
     axes.bar_label(bars, fmt="%+.2f", padding=2, size=8)
     low = min(0, *votes)
     high = max(0, *votes)
-    room = 0.4 * (high - low) or 1
-    axes.set(xlim=(low - room, high + room), ylim=(len(strong) + 0.7, -0.5), xlabel="vote")
+    room = 0.55 * (high - low) or 1
+    bottom = max(len(strong), len(COLOURS)) + 0.7
+    axes.set(xlim=(low - room, high + room), ylim=(bottom, -0.5), xlabel="vote")
     axes.tick_params(labelsize=8, left=False)
     axes.spines["left"].set_visible(False)
     axes.axvline(0, color="black", linewidth=0.8)
@@ -116,27 +118,32 @@ def _votes(axes: Axes, shown: GroundedExplanation, strong: list[str], labels: li
 
 @styled()
 def explanation(shown: GroundedExplanation) -> Figure:
-    figure = Figure((10.4, 4.4))
+    figure = Figure((10.6, 4.2), layout="none")
     share = shown.probabilities[shown.prediction]
     title = f"{shown.prediction} ({share:.0%}), and not {shown.runner_up}"
     figure.suptitle(title, weight="bold", x=0.01, ha="left")
+
+    def panel(left: float, width: float) -> Axes:
+        """In inches, so that the crops are square and level with their bars."""
+        return figure.add_axes((left / 10.6, 0.1, width / 10.6, TALL / 4.2))
+
+    photo = panel(0.1, TALL)
     voting = [name for name, vote in shown.reasons.items() if vote]
     if shown.beliefs:
         strong = voting[:DECISIONS]
-        photo, votes = figure.subplots(1, 2, width_ratios=[1.2, 1])
         _places(photo, shown, strong)
         said = [textwrap.shorten(shown.said(name), 48) for name in strong]
         labels = [f"{row}. {words}" for row, words in enumerate(said, 1)]
+        _votes(panel(6.2, 3.2), shown, strong, labels)
     else:
         strong = voting[: len(COLOURS)]
-        count = shown.crops.shape[2] if shown.crops else 1
-        photo, crops, votes = figure.subplots(1, 3, width_ratios=[7, 4.1 + 2 * count, 3])
         _regions(photo, shown, strong)
-        _crops(crops, shown, strong)
-        crops.set(ylim=(len(strong) + 0.7, -0.5), aspect="equal", adjustable="datalim")
-        labels = [textwrap.shorten(name, 20) for name in strong]
+        count = min(shown.crops.shape[2], MOST_CROPS) if shown.crops else 1
+        width = (4.1 + 2 * count) * TALL / (len(COLOURS) + 1.2)
+        _crops(panel(TALL + 0.3, width), shown, strong, count)
+        labels = [textwrap.shorten(name, 14) for name in strong]
+        _votes(panel(TALL + width + 1.1, 1.6), shown, strong, labels)
     show_photo(photo, shown.image)
-    _votes(votes, shown, strong, labels)
     summed = SUMMED.format(shown.prediction, shown.runner_up, shown.margin)
     footnote(figure, f"{DECIDED if shown.beliefs else LIKENESS} {summed} {shown.notice}")
     return figure

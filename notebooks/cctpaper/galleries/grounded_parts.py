@@ -15,7 +15,8 @@ from cctlib.runs.saved import TrainedModel
 
 ACROSS = 7
 CLEAR = 0.9  # the presence from which a part is shown
-SIDE = 96
+CONTEXT = 0.6  # the share of an image's side that is shown
+SIDE = 128
 
 
 @styled()
@@ -36,6 +37,7 @@ def rows(
         having = [x for x in photos[turn:] + photos[:turn] if x.output.values[0, number] > CLEAR]
         for column, shown in enumerate(having[:ACROSS]):
             window = windows(shown.maps[name][None])[0]
+            window[2] = CONTEXT
             share = smooth(shown.maps[name][None]).clamp(0, 1)
             mask = torch.nn.functional.interpolate(share[None], shown.image.shape[1:])[0]
             tile = axes.inset_axes((column / ACROSS, 0, 0.96 / ACROSS, 1))
