@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from cctlib.models.losses import concept_loss
     from cctlib.models.output import HeadOutput
     from cctlib.models.registry import Sizes, register_head, register_loss
+    from cctlib.own.naming import rename
+    from cctlib.own.predicting import predict
     from cctlib.own.reading import read_folder
+    from cctlib.own.repairing import repair
     from cctlib.own.workflow import train
     from cctlib.runs.frame import results
     from cctlib.runs.recipe import recipe
@@ -41,10 +44,13 @@ __all__ = [
     "audit_head",
     "concept_loss",
     "load",
+    "predict",
     "read_folder",
     "recipe",
     "register_head",
     "register_loss",
+    "rename",
+    "repair",
     "results",
     "train",
 ]
@@ -66,10 +72,13 @@ _HOMES = {
     "audit_head": "explain.audit",
     "concept_loss": "models.losses",
     "load": "runs.saved",
+    "predict": "own.predicting",
     "read_folder": "own.reading",
     "recipe": "runs.recipe",
     "register_head": "models.registry",
     "register_loss": "models.registry",
+    "rename": "own.naming",
+    "repair": "own.repairing",
     "results": "runs.frame",
     "train": "own.workflow",
 }

@@ -138,6 +138,7 @@ class HeadSpec(Strict):
     vote_scale: PositiveFloat = 10  # how fast a table of votes learns, against the rest
     # The rest are for cct-grounded.
     parts: PositiveInt = 12  # that named concepts are read from; with none, `latent_concepts` says
+    background: PositiveInt = 4  # slots that take patches, and do not vote
     shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.1  # of a part's covariance, towards a sphere
     isolate: bool = False  # each region goes through the backbone alone, in one more pass
     crops: NonNegativeInt = 3  # of each class's typical parts, kept in the model's file

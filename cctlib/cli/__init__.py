@@ -67,8 +67,8 @@ def parser() -> argparse.ArgumentParser:
     add("--ignore", **many, metavar="NAME", help="columns to pass over")
     add("--categorical", **many, metavar="NAME", help="columns that give a concept for each value")
     add("--encoding", metavar="NAME", help="of the CSV, such as cp1250")
-    models = "cct-boqsa (default), cct-grounded, cct-sealed, cct-sa, cct-isa or ct"
-    add("--model", default="cct-boqsa", help=models)
+    models = "cct-grounded (default), cct-boqsa, cct-sealed, cct-sa, cct-isa or ct"
+    add("--model", default="cct-grounded", help=models)
     add("--isolate", action="store_true", help="cct-grounded: encode each region alone")
     add("--no-crops", action="store_true", help="cct-grounded: save no crop of a training image")
     add("--skip-bad", action="store_true", help="leave out images that cannot be used")
@@ -76,10 +76,10 @@ def parser() -> argparse.ArgumentParser:
         "--latent-concepts",
         type=int,
         metavar="N",
-        help="how many, with no CSV; default: 12; sealed: 32",
+        help="how many parts or concepts to find, with no table; default: 8; CCT: 12; sealed: 32",
     )
     add("--backbone", metavar="NAME", help="default: facebook/dinov2-small")
-    add("--epochs", type=int, metavar="N", help="default: 8")
+    add("--epochs", type=int, metavar="N", help="default: 4, or 1 with no table; CT and CCT: 8")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
     add(
         "--profile",
@@ -92,10 +92,40 @@ def parser() -> argparse.ArgumentParser:
     explain = commands.add_parser("explain", help=text, description=text, allow_abbrev=False)
     add = explain.add_argument
     add("model", metavar="MODEL", help="a file, or a shipped name such as cub")
-    add("images", nargs="+", metavar="IMAGE")
+    add("images", nargs="+", metavar="IMAGE", help="a file, or a folder of them")
     add("--json", action="store_true", help="print a list, with an object for each image")
     add("--out", metavar="DIR", help="the figures' folder; default: this one, or none with --json")
     add("--box", nargs=4, type=float, metavar=("X", "Y", "W", "H"), help="use only its inside")
+
+    text = "classify many images, and write a CSV with a row for each"
+    add = commands.add_parser(
+        "predict", help=text, description=text, allow_abbrev=False
+    ).add_argument
+    add("model", metavar="MODEL", help="a file, or a shipped name such as cub")
+    add("paths", nargs="+", metavar="PATH", help="an image, or a folder of them")
+    add("--out", required=True, metavar="FILE.csv")
+
+    text = "give a part, concept, class or suspect another name, in a model and its report"
+    add = commands.add_parser("rename", help=text, description=text).add_argument
+    add("model", metavar="MODEL", help="a file")
+    add("old", metavar="OLD", help='such as "part 3"')
+    add("new", metavar="NEW")
+
+    text = "write a new model that does without a suspect, a part or a concept"
+    add = commands.add_parser(
+        "repair", help=text, description=text, allow_abbrev=False
+    ).add_argument
+    add("model", metavar="MODEL", help="a file from cctlib train")
+    add("folder", metavar="FOLDER", help="the one that it was trained on")
+    add(
+        "--remove",
+        required=True,
+        action="append",
+        metavar="NAME",
+        help='such as "suspect 1"; may be repeated',
+    )
+    add("--out", required=True, metavar="MODEL", help="the file for the new model")
+    add("--concepts", **many, metavar="FILE", help="its tables, if they have moved")
     return top
 
 
@@ -136,7 +166,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
             print(init(options.folder))
             return 0
-        if options.command in ("run", "train", "explain"):
+        if options.command != "reproduce":
             from cctlib.cli import commands
 
             return getattr(commands, options.command)(options)

@@ -1,4 +1,4 @@
-"""What `cctlib run`, `train` and `explain` do. Each returns the exit status."""
+"""What the commands that train or use a model do. Each returns the exit status."""
 
 import json
 import os
@@ -59,7 +59,7 @@ def train(options: Namespace) -> int:
     if getattr(options, "check", False):
         print(cctlib.read_folder(options.folder, **reading).describe())
         return 0
-    given = {
+    given: dict[str, dict[str, Any]] = {
         "backbone": {"name": options.backbone},
         "head": {"latent_concepts": options.latent_concepts},
         "train": {"epochs": options.epochs},
@@ -75,11 +75,14 @@ def train(options: Namespace) -> int:
 
 def explain(options: Namespace) -> int:
     """A bad image does not stop the others."""
+    from cctlib.own.listing import photos_in
+
     model = cctlib.load(options.model)
-    taken = {Path(image).resolve() for image in options.images}
+    images = photos_in(options.images)
+    taken = {Path(image).resolve() for image in images}
     folder = options.out or (None if options.json else ".")
     entries: list[dict[str, Any]] = []
-    for image in options.images:
+    for image in images:
         try:
             shown = model.explain(image, options.box)
         except InputError as error:
@@ -96,6 +99,29 @@ def explain(options: Namespace) -> int:
     if options.json:
         print(json.dumps(entries, indent=1))
     return 2 if any("error" in entry for entry in entries) else 0
+
+
+def predict(options: Namespace) -> int:
+    from cctlib.own.predicting import write_predictions
+
+    file = Path(options.out).expanduser().absolute()
+    counts = write_predictions(cctlib.load(options.model), options.paths, file)
+    print(f"Wrote {file}. Images: {counts.image:,}; unfamiliar: {counts.unfamiliar:,}.")
+    if counts.error:
+        print(f"cctlib: {counts.error:,} could not be read; see the column error.", file=sys.stderr)
+    return 2 if counts.error else 0
+
+
+def rename(options: Namespace) -> int:
+    cctlib.rename(options.model, options.old, options.new)
+    print(f"{options.old} is now {options.new}.")
+    return 0
+
+
+def repair(options: Namespace) -> int:
+    same = {name: getattr(options, name) for name in ("remove", "out", "concepts")}
+    print(f"\n{cctlib.repair(options.model, options.folder, **same)!r}")
+    return 0
 
 
 def _free_name(folder: Path, stem: str, taken: set[Path]) -> Path:

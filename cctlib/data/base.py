@@ -1,9 +1,10 @@
 """What every data set looks like to the rest of the library."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -26,6 +27,13 @@ class Parts:
     describes: Tensor  # (concepts, parts), 1 where the concept is about that part
     points: Tensor  # (images, parts, 2), x and y in pixels; NaN if hidden
     part_names: tuple[str, ...]
+
+    def without(self, names: Sequence[str]) -> "Parts":
+        kept = [n for n, name in enumerate(self.names) if name not in names]
+        left = tuple(self.names[n] for n in kept)
+        return replace(
+            self, names=left, present=self.present[:, kept], describes=self.describes[kept]
+        )
 
     def targets(self, ids: Tensor, points: Tensor, grid: tuple[int, int]) -> Tensor:
         """Mark each present concept on its parts' patches: (batch, patches, concepts).
@@ -91,19 +99,25 @@ class ImageSet:
         source = self.origin or self
         marks = dict(zip(source.concept_names, source.concepts.T, strict=True))
         if source.parts:
-            parts = source.parts
-            kept = [n for n, name in enumerate(parts.names) if name != NO_CONCEPT]
-            names = tuple(parts.names[n] for n in kept)
-            for n, name in zip(kept, names, strict=True):  # those with places come last
-                marks[name] = marks.pop(name, parts.present[:, n])
-            present = parts.present[:, kept]
-            parts = replace(parts, names=names, present=present, describes=parts.describes[kept])
+            parts = source.parts.without([NO_CONCEPT])
+            for name, present in zip(parts.names, parts.present.T, strict=True):
+                marks[name] = marks.pop(name, present)  # those with places come last
             source = replace(source, parts=parts)
         marks.pop(NO_CONCEPT, None)
         concepts = torch.stack([*marks.values()], 1) if marks else source.concepts
         return replace(
             source, concept_names=(*marks,), concepts=concepts, parts=None, origin=source
         )
+
+    def without(self, names: Sequence[str]) -> Self:
+        """The same data, less some concepts."""
+        if not names:
+            return self
+        kept = [n for n, name in enumerate(self.concept_names) if name not in names]
+        parts = self.parts.without(names) if self.parts else None
+        left = tuple(self.concept_names[n] for n in kept)
+        parts = parts if parts and set(parts.names) - {NO_CONCEPT} else None
+        return replace(self, concept_names=left, concepts=self.concepts[:, kept], parts=parts)
 
     def image(self, index: int) -> Tensor:
         """uint8 (channels, height, width)."""

@@ -15,6 +15,7 @@ from torch import Tensor
 from cctlib.data.decoding import array_of, deep_values, has_pages, opened, orientation
 from cctlib.data.levels import Levels, eight_bits
 from cctlib.errors import InputError
+from cctlib.files import file_digest
 from cctlib.progress import warn
 
 Photo = str | os.PathLike[str] | Image.Image | Tensor
@@ -142,6 +143,11 @@ class ImageFiles:
         with opened(self.file(index)) as image:
             width, height = upright_size(image) if self.upright else image.size
         return height, width
+
+    @cached_property
+    def file_digests(self) -> list[str]:
+        """Of each file's bytes."""
+        return [file_digest(self.file(index))[:32] for index in range(len(self))]
 
     @cached_property
     def digests(self) -> tuple[bytes, bytes]:

@@ -125,8 +125,9 @@ def audit(
     untouched = {"validation": 1, "validation_per_class": None, "train_size": None}  # any size fits
     if data is not None and isinstance(data.images, ImageFiles) and model.levels:
         data = replace(data, images=data.images.under(model.levels))
+    data = None if data is None else data.without(model.origin.dropped)
     job = Job(model.spec.update({"data": untouched}), data, model.network)
-    if job.names != model.names:
+    if job.names not in (model.names, model.origin.names):
         raise InputError(
             f"The classes or concepts of {job.data.name} are not the model's. Audit it on data "
             "with the names, in the order, of model.names."

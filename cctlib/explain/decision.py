@@ -23,8 +23,10 @@ EDITED = "The attention was edited."
 FORMATS = ("png", "pdf", "svg")
 
 
-def chances(logits: Tensor, smoothing: float) -> Tensor:
-    """Class probabilities, less the fixed share that label smoothing hands to each class."""
+def chances(logits: Tensor, smoothing: float, temperature: float | None = None) -> Tensor:
+    """Class probabilities: calibrated, or else less what label smoothing hands to each class."""
+    if temperature:
+        return (logits / temperature).softmax(0).cpu()
     earned = (logits.softmax(0).cpu() - smoothing / len(logits)).clamp(min=0)
     return earned / earned.sum()
 
@@ -48,6 +50,8 @@ class Explanation:
     image: Tensor  # the part of the photo that the model saw
     corner: tuple[int, int]  # where that part starts in the photo
     notice: str = ""
+    temperature: float | None = None  # this and the next are None if the model is not calibrated
+    unfamiliar: bool | None = None
 
     @cached_property
     def answer(self) -> int:
@@ -57,12 +61,17 @@ class Explanation:
     def prediction(self) -> str:
         return self.names.classes[self.answer]
 
+    @property
+    def chances(self) -> Tensor:
+        """Every class's probability, in the order of `names.classes`."""
+        return chances(self.output.logits[0], self.smoothing, self.temperature)
+
     @cached_property
     def probabilities(self) -> dict[str, float]:
         """Of the likeliest classes."""
         logits = self.output.logits[0]
         order = logits.argsort(descending=True, stable=True)[:CLASSES_KEPT].tolist()
-        shares = chances(logits, self.smoothing)
+        shares = self.chances
         return {self.names.classes[n]: shares[n].item() for n in order}
 
     @property
@@ -159,21 +168,12 @@ class Explanation:
                 "spatial".
             renormalise: the other concepts share what is left of 1, in their old proportions.
         """
-        streams = [
-            s for s in self.output.streams if concept in self.names.of(s) and stream in (s, None)
-        ]
-        if not streams:
-            known = self.names.global_concepts + self.names.spatial_concepts
-            close = difflib.get_close_matches(str(concept), known, 3, 0)
-            raise InputError(f"The model has no concept {concept!r}. The nearest are {close}.")
-        stream = streams[0 if patch is None else -1]
-        if patch is not None and stream == "global":
-            raise InputError(f"{concept!r} is a global concept. Leave patch out.")
+        stream, number = self._found(concept, stream, patch is not None)
         patches = [*product(*map(range, self.grid))]
         if patch is not None and (not isinstance(patch, Sequence) or tuple(patch) not in patches):
             raise InputError(f"patch is a (row, column) from (0, 0) to {patches[-1]}, not {patch}.")
         output = self.output.intervene(
-            self.names.of(stream).index(concept),
+            number,
             to=to,
             scale=scale,
             stream=stream,
@@ -183,14 +183,28 @@ class Explanation:
         notice = f"{self.notice.removesuffix(EDITED).strip()} {EDITED}".strip()
         return replace(self, output=output, notice=notice)
 
+    def _found(self, concept: str, stream: str | None, at_patch: bool) -> tuple[str, int]:
+        """The stream in which to change a concept, and its number there."""
+        streams = [
+            s for s in self.output.streams if concept in self.names.of(s) and stream in (s, None)
+        ]
+        if not streams:
+            known = self.names.global_concepts + self.names.spatial_concepts
+            close = difflib.get_close_matches(str(concept), known, 3, 0)
+            raise InputError(f"The model has no concept {concept!r}. The nearest are {close}.")
+        stream = streams[-1 if at_patch else 0]
+        if at_patch and stream == "global":
+            raise InputError(f"{concept!r} is a global concept. Leave patch out.")
+        return stream, self.names.of(stream).index(concept)
+
     def to_dict(self) -> dict[str, Any]:
         """All but the pixels and the maps, ready for JSON."""
         plain = ("prediction", "probabilities", "logit", "bias", "centred_logit", "centred_bias")
-        found = {name: getattr(self, name) for name in (*plain, "model", "notice")}
+        found = {name: getattr(self, name) for name in (*plain, "model", "notice", "unfamiliar")}
         for stream in ("global", "spatial"):
             centred = self.centred_contributions.get(stream, {})
             found[f"{stream}_concepts"] = [
-                concept._asdict() | {"centred_contribution": centred[concept.name]}
+                concept._asdict() | {"centred_contribution": centred.get(concept.name, 0.0)}
                 for concept in self._concepts(stream)
             ]
         return found

@@ -1,5 +1,6 @@
 """A grounded model's picture: its places outlined on the photo, and beside each its vote."""
 
+import re
 import textwrap
 
 import numpy as np
@@ -41,6 +42,10 @@ def outline(axes: Axes, image: Tensor, inside: Tensor, colour: str, width: float
         lines.set_path_effects(EDGE if width > 1 else [])
 
 
+def short(name: str) -> str:
+    return textwrap.fill(re.sub(r"^part (?=\d+$)", "", name), 12, max_lines=2, placeholder="…")
+
+
 def badge(axes: Axes, x: float, y: float, text: str, colour: str) -> None:
     box = {"boxstyle": "round,pad=0.2", "fc": colour, "ec": "black", "lw": 0.6}
     axes.text(x, y, text, ha="center", va="center", size=8, bbox=box, zorder=4)
@@ -58,7 +63,7 @@ def _regions(axes: Axes, shown: GroundedExplanation, strong: list[str]) -> None:
             lead = own - torch.where(own == best, second, best)
             outline(axes, shown.image, lead, colour, 1.6 if concept.name in strong else 0.6)
             x, y, _ = windows(shown.maps[concept.name][None])[0].tolist()
-            badge(axes, x * width, y * height, str(number + 1), colour)
+            badge(axes, x * width, y * height, short(concept.name), colour)
 
 
 def _crops(axes: Axes, shown: GroundedExplanation, strong: list[str], count: int) -> None:
@@ -75,7 +80,7 @@ def _crops(axes: Axes, shown: GroundedExplanation, strong: list[str], count: int
         for x, tile in tiles.items():
             extent = (x, x + 0.94, row + 0.47, row - 0.47)
             axes.imshow(tile.permute(1, 2, 0).numpy(), extent=extent)
-        badge(axes, -0.35, row, str(part + 1), COLOURS[row])
+        axes.plot(-0.3, row, "s", color=COLOURS[row], mec="black", mew=0.6, ms=9)
     titles = {0.47: "this photo"}
     titles |= {x + count / 2: f"typical {shown.names.classes[n]}" for n, x in starts.items()}
     for x, title in titles.items():
@@ -118,7 +123,8 @@ def _votes(axes: Axes, shown: GroundedExplanation, strong: list[str], labels: li
 
 @styled()
 def explanation(shown: GroundedExplanation) -> Figure:
-    figure = Figure((10.6, 4.2), layout="none")
+    figure = Figure((10.6, 4.2))
+    figure.set_layout_engine("none")
     share = shown.probabilities[shown.prediction]
     title = f"{shown.prediction} ({share:.0%}), and not {shown.runner_up}"
     figure.suptitle(title, weight="bold", x=0.01, ha="left")
@@ -141,7 +147,7 @@ def explanation(shown: GroundedExplanation) -> Figure:
         count = min(shown.crops.shape[2], MOST_CROPS) if shown.crops else 1
         width = (4.1 + 2 * count) * TALL / (len(COLOURS) + 1.2)
         _crops(panel(TALL + 0.3, width), shown, strong, count)
-        labels = [textwrap.shorten(name, 14) for name in strong]
+        labels = [textwrap.fill(name, 12, max_lines=2, placeholder="…") for name in strong]
         _votes(panel(TALL + width + 1.1, 1.6), shown, strong, labels)
     show_photo(photo, shown.image)
     summed = SUMMED.format(shown.prediction, shown.runner_up, shown.margin)

@@ -1,5 +1,6 @@
 """What a grounded model says about one photo: here the explanation is the whole decision."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -24,7 +25,7 @@ class GroundedExplanation(Explanation):
 
     @property
     def concept_names(self) -> tuple[str, ...]:
-        return self.names.of(*self.output.streams)
+        return self.names.of(self.output.stream)
 
     @cached_property
     def second(self) -> int:
@@ -64,7 +65,9 @@ class GroundedExplanation(Explanation):
         """A concept as decided, such as "red head? no". A part or a value is just its name."""
         number = self.concept_names.index(name)
         if isinstance(self.output, DecisionsOutput) and yes_or_no(self.output.attributes)[number]:
-            return f"{name}? {'yes' if self.output.values[0, number] else 'no'}"
+            value = self.output.values[0, number].item()
+            word = {0.0: "no", 1.0: "yes"}.get(value, f"{value:.0%} yes")
+            return f"{name}? {word}"
         return name
 
     @cached_property
@@ -74,8 +77,9 @@ class GroundedExplanation(Explanation):
         return dict(zip(self.concept_names, maps.cpu().unflatten(1, self.grid), strict=True))
 
     def _concepts(self, stream: str) -> list[Concept]:
-        if stream not in self.output.streams:
-            return []
+        if stream != self.output.stream:  # a decision with points is listed again, with no vote
+            both = self._concepts(self.output.stream)
+            return [x._replace(contribution=0.0) for x in both if x.name in self.names.of(stream)]
         values = self.output.values[0].tolist()
         votes = self.output.votes[0, :, self.answer].tolist()
         peaks = self.output.places[0].argmax(1).tolist()
@@ -85,6 +89,13 @@ class GroundedExplanation(Explanation):
         ]
         found = map(Concept, self.concept_names, values, votes, places)
         return sorted(found, key=lambda each: (-each.attention, -self.beliefs.get(each.name, 0)))
+
+    def _found(self, concept: str, stream: str | None, at_patch: bool) -> tuple[str, int]:
+        if concept not in self.concept_names:  # as the other models call what they find
+            concept = re.sub(r"^latent (?=\d+$)", "part ", str(concept))
+        if self.beliefs and stream != "global" and concept in self.names.spatial_concepts:
+            return super()._found(concept, "global", False)
+        return super()._found(concept, stream, at_patch)
 
     def to_dict(self) -> dict[str, Any]:
         own = ("runner_up", "margin", "margin_bias", "reasons", "beliefs")

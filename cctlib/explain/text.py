@@ -52,14 +52,15 @@ def _markdown(text: object) -> str:
     return re.sub(r"(?<![^\W_])_|_(?![^\W_])", r"\\_", _escaped(text, MARKDOWN))
 
 
-def csv_text(frame: pd.DataFrame) -> str:
+def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
     """CSV in which no cell starts a spreadsheet formula."""
 
     def guarded(cell: object) -> object:
         risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell)
         return f"'{cell}" if risky and not re.fullmatch(r"[+-][\d. ±]+", str(cell)) else cell
 
-    return frame.map(guarded).rename(columns=guarded).to_csv(index=False, lineterminator="\n")
+    safe = frame.map(guarded).rename(columns=guarded)
+    return safe.to_csv(index=False, header=header, lineterminator="\n")
 
 
 @dataclass(frozen=True, repr=False)

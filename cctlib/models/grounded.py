@@ -35,6 +35,7 @@ class GroundedHead(nn.Module):
         concepts: int = 0,
         *,
         parts: int = 12,
+        background: int = 4,
         width: int | None = None,
         shrinkage: float = 0.1,
         feature_dropout: float = 0,
@@ -43,7 +44,7 @@ class GroundedHead(nn.Module):
         super().__init__()
         width = width or dim
         self.isolate = isolate
-        self.regions = Regions(dim, parts).requires_grad_(not isolate)
+        self.regions = Regions(dim, parts, background).requires_grad_(not isolate)
         self.likeness = Likeness(parts, dim, min(width, dim, MOST_AXES), classes, shrinkage)
         self.bias = nn.Parameter(torch.zeros(classes))
         self.decisions = None
@@ -54,7 +55,7 @@ class GroundedHead(nn.Module):
 
     @property
     def streams(self) -> tuple[str]:
-        return PartsOutput.streams if self.decisions is None else DecisionsOutput.streams
+        return (PartsOutput.stream if self.decisions is None else DecisionsOutput.stream,)
 
     @property
     def gains(self) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -12,14 +12,26 @@ from torch import Tensor
 from cctlib.errors import InputError
 from cctlib.models.attributes import decided, log_beliefs, siblings, yes_or_no
 from cctlib.models.evidence import Evidence
-from cctlib.models.output import Centred, check_edit
+from cctlib.models.output import Centred, check_edit, fitted_attention
+
+
+class GroundedStream(NamedTuple):
+    """The output under the names that a `StreamOutput` has. `gamma` is the concepts' values."""
+
+    logits: Tensor
+    attention: Tensor
+    slot_attention: Tensor
+    gamma: Tensor
+    beta: Tensor
+    contributions: Tensor
+    bias: Tensor
 
 
 @dataclass(frozen=True)
 class GroundedOutput(Centred):
     """The logits are `bias` plus the `contributions`. A concept is a part, or a decision."""
 
-    streams: ClassVar[tuple[str]]  # the one key of each dictionary
+    stream: ClassVar[str]  # the one key of each dictionary
 
     values: Tensor  # (batch, concepts): a part's presence, or a decision's 0 or 1
     bias: Tensor  # (classes,)
@@ -50,11 +62,31 @@ class GroundedOutput(Centred):
 
     @property
     def contributions(self) -> dict[str, Tensor]:
-        return {self.streams[0]: self.votes}
+        return {self.stream: self.votes}
 
     @property
     def slot_attention(self) -> dict[str, Tensor]:
-        return {self.streams[0]: self.places}
+        return {self.stream: self.places}
+
+    @property
+    def streams(self) -> dict[str, GroundedStream]:
+        full, none = (replace(self, values=torch.full_like(self.values, x)).votes for x in (1, 0))
+        attention = self.attention[self.stream]
+        gamma, beta = self.values[:, None], (full - none)[:, None]
+        own = GroundedStream(
+            self.logits, attention, self.places, gamma, beta, self.votes, self.bias
+        )
+        return {self.stream: own}
+
+    def with_attention(self, attention: Tensor, stream: str | None = None) -> Self:
+        """The output for other decisions, or other shares of the patches; what is read stays."""
+        self._check(stream)
+        area = fitted_attention(attention, self.attention[self.stream])[:, 0].sum(1)
+        return replace(self, values=area if self.stream == "global" else 1 - (-area).exp())
+
+    def _check(self, stream: str | None) -> None:
+        if stream not in (None, self.stream):
+            raise InputError(f"Set stream to one of {[self.stream]}, not {stream!r}.")
 
     def intervene(
         self,
@@ -72,8 +104,7 @@ class GroundedOutput(Centred):
             patch: change only that patch's share of a part.
             renormalise: has no effect, as the concepts share no total.
         """
-        if stream not in (None, *self.streams):
-            raise InputError(f"Set stream to one of {list(self.streams)}, not {stream!r}.")
+        self._check(stream)
         check_edit(concept, to, scale, patch, *self.places.shape[1:])
         old = self.values[:, concept]
         new = old * scale if scale is not None else torch.full_like(old, to or 0)
@@ -89,7 +120,7 @@ class GroundedOutput(Centred):
 
 @dataclass(frozen=True)
 class PartsOutput(GroundedOutput):
-    streams = ("spatial",)
+    stream = "spatial"
 
     likeness: Tensor  # (batch, parts, classes), from -1 to 1
     gains: Tensor  # (parts,): logits for a perfect likeness
@@ -113,7 +144,7 @@ class PartsOutput(GroundedOutput):
 
 @dataclass(frozen=True)
 class DecisionsOutput(GroundedOutput):
-    streams = ("global",)
+    stream = "global"
 
     scores: Tensor  # (batch, concepts): what the decisions were taken from
     table: Tensor  # (concepts, classes)
@@ -144,13 +175,13 @@ class DecisionsOutput(GroundedOutput):
         return log_beliefs(self.scores, self.attributes).exp()
 
     def _with_value(self, concept: int, new: Tensor) -> Tensor:
-        if not ((new == 0) | (new == 1)).all():
-            raise InputError("A decision is yes or no. Set it to 1 or to 0.")
+        """Between 0 and 1, it is that mixture of no and yes."""
         # Ruling an attribute's value out leaves the one that it had, or else the next likeliest.
         beliefs = self.values + self.concept_scores / 2
-        beliefs[:, concept] = 3 * new - 0.5
+        chosen = torch.arange(len(self.attributes), device=beliefs.device) == concept
+        no, yes = (decided(beliefs.masked_fill(chosen, x), self.attributes) for x in (-0.5, 2.5))
         own = siblings(self.attributes)[concept]
-        return torch.where(own, decided(beliefs, self.attributes), self.values)
+        return torch.where(own, no.lerp(yes, new.clamp(max=1)[:, None]), self.values)
 
     def losses(
         self, labels: Tensor, targets: Mapping[str, Tensor], smoothing: float

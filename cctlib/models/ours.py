@@ -16,7 +16,7 @@ SLOTS: dict[str, Variant | None] = {
     "cct-sealed": "boqsa",
 }
 NOT_THE_HEADS = {"spatial_slots", "streams", "latent_concepts"}
-NOT_THE_HEADS |= {"parts", "shrinkage", "isolate", "crops"}
+NOT_THE_HEADS |= {"parts", "background", "shrinkage", "isolate", "crops"}
 
 
 @register_head("linear")
@@ -45,6 +45,8 @@ def grounded(spec: Spec, sizes: Sizes) -> GroundedHead:
     head = spec.head
     if not sizes.global_concepts and not head.latent_concepts:
         raise InputError("These images have no concepts. Set head.latent_concepts, say to 12.")
-    options = head.model_dump(include={"width", "shrinkage", "feature_dropout", "isolate"})
+    options = head.model_dump(
+        include={"width", "background", "shrinkage", "feature_dropout", "isolate"}
+    )
     parts = head.latent_concepts or head.parts
     return GroundedHead(sizes.dim, sizes.classes, sizes.global_concepts, parts=parts, **options)

@@ -81,13 +81,7 @@ class HeadOutput(Centred):
         """
         name = self._named(stream)
         old = self.streams[name]
-        try:
-            attention = attention.to(old.attention).expand_as(old.attention)
-        except RuntimeError:
-            raise InputError(
-                f"Attention of the shape {tuple(attention.shape)} does not fit (batch, heads, "
-                f"tokens, concepts) = {tuple(old.attention.shape)}. Add axes of length 1."
-            ) from None
+        attention = fitted_attention(attention, old.attention)
         new = replace(old, attention=unpadded(attention, old.mask))
         new = replace(new, logits=new.logits_for(new.gamma))
         return HeadOutput.of(self.streams | {name: new})
@@ -131,6 +125,16 @@ class HeadOutput(Centred):
         if stream is None or stream not in self.streams:
             raise InputError(f"Set stream to one of {list(self.streams)}, not {stream!r}.")
         return stream
+
+
+def fitted_attention(attention: Tensor, old: Tensor) -> Tensor:
+    try:
+        return attention.to(old).expand_as(old)
+    except RuntimeError:
+        raise InputError(
+            f"Attention of the shape {tuple(attention.shape)} does not fit (batch, heads, "
+            f"tokens, concepts) = {tuple(old.shape)}. Add axes of length 1."
+        ) from None
 
 
 def check_edit(

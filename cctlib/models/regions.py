@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-BACKGROUND = 4  # slots that take patches, and do not vote
 SHARPNESS = 30  # on the cosines between patches and slots
 CLEAR = 0.2  # how much more of the middle than of the border an object must cover
 CLUSTERED = 12_000  # patches
@@ -30,12 +29,12 @@ class Regions(nn.Module):
 
     shut: Tensor  # (slots,): very negative for the background's, if the images have none
 
-    def __init__(self, dim: int, parts: int) -> None:
+    def __init__(self, dim: int, parts: int, background: int = 4) -> None:
         super().__init__()
         self.parts = parts
-        self.slots = nn.Parameter(torch.randn(parts + BACKGROUND, dim))
+        self.slots = nn.Parameter(torch.randn(parts + background, dim))
         self.focus = nn.Parameter(torch.zeros(parts, dim))  # within a part's region
-        self.register_buffer("shut", torch.zeros(parts + BACKGROUND))
+        self.register_buffer("shut", torch.zeros(parts + background))
 
     def matches(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Each patch's direction against the slots, and against the parts' foci."""
@@ -71,7 +70,8 @@ class Regions(nn.Module):
         units = directions(patches.flatten(1, 2))
         inside = foreground(patches)
         parts = clusters(units, inside, self.parts, random)
-        rest = clusters(units, inside if inside.all() else ~inside, BACKGROUND, random)
+        outside = inside if inside.all() else ~inside
+        rest = clusters(units, outside, len(self.slots) - self.parts, random)
         # At this length a slot's entries are near 1, and learn at the pace of other weights.
         self.slots.copy_(torch.cat([parts, rest]) * units.shape[-1] ** 0.5)
         self.shut[self.parts :] = -1e4 * inside.all()

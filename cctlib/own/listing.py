@@ -15,6 +15,7 @@ SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".heic",
 SUFFIXES |= {".jp2", ".j2k", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"}
 # Photos that cannot be read. They are faults, where any other file is passed over.
 SUFFIXES |= {".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+EXPLAINED = ".explained.png"  # ends the name of a figure from `cctlib explain`
 SYSTEM = {"__MACOSX", "@eaDir", "@__thumb", "@Recycle", "#recycle", "$RECYCLE.BIN"}
 # As in train, Training, trainval, TestData or seg_test.
 SPLIT = re.compile(
@@ -72,6 +73,20 @@ def _files_in(folder: Path, above: Sequence[Path] = ()) -> Iterator[Path]:
 def images_in(folder: Path, above: Sequence[Path] = ()) -> Iterator[Path]:
     """At any depth, in the order of their names."""
     return filter(_is_image, _files_in(folder, above))
+
+
+def photos_in(paths: Sequence[str | Path]) -> list[str]:
+    """Each file as it was typed, and each folder's images, less the figures of `explain`."""
+    files = []
+    for path in paths:
+        if not (folder := Path(path).expanduser()).is_dir():
+            files.append(str(path))
+            continue
+        found = [str(file) for file in images_in(folder) if not file.name.endswith(EXPLAINED)]
+        if not found:
+            raise InputError(f"There are no images in {folder}. Check the path.")
+        files += found
+    return files
 
 
 def listed(root: Path, faults: Faults, tables: Sequence[Path] = ()) -> list[Item]:

@@ -48,8 +48,8 @@ def read_folder(
         encoding: of a CSV file, such as "cp1250".
     """
     root = Path(os.path.abspath(Path(folder).expanduser()))
-    files = [Path(file).expanduser().absolute() for file in _many(concepts)]
-    choices = Choices(image_column, class_column, _many(ignore), _many(categorical), encoding)
+    files = [Path(file).expanduser().absolute() for file in many(concepts)]
+    choices = Choices(image_column, class_column, many(ignore), many(categorical), encoding)
     if not files and choices != Choices(ignore=[], categorical=[]):
         raise InputError("The options for columns and the encoding need a table. Give --concepts.")
     faults = Faults()
@@ -89,7 +89,7 @@ def read_folder(
     return labels.added(data, kept, table.complete) if table.rows else data
 
 
-def _many(given: Tables) -> list[str]:
+def many(given: Tables) -> list[str]:
     return [str(given)] if isinstance(given, str | os.PathLike) else [*map(str, given or ())]
 
 

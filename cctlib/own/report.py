@@ -5,7 +5,7 @@ The summary needs no plotting library, so what draws is imported where it is use
 
 import base64
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
@@ -14,14 +14,16 @@ from scipy.stats import binomtest
 from cctlib.explain.findings import audit_table, commonest
 from cctlib.explain.legend import look_of
 from cctlib.explain.text import Table, Text
+from cctlib.own import doubts
+from cctlib.own.gallery import MOST_CLASSES, Gallery
 from cctlib.own.listing import tidy
+from cctlib.own.workflow import Trained, serving
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from cctlib.own.workflow import Trained
-
 EXAMPLES = 3  # right answers, and as many wrong ones
+MOST_DOUBTS = 12
 MOST_LISTED = 200  # files or rows for each notice
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("cctlib.own", ""),
@@ -32,8 +34,8 @@ TEMPLATES = jinja2.Environment(
 )
 
 
-def accuracy(result: "Trained") -> Table:
-    facts = result.record.data
+def accuracy(result: Trained) -> Table:
+    facts = result.probe.data  # a repair trains on more copies
     spec = result.record.spec
     records = {look_of(spec.model).label: result.record, "Linear probe": result.probe}
     rows = []
@@ -51,11 +53,11 @@ def accuracy(result: "Trained") -> Table:
     return Table(rows, caption, digits=1)
 
 
-def _labels(result: "Trained") -> np.ndarray:
+def _labels(result: Trained) -> np.ndarray:
     return result.data.labels[result.data.train_count :].numpy()
 
 
-def reading(result: "Trained") -> Text:
+def reading(result: Trained) -> Text:
     """The audit in a sentence."""
     if result.record.spec.model == "cct-grounded":
         return Text("Each answer is a bias plus the votes in its picture, and nothing else.")
@@ -74,7 +76,7 @@ def reading(result: "Trained") -> Text:
     )
 
 
-def labelled(result: "Trained") -> Text:
+def labelled(result: Trained) -> Text:
     """What the concept scores rest on."""
     data = result.data
     if not data.concept_names:
@@ -88,7 +90,7 @@ def labelled(result: "Trained") -> Text:
     )
 
 
-def by_class(result: "Trained") -> Table:
+def by_class(result: Trained) -> Table:
     labels = _labels(result)
     counted = {
         "Test images": labels,
@@ -97,15 +99,48 @@ def by_class(result: "Trained") -> Table:
     }
     rows = [
         {"Class": name} | {title: (each == number).sum() for title, each in counted.items()}
-        for number, name in enumerate(result.data.class_names)
+        for number, name in enumerate(result.model.names.classes)
     ]
     return Table(rows, "Counts of test images.")
 
 
-def summary(result: "Trained") -> list[Table | Text]:
-    files = Text(f"Saved {result.file.name}, and the report {result.report.name} beside it.")
+def verdict(result: Trained) -> Text:
+    """How good the model is; and if it trails the probe, what to try."""
+    ours, theirs = (each.metrics["accuracy"] for each in (result.record, result.probe))
+    if not doubts.trails(result.record, result.probe):
+        return Text(
+            f"The model is right on {ours:.0f}% of the test photos, and a linear probe, which "
+            f"explains nothing, on {theirs:.0f}%."
+        )
+    advice = "Try more photos, more parts (--latent-concepts 16), or more --epochs."
+    if any(each.removed for each in result.model.origin.suspects):
+        advice = "The probe may be using the mark that was removed: see the table of the repair."
+    elif result.record.spec.model != "cct-grounded":
+        advice = "Try --model cct-grounded, or more --epochs."
+    elif result.data.concept_names:
+        advice = (
+            "It decides by your concepts alone. Add concepts that tell the confused classes apart, "
+            "label more photos, or train with no table."
+        )
+    return Text(
+        f"The model trails a linear probe by more than chance explains: {ours:.0f}% against "
+        f"{theirs:.0f}% on the test photos. {advice}"
+    )
+
+
+def summary(result: Trained) -> list[Table | Text]:
+    parts: list[Table | Text] = [verdict(result), accuracy(result)]
+    parts += [Text(f"Found {each}") for each in result.suspects]
+    if result.suspects:
+        parts.append(
+            Text("Look at each in the report. If it is not the object, `cctlib repair` removes it.")
+        )
     audit = audit_table(result.record, _labels(result))
-    return [accuracy(result), audit, labelled(result), reading(result), files]
+    parts += [result.changes or audit, labelled(result), reading(result)]
+    return [
+        *parts,
+        Text(f"Saved {result.file.name}, and the report {result.report.name} beside it."),
+    ]
 
 
 def _embedded(figure: "Figure", kind: str = "jpeg") -> str:
@@ -114,42 +149,51 @@ def _embedded(figure: "Figure", kind: str = "jpeg") -> str:
     return f"data:image/{kind};base64,{base64.b64encode(render(figure, kind, 110)).decode()}"
 
 
-def _examples(result: "Trained") -> Iterator[dict[str, str]]:
+def _examples(result: Trained, gallery: Gallery) -> Iterator[dict[str, Any]]:
     data = result.data
     right = result.record.answers("class_right")
-    for verdict, chosen in {"Right": right, "Wrong": ~right}.items():
+    for outcome, chosen in {"Right": right, "Wrong": ~right}.items():
         for position in np.random.RandomState(0).permutation(np.flatnonzero(chosen))[:EXAMPLES]:
             index = data.train_count + int(position)
-            yield {
-                "verdict": verdict,
-                "name": tidy(data.image_digest(index)),
-                "truth": data.class_names[data.labels[index]],
-                "source": _embedded(result.model.explain(data.image(index)).figure()),
-            }
+            about = {"outcome": outcome, "truth": result.model.names.classes[data.labels[index]]}
+            if gallery.job.grounded:
+                yield about | gallery.decision(index)
+            else:
+                figure = _embedded(gallery.explained(index).figure())
+                yield about | {"photo": gallery.photo(index), "figure": figure}
 
 
-def _latent(result: "Trained") -> str:
-    from cctlib.explain.latent_gallery import by_latent_concept, concepts
-
-    cases = by_latent_concept(result.record)
-    ids = {at: result.data.train_count + at for case in cases for at in case.shown}
-    return _embedded(concepts(cases, result.data, ids, [result.model]))
-
-
-def page(result: "Trained", head: str) -> str:
+def page(result: Trained, head: str) -> str:
     """The report. `head` is HTML for the page's head, and is the one thing not escaped."""
     from cctlib.explain.audit_curves import audit_figure
 
     record = result.record
+    model = result.model
+    job = serving(model, result.data)
+    gallery = Gallery(job, model)
+    looks, parts = gallery.looks()
     return TEMPLATES.get_template("report.html.jinja").render(
         head=head,
         title=tidy(result.file.name),
+        classes=model.names.classes,
+        labels=result.data.labels.tolist(),
+        gallery=gallery,
+        grounded=job.grounded,
+        verdict=verdict(result),
         accuracy=accuracy(result),
+        changes=result.changes,
+        origin=model.origin,
+        looks=looks,
+        parts=parts,
+        most_classes=MOST_CLASSES,
+        confusions=doubts.confusions(job, record),
+        doubts=doubts.mislabelled(job),
+        most_doubts=MOST_DOUBTS,
+        calibration=doubts.calibration(job, model),
         reading=reading(result),
         audit=audit_table(record, _labels(result)),
         curves=_embedded(audit_figure(record), "png"),
-        latent=_latent(result) if "concept" in record.rankings else None,
-        examples=_examples(result),
+        examples=_examples(result, gallery),
         by_class=by_class(result),
         labelled=labelled(result),
         read=result.data.describe(MOST_LISTED).splitlines(),

@@ -3,23 +3,30 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import torch
 
 from cctlib.data.base import OWN, ImageSet
 from cctlib.data.photos import ImageFiles
 from cctlib.errors import CCTError, InputError
 from cctlib.files import write_text
 from cctlib.own.overview import Folder
-from cctlib.own.reading import Tables, read_folder
+from cctlib.own.reading import Tables, many, read_folder
+from cctlib.own.suspects import find_suspects
 from cctlib.progress import duration, say
+from cctlib.runs.origin import Origin, Suspect
 from cctlib.runs.recipe import recipe
 from cctlib.runs.record import Record
 from cctlib.runs.runner import train_job
 from cctlib.runs.saved import TrainedModel
 from cctlib.spec import ModelName, Profile, Spec
 from cctlib.training.job import Job
+
+if TYPE_CHECKING:
+    from cctlib.explain.text import Table
 
 MODELS = ("ct", "cct-sa", "cct-isa", "cct-boqsa", "cct-sealed", "cct-grounded")
 GENERATOR = '<meta name="generator" content="cctlib">'  # marks a report as ours to replace
@@ -28,7 +35,7 @@ CARD = b'{"__metadata__":{"cctlib"'  # and a model, whole or cut short, after it
 
 @dataclass(frozen=True, repr=False)
 class Trained:
-    """Shows itself as the accuracy beside the probe's, and the audit."""
+    """Shows itself as the accuracy beside the probe's, the suspects, and the audit."""
 
     model: TrainedModel
     record: Record
@@ -36,6 +43,12 @@ class Trained:
     data: Folder
     file: Path
     report: Path
+    changes: "Table | None" = field(default=None, kw_only=True)  # of a repair: before and after
+
+    @property
+    def suspects(self) -> list[Suspect]:
+        """Strongest first; those that have been removed are left out."""
+        return [each for each in self.model.origin.suspects if not each.removed]
 
     def _summary(self) -> list[Any]:
         from cctlib.own.report import summary  # slow to import
@@ -54,7 +67,7 @@ def train(
     concepts: Tables = None,
     *,
     out: str | Path,
-    model: ModelName = "cct-boqsa",
+    model: ModelName = "cct-grounded",
     skip_bad: bool = False,
     seed: int = 0,
     profile: Profile = "laptop",
@@ -79,39 +92,79 @@ def train(
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("Your own folder trains in one process. Run this without torchrun.")
     recipe("own").spec(model, profile, seed).update(changes or {})  # to fail before the reading
-    file, report = _outputs(Path(out).expanduser().absolute())
-    data = read_folder(
-        folder,
-        concepts,
-        skip_bad=skip_bad,
-        image_column=image_column,
-        class_column=class_column,
-        ignore=ignore,
-        categorical=categorical,
-        encoding=encoding,
-    )
+    file, report = outputs(Path(out).expanduser().absolute())
+    options: dict[str, Any] = {
+        "skip_bad": skip_bad,
+        "image_column": image_column,
+        "class_column": class_column,
+        "ignore": many(ignore),
+        "categorical": many(categorical),
+        "encoding": encoding,
+    }
+    data = read_folder(folder, concepts, **options)
     say(data.describe())
     setting = "" if data.concept_names else "latent"
     spec = recipe("own").spec(model, profile, seed, setting).update(changes or {})
     if data.concept_names and spec.head.latent_concepts:
         raise InputError("Latent concepts take the place of a concept table. Give only one.")
 
-    def keep(trained: TrainedModel, record: Record) -> None:
-        if not record.diverged:
-            _knowing(trained, data).save(file)
+    job = Job(_sized(spec, data, changes or {}), data)
+    trained, record = fitted(job)
+    origin = Origin(
+        reading=reading_of(folder, concepts, options), suspects=find_suspects(job, trained)
+    )
+    trained = replace(knowing(trained, data), origin=origin)
+    trained.save(file)
+    return reported(trained, record, data, file, report)
 
-    own = _sized(spec, data, changes or {})
-    probe = _probe(own, recipe("own").spec("linear", profile, seed))
-    trained, record = train_job(_job(own, data), keep)
-    if record.diverged:
+
+def fitted(job: Job) -> tuple[TrainedModel, Record]:
+    estimate = duration(job.estimate())
+    say(f"Training {job.spec.model} on {len(job.splits.train):,} images: about {estimate}.")
+    trained, record = train_job(job)
+    if record.diverged and job.spec.model != "linear":
         raise CCTError("The training diverged, so nothing was saved. Lower the learning rate.")
-    _, probe_record = train_job(_job(probe, data))
-    result = Trained(_knowing(trained, data), record, probe_record, data, file, report)
+    return trained, record
+
+
+def reported(
+    model: TrainedModel,
+    record: Record,
+    data: Folder,
+    file: Path,
+    report: Path,
+    changes: "Table | None" = None,
+) -> Trained:
+    linear = recipe("own").spec("linear", model.spec.profile, model.spec.seed)
+    _, probe = fitted(Job(_probe(model.spec, linear), data))
+    result = Trained(model, record, probe, data, file, report, changes=changes)
     _write_report(result)
     return result
 
 
-def _knowing(model: TrainedModel, data: ImageSet) -> TrainedModel:
+def serving(model: TrainedModel, data: ImageSet) -> Job:
+    """A job that only serves a folder's tokens to a trained model."""
+    job = Job(
+        model.spec.update({"data": {"validation": data.validation_count}}), data, model.network
+    )
+    if job.names != (model.origin.names or model.names):
+        raise InputError(
+            "This folder's classes or concepts are not the model's. Give the folder and the table "
+            "that it was trained on."
+        )
+    job.extract(torch.arange(len(data)))
+    return job
+
+
+def reading_of(folder: str | Path, concepts: Tables, options: dict[str, Any]) -> dict[str, Any]:
+    """The options to keep. Tables are named from the folder, so that both can move together."""
+    root = Path(folder).expanduser().resolve()
+    tables = [Path(file).expanduser().resolve() for file in many(concepts)]
+    paths = [os.path.relpath(x, root) if x.anchor == root.anchor else str(x) for x in tables]
+    return {name: x for name, x in (options | {"concepts": paths}).items() if x}
+
+
+def knowing(model: TrainedModel, data: ImageSet) -> TrainedModel:
     """The model, with its folder's levels and the images that it was trained on."""
     assert isinstance(data.images, ImageFiles)
     seen = data.images.contents[: data.train_count - data.validation_count]
@@ -132,9 +185,13 @@ def _probe(spec: Spec, linear: Spec) -> Spec:
     return Spec.parse(same | {"model": "linear", "train": train}, "the probe")
 
 
-def _outputs(file: Path) -> tuple[Path, Path]:
+def report_of(file: Path) -> Path:
+    return file.with_name(f"{file.name.removesuffix('.safetensors')}.html")
+
+
+def outputs(file: Path) -> tuple[Path, Path]:
     """The model's file and the report's, once it is sure that writing them loses nothing."""
-    report = file.with_name(f"{file.name.removesuffix('.safetensors')}.html")
+    report = report_of(file)
     if file.is_dir() or report.is_dir():
         raise InputError(f"{file} is a folder. Name a file, such as {file / 'model.safetensors'}.")
     advice = "is not cctlib's to replace. Move it, or choose another name."
@@ -158,10 +215,3 @@ def _sized(spec: Spec, data: ImageSet, changes: dict[str, Any]) -> Spec:
         "train": {"epoch_steps": max(spec.train.epoch_steps or 0, one_pass)},
     }
     return spec.update(sizes).update(changes)
-
-
-def _job(spec: Spec, data: ImageSet) -> Job:
-    job = Job(spec, data)
-    estimate = duration(job.estimate())
-    say(f"Training {spec.model} on {len(job.splits.train):,} images: about {estimate}.")
-    return job

@@ -75,7 +75,7 @@ def typical_crops(job: Job) -> Crops | None:
     head = job.spec.head
     if not (job.grounded and head.latent_concepts and head.crops):
         return None
-    train = job.splits.train
+    train = job.examples
     scores = []
     places = []
     for batch in job.in_order(train):

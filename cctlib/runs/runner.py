@@ -15,6 +15,7 @@ from cctlib.files import cache_dir, digest, project_dir, write_bytes
 from cctlib.models.registry import code_of
 from cctlib.progress import duration, log, say, warn
 from cctlib.runs.benchmark import Benchmark
+from cctlib.runs.confidence import calibrated
 from cctlib.runs.crops import typical_crops
 from cctlib.runs.measure import measure
 from cctlib.runs.recipe import setting_of
@@ -188,11 +189,17 @@ def train_job(
 ) -> tuple[TrainedModel, Record]:
     """Train and measure. The checkpoint stays until `keep` has stored what is to be kept."""
     code = filter(None, [code_of(job.spec)])
-    inputs = digest([job.data.fingerprint, job.cache.folder.name, str(job.dtype), *code])
+    data = [job.data.fingerprint, job.data.pixel_stamp, job.cache.folder.name]
+    inputs = digest([*data, weights_digest(job.regions), str(job.dtype), *code])
     checkpoint = cache_dir() / "checkpoints" / f"{job.spec.key}-{inputs}.pt"
     fitted = fit(job, checkpoint)
     trained = TrainedModel(
-        job.model, job.spec, job.names, job.preprocessing, crops=typical_crops(job)
+        job.model,
+        job.spec,
+        job.names,
+        job.preprocessing,
+        crops=typical_crops(job),
+        confidence=calibrated(job),
     )
 
     def finish() -> Record:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,9 @@ from cctlib.models.grounded_output import GroundedOutput
 from cctlib.models.head import ConceptHead
 from cctlib.models.output import HeadOutput
 from cctlib.runs import recipe
+from cctlib.runs.confidence import Confidence
 from cctlib.runs.crops import Crops
+from cctlib.runs.origin import Origin, renamed
 from cctlib.runs.record import read_versioned
 from cctlib.spec import Spec, Strict
 from cctlib.training.build import Names, build_model
@@ -39,6 +41,7 @@ UNCROPPED = (
     "This model was trained on images cropped to the subject. If yours is not, pass "
     "box=(x, y, width, height)."
 )
+UNFAMILIAR = "This photo is unlike the training photos, so do not trust the answer."
 
 
 class Card(Strict):
@@ -51,6 +54,7 @@ class Card(Strict):
     own_pooling: bool = False  # see `Backbone`; a head keeps the summary that it was trained on
     levels: Levels = {}  # this and the next: see `TrainedModel`
     trained_on: tuple[str, ...] = ()
+    origin: Origin = Origin()
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class TrainedModel:
     levels: Levels = field(default_factory=dict)  # for `as_pixels`: its folder's black and white
     trained_on: tuple[str, ...] = field(default=(), repr=False)  # see `ImageFiles.contents`
     crops: Crops | None = field(default=None, repr=False, kw_only=True)
+    confidence: Confidence | None = field(default=None, repr=False, kw_only=True)
+    origin: Origin = field(default_factory=Origin, repr=False, kw_only=True)
 
     @torch.no_grad()
     def __call__(self, images: Tensor | Sequence[Tensor]) -> Output:
@@ -124,12 +130,21 @@ class TrainedModel:
         if box is not None:
             left, top, right, bottom = corners(box, *image.shape[1:])
             image = image[:, top:bottom, left:right]
+        notice = UNCROPPED if self.spec.data.crop_to_box and box is None else ""
+        return self.explained(image, self.tokens([image]), (left, top), notice)
+
+    @torch.no_grad()
+    def explained(
+        self, image: Tensor, tokens: Tokens, corner: tuple[int, int] = (0, 0), notice: str = ""
+    ) -> "cctlib.Explanation":
+        """`explain`, for an image whose tokens are at hand."""
         x0, y0, x1, y1 = self.preprocessing.frame(*image.shape[1:])
-        tokens = self.tokens([image])
         rows, columns = tokens.patches.shape[1:3]
         kind: Any = cctlib.Explanation
         if isinstance(self.network.head, GroundedHead):
             kind = partial(cctlib.GroundedExplanation, crops=self.crops)
+        confidence = self.confidence
+        unfamiliar = bool(confidence.unfamiliar(tokens.summary)) if confidence else None
         return kind(
             _with_concepts(self.network(tokens)),
             self.names,
@@ -137,9 +152,20 @@ class TrainedModel:
             self.spec.train.smoothing,
             model=self.spec.model,
             image=image[:, y0:y1, x0:x1],
-            corner=(left + x0, top + y0),
-            notice=UNCROPPED if self.spec.data.crop_to_box and box is None else "",
+            corner=(corner[0] + x0, corner[1] + y0),
+            notice=f"{UNFAMILIAR} {notice}".strip() if unfamiliar else notice,
+            temperature=confidence.temperature if confidence else None,
+            unfamiliar=unfamiliar,
         )
+
+    def predict(self, *paths: str | Path) -> "pd.DataFrame":
+        """A row for each image in these files and folders; see `cctlib.predict`."""
+        return cctlib.predict(self, *paths)
+
+    def rename(self, old: str, new: str) -> "TrainedModel":
+        """A copy in which a part, concept, class or suspect has another name. `save` keeps it."""
+        names, origin = renamed(self.names, self.origin, old, new)
+        return replace(self, names=names, origin=origin)
 
     @torch.no_grad()
     def tokens(self, images: Tensor | Sequence[Tensor]) -> Tokens:
@@ -149,7 +175,8 @@ class TrainedModel:
 
     def state(self) -> dict[str, Tensor]:
         crops = {"crops": self.crops.encoded} if self.crops else {}
-        return self.network.learned_state(_holds_backbone(self.spec)) | crops
+        confidence = self.confidence.state() if self.confidence else {}
+        return self.network.learned_state(_holds_backbone(self.spec)) | crops | confidence
 
     def save(self, file: str | Path) -> None:
         state = self.state()
@@ -161,8 +188,9 @@ class TrainedModel:
             own_pooling=self.network.backbone.own_pooling,
             levels=self.levels,
             trained_on=self.trained_on,
+            origin=self.origin,
         )
-        _write(Path(file), card, state)
+        _write(Path(file).expanduser(), card, state)
 
 
 def _with_concepts(output: Output) -> Any:
@@ -238,6 +266,7 @@ def load(model: str | Path) -> TrainedModel:
     whole = _holds_backbone(card.spec)
     spec = card.spec.update({"backbone": {"weights": "untrained"}}) if whole else card.spec
     network = build_model(spec, card.names).eval()
+    confidence = Confidence.taken_from(state)
     crops = None
     if "crops" in state:
         counts = (len(card.names.classes), spec.head.latent_concepts, spec.head.crops)
@@ -254,4 +283,6 @@ def load(model: str | Path) -> TrainedModel:
         card.levels,
         card.trained_on,
         crops=crops,
+        confidence=confidence,
+        origin=card.origin,
     )

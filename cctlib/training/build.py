@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from cctlib.data.base import ImageSet
+from cctlib.data.base import OWN, ImageSet
 from cctlib.errors import InputError
 from cctlib.models.classifier import Classifier
 from cctlib.models.ours import SLOTS
@@ -41,8 +41,9 @@ def names_for(spec: Spec, data: ImageSet) -> Names:
         latent = tuple(f"{word} {number + 1}" for number in range(head.latent_concepts))
         return Names(classes=classes, global_concepts=(), spatial_concepts=latent)
     if spec.model == "cct-grounded":  # every concept is a decision, and has a place
-        every = data.as_decisions.concept_names
-        return Names(classes=classes, global_concepts=every, spatial_concepts=())
+        every = data.as_decisions
+        pointed = every.located.names if every.located and data.name == OWN else ()
+        return Names(classes=classes, global_concepts=every.concept_names, spatial_concepts=pointed)
     spatial = data.parts.names if data.parts and head.streams != "global" else ()
     whole = data.concept_names if head.streams != "spatial" else ()
     return Names(classes=classes, global_concepts=whole, spatial_concepts=spatial)

@@ -4,10 +4,8 @@ import hashlib
 import math
 import os
 import zlib
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +20,7 @@ from cctlib.files import cache_dir, digest, write_text
 from cctlib.models.backbones import Backbone, Tokens
 from cctlib.progress import bar
 from cctlib.spec import BackboneSpec
-from cctlib.training.inference import frozen_pass
+from cctlib.training.inference import frozen_pass, prepared
 
 CHUNK = 256  # images; the most that a kill can cost
 
@@ -75,16 +73,13 @@ class FeatureCache:
     def _row_bytes(self) -> int:
         return 2 * math.prod(self.shape[1:])
 
-    def compute(self, ids: range) -> Iterator[Tokens]:
+    def compute(self, ids: Sequence[int]) -> Iterator[Tokens]:
         """Unpooled, and rounded as the cache rounds them. Threads decode ahead of the backbone."""
         device = next(self.backbone.parameters()).device
-        size = 8 if device.type == "cpu" else 64  # few images' activations fit a processor's cache
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            images = pool.map(lambda n: self.transform(self.data.image(n)), ids)
-            while batch := [*islice(images, size)]:
-                with torch.no_grad(), frozen_pass(device, self.bf16):
-                    summary, patches = self.backbone(torch.stack(batch).to(device))
-                yield Tokens(summary.cpu().half().float(), patches.cpu().half().float())
+        for batch in prepared(lambda n: self.transform(self.data.image(n)), ids, device):
+            with torch.no_grad(), frozen_pass(device, self.bf16):
+                summary, patches = self.backbone(torch.stack(batch).to(device))
+            yield Tokens(summary.cpu().half().float(), patches.cpu().half().float())
 
     def _tokens(self, start: int) -> Iterator[Tokens]:
         """A chunk's unpooled tokens: from an unpooled cache if it has them, which is the same."""
@@ -143,20 +138,21 @@ class FeatureCache:
         except FileNotFoundError:
             return False
 
+    def _rows(self, tokens: Tokens) -> Tensor:
+        summary, patches = tokens.pooled(self.pool)
+        rows = torch.cat([summary[:, None], patches.flatten(1, 2)], 1).half()
+        if not rows.isfinite().all():
+            raise CCTError(
+                "The backbone's features are not finite in float16, so they cannot be cached. "
+                "Check its weights."
+            )
+        return rows
+
     def _fill(self, start: int, wait: bool) -> None:
         with FileLock(self.folder / f"{start}.lock", timeout=-1 if wait else 0):
             if self._holds(start):
                 return
-            pooled = (tokens.pooled(self.pool) for tokens in self._tokens(start))
-            rows = torch.cat(
-                [torch.cat([s[:, None], p.flatten(1, 2)], 1).half() for s, p in pooled]
-            )
-            if not rows.isfinite().all():
-                raise CCTError(
-                    "The backbone's features are not finite in float16, so they cannot be cached. "
-                    "Check its weights."
-                )
-            content = rows.numpy().tobytes()
+            content = torch.cat([*map(self._rows, self._tokens(start))]).numpy().tobytes()
             # A plain write: on a full disk it raises, where a write through the map would crash.
             with self.file.open("rb+") as file:
                 file.seek(start * self._row_bytes)

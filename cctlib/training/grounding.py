@@ -1,6 +1,6 @@
 """What a grounded head needs beside its gradient: a start, its typical parts, isolated tokens."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -33,17 +33,18 @@ class IsolatedCache(FeatureCache):
     def __init__(self, plain: FeatureCache, model: Classifier, ids: Tensor) -> None:
         vars(self).update(vars(plain))
         self.model = model
-        self.plain = plain.open(ids)
+        every = torch.arange(len(self.data))
+        self.plain = plain.open(every[torch.isin(every // CHUNK, ids // CHUNK)])
         borders = model.head.regions.state_dict() | {"centre": model.centre, "scale": model.scale}
         self._key = plain._key | {"regions": weights_digest(borders)}
         self._whole_grid = (2 * plain.grid[0], plain.grid[1])
 
-    def compute(self, ids: range) -> Iterator[Tokens]:
+    def compute(self, ids: Sequence[int]) -> Iterator[Tokens]:
         device = self.model.centre.device
         size = 8 if device.type == "cpu" else CHUNK // 4
-        for start in range(ids.start, ids.stop, size):
-            some = range(start, min(start + size, ids.stop))
-            rows = torch.tensor(self.plain[some.start : some.stop], device=device).float()
+        for start in range(0, len(ids), size):
+            some = [*ids[start : start + size]]
+            rows = torch.tensor(self.plain[some], device=device).float()
             tokens = Tokens(rows[:, 0], rows[:, 1:].unflatten(1, (-1, self.grid[1])))
             images = torch.stack([self.transform(self.data.image(n)) for n in some])
             with torch.no_grad(), frozen_pass(device, self.bf16):

@@ -1,12 +1,18 @@
 """The fastest way to run a frozen backbone on this device."""
 
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
+
+Source = TypeVar("Source")
+Ready = TypeVar("Ready")
 
 
 def _linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
@@ -41,3 +47,16 @@ def frozen_pass(device: torch.device, bf16: bool = False) -> AbstractContextMana
     if bf16:
         return torch.autocast(device.type, torch.bfloat16)
     return _OneDNN() if device.type == "cpu" and _has_onednn() else nullcontext()
+
+
+def prepared(
+    prepare: Callable[[Source], Ready], sources: Iterable[Source], device: torch.device
+) -> Iterator[list[Ready]]:
+    """In batches. Threads work one batch ahead and no more, so memory does not grow."""
+    size = 8 if device.type == "cpu" else 64  # few images' activations fit a processor's cache
+    waiting = iter(sources)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        coming = pool.map(prepare, islice(waiting, size))
+        while batch := [*coming]:
+            coming = pool.map(prepare, islice(waiting, size))
+            yield batch

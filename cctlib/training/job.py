@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from cctlib.data import catalog
-from cctlib.data.base import ImageSet
+from cctlib.data.base import OWN, ImageSet
+from cctlib.data.photos import ImageFiles
 from cctlib.data.splits import donors, split, unlabelled
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import Classifier
@@ -20,6 +21,7 @@ from cctlib.rivals.constraint import NestedRival
 from cctlib.spec import Spec
 from cctlib.training.batches import Batch, Batches, steps_per_epoch
 from cctlib.training.build import build_model, names_for
+from cctlib.training.by_image import ImageCache
 from cctlib.training.device import choose_device, choose_dtype
 from cctlib.training.features import FeatureCache
 from cctlib.training.grounding import (
@@ -61,6 +63,8 @@ class Job:
             self.data = self.data.as_decisions
         self.splits = split(self.data, spec.data, spec.seed)
         self.evaluated: Tensor = getattr(self.splits, spec.evaluate)
+        self.examples = self.splits.train  # those that may stand for their classes
+        self.regions: dict[str, Tensor] = {}  # a grounded head's start, in place of new clusters
         self._used = torch.cat([self.splits.train, self.splits.validation, self.evaluated])
         self.names = names_for(spec, self.data)
         self.device = choose_device()
@@ -72,7 +76,9 @@ class Job:
         self.frozen = spec.backbone.finetune == "none"
         self.preprocessing = preprocessing_for(spec.backbone)
 
-        self.cache = FeatureCache(self.model.backbone, spec.backbone, self.preprocessing, self.data)
+        own = isinstance(self.data.images, ImageFiles) and self.data.name == OWN
+        kind = ImageCache if own and not self.data.crop else FeatureCache
+        self.cache = kind(self.model.backbone, spec.backbone, self.preprocessing, self.data)
         self.cached = self.frozen and spec.data.augment == "none"
         if spec.backbone.bf16 and not gains_from_bf16(self.device):
             warn("This device may have to emulate bfloat16, which is slow. Unset backbone.bf16.")
@@ -148,7 +154,10 @@ class Job:
         seed = self.spec.seed
         drawn = torch.randperm(len(train), generator=torch.Generator().manual_seed(seed))
         sample = self.in_order(train[drawn[:CLUSTERED_IMAGES]])
-        find_regions(self.model, sample, self.cache.grid[0], seed)
+        if self.regions:
+            self.model.head.regions.load_state_dict(self.regions)
+        else:
+            find_regions(self.model, sample, self.cache.grid[0], seed)
         if self.spec.head.isolate:
             self.extract(self._used)
         marks = self.training_batches.concepts(train)

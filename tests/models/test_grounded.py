@@ -108,8 +108,8 @@ def test_a_correction_moves_the_logits_as_the_table_says():
     assert_close(output.intervene(1, to=1).logits, output.logits - table[0] + table[1])
     assert_close(output.intervene(1, to=0).logits, output.logits)
     assert output.intervene(0, to=0).values[0, :3].tolist() in ([0, 1, 0], [0, 0, 1])
-    with pytest.raises(InputError, match="yes or no"):
-        output.intervene(3, to=0.4)
+    assert_close(output.intervene(3, to=0.4).logits, output.logits - 0.6 * table[3])
+    assert_close(output.intervene(1, to=0.4).values[0, :3], torch.tensor([0.6, 0.4, 0]))
 
 
 def test_shuffled_labels_leave_the_table_empty():

@@ -48,13 +48,15 @@ def pixels(images: int = 64) -> list[Row]:
     return rows
 
 
-def write_small_folder(folder: Path, name: str, first: int, classes: int) -> None:
+def write_small_folder(
+    folder: Path, name: str, first: int, classes: int, photos: dict[str, int] = PHOTOS
+) -> None:
     data = catalog.load(name)
     assert isinstance(data.images, ImageFiles)
     for label in range(first, first + classes):
         ids = (data.labels == label).nonzero()[:, 0]
         splits = {"train": ids[ids < data.train_count], "test": ids[ids >= data.train_count]}
-        for split, count in PHOTOS.items():
+        for split, count in photos.items():
             home = folder / split / data.class_names[label].replace("/", " ")
             home.mkdir(parents=True)
             for index in splits[split][:count].tolist():

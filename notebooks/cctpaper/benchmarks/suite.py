@@ -9,7 +9,16 @@ from cctlib.runs.benchmark import Benchmark, Row
 from cctlib.runs.measure import COMMIT, versions
 from cctlib.runs.runner import Runner
 from cctlib.training.device import choose_device, describe
-from cctpaper.benchmarks import grounding, images, papers, steps, streams, waiting
+from cctpaper.benchmarks import (
+    debugging,
+    grounding,
+    images,
+    own_speed,
+    papers,
+    steps,
+    streams,
+    waiting,
+)
 from cctpaper.benchmarks import startup as commands
 
 BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
@@ -29,6 +38,9 @@ BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
     "folders": lambda _: waiting.folders(),
     "pixels": lambda _: grounding.pixels(),
     "small-folders": lambda _: grounding.small_folders(),
+    "shortcuts": lambda _: debugging.shortcuts(),
+    "clean-folders": lambda _: debugging.clean_folders(),
+    "own-speed": lambda _: own_speed.own_speed(),
     "step": lambda _: papers.step(),
     "step-smoke": lambda _: papers.step("smoke", "short", rounds=2),
     "heads": lambda _: papers.heads(),

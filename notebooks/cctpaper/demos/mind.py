@@ -125,7 +125,8 @@ class ChangeItsMind(Demo):
     def probabilities(self, number: int) -> dict[str, float]:
         """One model's, likeliest first."""
         model = self.models[number]
-        found = chances(self.output(number).logits[0], model.spec.train.smoothing)
+        temperature = model.confidence.temperature if model.confidence else None
+        found = chances(self.output(number).logits[0], model.spec.train.smoothing, temperature)
         return {model.names.classes[n]: found[n].item() for n in found.argsort(descending=True)[:4]}
 
     def sheet(self) -> Sheet:

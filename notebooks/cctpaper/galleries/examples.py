@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cctlib.explain.latent_gallery import Case, by_latent_concept
 from cctlib.runs.record import Record
+from cctpaper.galleries.latent_gallery import Case, by_latent_concept
 
 __all__ = ["Case", "at_random", "by_class", "by_concept", "by_latent_concept", "by_query"]
 

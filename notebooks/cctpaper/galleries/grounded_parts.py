@@ -1,17 +1,18 @@
 """The grounded CCT's pictures: a row for each part, and one photo's reasons."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from matplotlib.figure import Figure
 
 from cctlib.data.base import ImageSet
-from cctlib.explain.latent_gallery import Case
 from cctlib.explain.outlines import outline, smooth
 from cctlib.explain.picture import YELLOW, show_photo
 from cctlib.explain.style import footnote, styled
 from cctlib.runs.crops import cut, windows
 from cctlib.runs.saved import TrainedModel
+from cctpaper.galleries.latent_gallery import Case
 
 ACROSS = 7
 CLEAR = 0.9  # the presence from which a part is shown
@@ -26,7 +27,7 @@ def rows(
     """Each part in the first of the images that show it, two parts to a line."""
     (model,) = models
     names = model.names.spatial_concepts
-    photos = [model.explain(data.image(ids[at])) for at in cases[0].shown]
+    photos: list[Any] = [model.explain(data.image(ids[at])) for at in cases[0].shown]
     down = -(-len(names) // 2)
     figure = Figure((10.4, 0.95 * down))
     panels = figure.subplots(down, 2, squeeze=False)

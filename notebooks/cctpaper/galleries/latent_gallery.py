@@ -38,7 +38,7 @@ def by_latent_concept(record: Record, each: int = 3) -> list[Case]:
     cases = []
     for number, row in enumerate(record.ranking("concept"), 1):
         share = record.curves["patch_share"][number]
-        word = "Part" if record.spec.model == "cct-grounded" else "Concept"
+        word = "part" if record.spec.model == "cct-grounded" else "latent"
         title = f"{word} {number}: first on {share:.1f}% of patches"
         if share < 100 * ALIVE:
             title += ", dead"

@@ -1,0 +1,57 @@
+"""The time and memory of `predict` and `train`, beside the backbone's own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+import cctlib
+from cctlib.data.photos import as_pixels
+from cctlib.data.transforms import Transform
+from cctlib.runs.benchmark import Row
+from cctlib.training.device import choose_device
+from cctlib.training.inference import frozen_pass
+from cctpaper.benchmarks.grounding import write_small_folder
+from cctpaper.benchmarks.measuring import alternate, empty_cache, seconds
+
+BATCH = 8
+PREDICTED = 24  # photos, a tenth of the folder
+
+
+def _peak_megabytes(*words: object) -> float:
+    command = [sys.executable, "-m", "cctlib", *map(str, words)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss / 1000
+
+
+def own_speed() -> list[Row]:
+    with empty_cache() as scratch:
+        folder = Path(scratch, "sparrows")
+        write_small_folder(folder, "cub", 112, 8, {"train": 24, "test": 6})
+        file = Path(scratch, "model.safetensors")
+        cold, warm = (seconds(lambda: cctlib.train(folder, out=file)) for _ in range(2))
+        photos = sorted(folder.glob("*/*/*"))
+        model = cctlib.load(file)
+        device = choose_device()
+        backbone = cctlib.load(file).network.backbone.to(device)
+        transform = Transform(model.preprocessing)
+        inputs = torch.stack([transform(as_pixels(photo)) for photo in photos[:PREDICTED]])
+
+        def bare() -> None:
+            with torch.no_grad(), frozen_pass(device):
+                for batch in inputs.split(BATCH):
+                    backbone(batch.to(device))
+
+        contestants = {"backbone": bare, "predict": lambda: model.predict(*photos[:PREDICTED])}
+        times = alternate(contestants, rounds=5)
+        out = Path(scratch, "out.csv")
+        peaks = {
+            count: _peak_megabytes("predict", file, *photos[:count], "--out", out)
+            for count in (PREDICTED, len(photos))
+        }
+    trained = {"photos": len(photos), "train_cold": cold, "train_cached": warm}
+    return [trained | {"images": PREDICTED, "seconds": times, "peak_megabytes": peaks}]
