@@ -39,7 +39,7 @@ gpu: $(READY)
 	@$(RUN) cctpaper.gpu --profile $(or $(PROFILE),paper) $(if $(HOURS),--hours $(HOURS)) $(if $(OUT),--out "$(OUT)")
 
 lab: $(READY)
-	PATH="$(CURDIR)/.venv/bin:$$PATH" $(RUN) jupyterlab notebooks
+	PATH="$(CURDIR)/.venv/bin:$$PATH" $(RUN) jupyterlab --LabApp.default_url=/lab/tree/notebooks
 
 $(READY): environment.yml pyproject.toml
 	@set -e; \

@@ -6,6 +6,7 @@ from functools import partial
 
 import nbval.kernel
 import pytest
+from jupyter_client import BlockingKernelClient
 
 from cctlib.cli.reproduce import transport
 
@@ -17,6 +18,11 @@ def pytest_configure(config: pytest.Config) -> None:
     folder = tempfile.TemporaryDirectory()
     config.add_cleanup(folder.cleanup)
     nbval.kernel.KernelManager = partial(nbval.kernel.KernelManager, config=transport(folder.name))
+    # JupyterLab stores each cell's history, and nbval would not.
+    execute = BlockingKernelClient.execute
+    BlockingKernelClient.execute = lambda *given, **options: execute(
+        *given, **options | {"store_history": True}
+    )
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -111,6 +111,14 @@ def test_its_notebooks_run_on_its_records_and_give_its_numbers(number, release, 
         pd.testing.assert_frame_equal(pd.read_csv(summary), then, atol=2e-4)
 
 
+@pytest.mark.xdist_group("released")
+def test_its_notebook_of_two_labs_runs_with_nothing_injected(release, run_all, monkeypatch):
+    monkeypatch.setenv("CCT_CHECK", "1")
+    (file,) = release.glob("home/notebooks/17_*.ipynb")
+    done = run_all(file, file.parent)
+    assert any("image/png" in x.get("data", {}) for c in done.cells for x in c.get("outputs", ()))
+
+
 def test_an_old_path_gives_the_very_module_and_its_command_runs():
     from cctlib.baselines import cem
     from cctlib.baselines.cem import ConceptEmbeddings

@@ -6,7 +6,7 @@ from cctlib.errors import InputError
 from cctlib.files import MARKER, PACKAGE, PACKED, shipped_dir, write_bytes, write_text
 
 COPIED = ("README.md", "docs/*", "notebooks/*", "figures/*.png", "results/*", "results/*/*")
-PAPER = ("cctpaper/**/*.py", "cctpaper/**/*.yaml")
+PAPER = ("cctpaper/**/*.py", "cctpaper/**/*.yaml", "cctpaper/demos/images/*/*")
 
 
 def init(folder: str | Path) -> str:
@@ -31,4 +31,5 @@ def init(folder: str | Path) -> str:
     for name in new:
         write_bytes(target / name, files[name].read_bytes())
     kept = f", and kept {len(names) - len(new)} that were there" if len(new) < len(names) else ""
-    return f"Copied {len(new)} files to {target}{kept}. In it, run `cctlib reproduce`."
+    advice = "In it, run `jupyter lab` or `cctlib reproduce`."
+    return f"Copied {len(new)} files to {target}{kept}. {advice}"

@@ -232,8 +232,10 @@ class Explanation:
 
     def __repr__(self) -> str:
         lines = [f"{self.prediction} ({self.probabilities[self.prediction]:.0%})"]
-        for concepts in filter(None, (self.global_concepts, self.spatial_concepts)):
-            lines.append("  " + ", ".join(f"{c.name} ({c.attention:.2f})" for c in concepts[:3]))
-        votes = ", ".join(f"{name} ({value:+.2f})" for name, value in self.votes[:3])
+        for stream in self.output.streams:
+            strongest = [each for each in self._concepts(stream)[:3] if each.attention >= 0.005]
+            named = ", ".join(f"{each.name} ({each.attention:.2f})" for each in strongest)
+            lines.append(f"  attention, {stream}: {named}")
+        votes = ", ".join(f"{name} ({value:+.2f})" for name, value in self.votes[:3] if value)
         lines.append(f"  votes, against the other classes: {votes}")
         return "\n".join([*lines, self.notice]).strip()

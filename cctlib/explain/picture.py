@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -63,9 +64,13 @@ def caption(concept: Concept, truth: Truth) -> str:
 
 
 def pointed(shown: Explanation) -> list[Concept]:
-    """The strongest spatial concepts, at most one a patch and one a kind (`wing color`, say)."""
+    """The strongest spatial concepts that lead on some patch: one a patch, and one a kind."""
+    if not shown.maps:
+        return []
+    leaders = torch.stack([*shown.maps.values()]).argmax(0).unique().tolist()
+    seen = {[*shown.maps][number] for number in leaders} - {NO_CONCEPT}
     chosen: list[Concept] = []
-    for concept in (each for each in shown.spatial_concepts if each.name != NO_CONCEPT):
+    for concept in (each for each in shown.spatial_concepts if each.name in seen):
         kind = concept.name.partition(":")[0]
         if all(c.place != concept.place and c.name.partition(":")[0] != kind for c in chosen):
             chosen.append(concept)

@@ -108,7 +108,7 @@ class GroundedExplanation(Explanation):
 
     def __repr__(self) -> str:
         strongest = [*self.reasons.items()][:4]
-        votes = ", ".join(f"{self.said(name)} ({vote:+.2f})" for name, vote in strongest)
+        votes = ", ".join(f"{self.said(name)} ({vote:+.2f})" for name, vote in strongest if vote)
         lines = [
             f"{self.prediction} ({self.probabilities[self.prediction]:.0%})",
             f"  ahead of {self.runner_up} by {self.margin:.2f}: {votes}",

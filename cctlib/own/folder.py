@@ -44,7 +44,7 @@ def scan(
     bad |= dict(_crossing_copies(items))
     if not skip_bad:
         for file, (kind, what) in bad.items():
-            faults.add(file, f"{what} Or skip such images with --skip-bad.", kind)
+            faults.add(file, f"{what} Or skip such images with --skip-bad (skip_bad=True).", kind)
     else:
         items = [item._replace(digest=b"") if item.file in bad else item for item in items]
     _check_counts(items, faults)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import safetensors.torch
 import timm
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub.errors import LocalEntryNotFoundError
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
@@ -96,12 +97,21 @@ def build_backbone(spec: BackboneSpec) -> Backbone:
         _load(network, file)
     elif spec.weights == "pretrained" and spec.name in HUB_MODELS:
         try:
-            file = Path(hf_hub_download(spec.name, "model.safetensors"))
+            file = Path(_fetched(spec.name))
         except Exception as error:  # the hub's client raises many unrelated kinds
             raise _unavailable(spec.name, error) from error
         _load(network, file)
     backbone.finetune(spec.finetune)
     return backbone
+
+
+def _fetched(name: str, file: str = "model.safetensors") -> str:
+    try:
+        return hf_hub_download(name, file, local_files_only=True)
+    except LocalEntryNotFoundError:
+        # Once, and briefly: the download itself would retry a silent server for minutes.
+        get_hf_file_metadata(hf_hub_url(name, file), timeout=10)
+        return hf_hub_download(name, file)
 
 
 def _timm_config(name: str) -> Any:

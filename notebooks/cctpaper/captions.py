@@ -9,7 +9,7 @@ from cctlib.rivals.names import RIVALS
 from cctlib.runs.scoring.latent import ALIVE, DUPLICATE
 from cctlib.spec import BackboneSpec
 
-INTERVALS = "Ours: mean ± 95% interval over seeds (Student's t)."
+INTERVALS = "Ours: mean ± 95% interval over seeds."
 CROPPED = "Images are cropped to the true box, in training and in testing."
 RETRIEVED = (
     "DINOv2's pretraining set was retrieved partly with CUB's and ImageNet's training images."
@@ -38,7 +38,31 @@ def describe_backbone(spec: BackboneSpec) -> str:
     return f"{name} ({', '.join(details)})"
 
 
+def briefly(records: Sequence[Record]) -> str:
+    """For a caption: the backbone, the seeds, and each data set's one caveat."""
+    backbones = _distinct((_backbone(run.spec.backbone) for run in records), "; ")
+    seeds = len({run.spec.seed for run in records})
+    notes = [f"{backbones}; {seeds} {'seeds' if seeds > 1 else 'seed'}."]
+    notes += ["Smoke profile." for run in records if run.spec.profile == "smoke"]
+    return _distinct(filter(None, [*notes, *map(_caveat, records), *_mishaps(records)]), " ")
+
+
+def _backbone(spec: BackboneSpec) -> str:
+    name = spec.name.rpartition("/")[2]
+    return describe_backbone(spec.model_copy(update={"name": name, "size": None}))
+
+
+def _caveat(run: Record) -> str:
+    what, colon, _ = run.data.caveat.partition(":")
+    if not colon or run.spec.data.name == "cifar100":  # the order of its rows moves no conclusion
+        return ""
+    if "optimistic" in run.data.caveat:
+        return f"{what}, which the backbone may have seen."
+    return f"{what}."
+
+
 def provenance(records: Sequence[Record]) -> str:
+    """All the conditions."""
     seeds = sorted({run.spec.seed for run in records})
     profiles = _distinct((run.spec.profile for run in records), ", ")
     which = f"{'seeds' if len(seeds) > 1 else 'seed'} {_distinct(seeds, ', ')}"
@@ -47,6 +71,11 @@ def provenance(records: Sequence[Record]) -> str:
     for run in records:
         if "dinov2" in run.spec.backbone.name and run.spec.data.name in ("cub", "imagenet"):
             notes.append(RETRIEVED)
+    return _distinct(filter(None, [*notes, *_mishaps(records)]), " ")
+
+
+def _mishaps(records: Sequence[Record]) -> list[str]:
+    notes = []
     copies = {(run.spec.data.name, run.data.fingerprint) for run in records}
     if len(copies) > len(dict(copies)):
         notes.append("These runs used differing copies of the data.")
@@ -57,7 +86,7 @@ def provenance(records: Sequence[Record]) -> str:
     diverged = sum(run.diverged for run in records)
     if diverged:
         notes.append(f"{diverged} of {len(records)} runs diverged, and count at an earlier epoch.")
-    return _distinct(filter(None, notes), " ")
+    return notes
 
 
 def _distinct(words: Iterable[object], joint: str) -> str:

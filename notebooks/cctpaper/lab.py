@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from copy import copy
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, Self
 
@@ -157,6 +158,19 @@ class Lab(Outputs):
         name = "costs" if self.profile == "laptop" else f"costs-{self.profile}"
         return self.benchmark(name, self.parameters.fresh)
 
+    def own_folder(self) -> Path:
+        """For a user's models: beside the notebook, where JupyterLab can open their reports."""
+        elsewhere = self.checking or self.parameters.out or self.profile == "smoke"
+        return self.scratch("your_data") if elsewhere else Path("my_models").absolute()
+
+    def new_model(self) -> Path:
+        """A file there that is not taken. Only the example is written over."""
+        folder = self.own_folder()
+        if not self.parameters.folder:
+            return folder / "example.safetensors"
+        stems = chain(["model"], (f"model-{number}" for number in count(2)))
+        return next(folder / f"{x}.safetensors" for x in stems if not any(folder.glob(f"{x}.*")))
+
     def keep_heads(self, prefix: str, runs: Runs) -> None:
         """Copy each concept model's first seed to `results/heads`, as PREFIX-MODEL."""
         # Whole networks of the paper's size stay in the cache.
@@ -171,7 +185,7 @@ class Lab(Outputs):
                 warn(str(error))
 
     def finish(self) -> None:
-        """Rewrite `summary.csv` and the README's table from all the records."""
+        """Rewrite `summary.csv` and the headline table from all the records."""
         if self.checking:
             return
         smoke = self.profile == "smoke"

@@ -4,14 +4,16 @@ import io
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from html import escape
 from pathlib import Path
 from typing import Any, TypeAlias
+from urllib.parse import quote
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import PIL.Image
-from IPython.display import Image, display
+from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
 from matplotlib.text import Text as Words
 from scipy.spatial import KDTree
@@ -23,7 +25,7 @@ from cctlib.explain import style
 from cctlib.explain.text import Table, Text
 from cctlib.files import cache_dir, project_dir, write_bytes
 from cctlib.progress import log
-from cctpaper.captions import INTERVALS, provenance
+from cctpaper.captions import INTERVALS, briefly
 from cctpaper.galleries import attention, lookup
 from cctpaper.galleries.examples import Case
 from cctpaper.looks import AXES, TITLES
@@ -72,7 +74,7 @@ class Outputs:
             table = Table(table, "", TITLES | dict(titles or {}), digits, "", not_in_latex)
             over_seeds = len(runs) and table.numbers.columns.str.endswith("_ci95").any()
             parts = [caption, INTERVALS if over_seeds and "interval" not in caption else ""]
-            parts += [provenance(self.records(runs)) if len(runs) else "", note]
+            parts += [briefly(self.records(runs)) if len(runs) else "", note]
             table = replace(table, caption=" ".join(filter(None, parts)))
         if name:
             table = replace(table, label=name)
@@ -111,7 +113,7 @@ class Outputs:
         if note:
             style.footnote(figure, note)
         if len(records):
-            style.footnote(figure, provenance(self.records(records)))
+            style.footnote(figure, briefly(self.records(records)))
         if name and not self.checking:
             dpi = 130 if photos else 180
             png = _smaller(style.render(figure, "png", dpi))
@@ -153,6 +155,11 @@ class Outputs:
     def scratch(self, name: str) -> Path:
         """A folder for files that are no part of the results."""
         return (cache_dir() / "scratch" if self.checking else self.root / "build") / name
+
+    def links(self, *files: Path) -> HTML:
+        """Links that JupyterLab can follow from a notebook in the current folder."""
+        shown = map(os.path.relpath, files)
+        return HTML("<br>".join(f'<a href="{quote(x)}">{escape(x)}</a>' for x in shown))
 
     def _path(self, folder: str, name: str) -> Path:
         return self.root / folder / self._folder / name

@@ -1,21 +1,24 @@
-"""What is rewritten from all the records: `summary.csv`, and the README's table."""
+"""What is rewritten from all the records: `summary.csv`, and the README's and the docs' tables."""
 
 from collections.abc import Iterable
 
 import pandas as pd
 
 import cctlib
+from cctlib.explain.legend import look_of
 from cctlib.explain.text import Table
 from cctlib.rivals.names import RIVALS
 from cctlib.runs.benchmark import Benchmark, ratios
 from cctpaper import published
-from cctpaper.captions import INTERVALS, provenance
+from cctpaper.captions import INTERVALS, briefly, provenance
 from cctpaper.looks import TITLES, labelled
 from cctpaper.stats import ci95, estimate
 
 KEYS = ["dataset", "model", "backbone", "profile", "setting"]
 LINEAR = "Linear is the plain backbone with a linear classifier."
 PROBE = "Its concept figure is a separate linear probe on the same features, trained alongside."
+FRONT = ["linear", "ct", "cct-sa", "cct-grounded"]
+FRONT_DATA = {"cub": "Birds", "wbcatt": "Blood cells"}
 HEADLINE = {
     "accuracy": "Class, ours",
     "published_accuracy": "Class, published",
@@ -64,3 +67,19 @@ def headline(records: Iterable[cctlib.Record], profile: str) -> Table:
     caption = " ".join(["Test accuracy (%).", INTERVALS, source, LINEAR, PROBE, *notes])
     digits = {"published_accuracy": 1, "published_concept_accuracy": 1}
     return Table(table, caption, TITLES | HEADLINE, digits)
+
+
+def findings(records: Iterable[cctlib.Record]) -> Table:
+    """The front page's table: accuracy, and what is left of it with a blank explanation."""
+    by_key = {run.spec.key: run for run in records}
+    runs = cctlib.results(by_key.values()).query("profile == 'laptop' and setting == ''")
+    runs = runs[runs.model.isin(FRONT) & runs.dataset.isin(FRONT_DATA)]
+    means = runs.groupby(["model", "dataset"])[["accuracy", "uniform_attention_accuracy"]].mean()
+    columns = {}
+    for name, title in FRONT_DATA.items():
+        own = means.xs(name, level="dataset")
+        columns |= {title: own.accuracy, f"{title}, blanked": own.uniform_attention_accuracy}
+    table = pd.DataFrame(columns).loc[FRONT].rename(index=lambda model: look_of(model).label)
+    source = briefly([by_key[key] for key in runs.sort_index().index])
+    caption = f"Mean test accuracy (%). Blanked: all concepts get the same attention. {source}"
+    return Table(table.rename_axis("Model"), caption, digits=1)

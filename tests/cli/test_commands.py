@@ -28,7 +28,8 @@ def example(tmp_path, monkeypatch):
 
 def test_from_folder_to_report_to_explanations(example, tmp_path, capsys):
     images, table = map(str, example)
-    assert main(["train", images, "--concepts", table, "--out", "out/m", "--profile", "smoke"]) == 0
+    words = ["--concepts", table, "--out", "out/m", "--profile", "smoke", "--model", "cct-boqsa"]
+    assert main(["train", images, *words]) == 0
     printed = capsys.readouterr().out
     assert float(re.search(r"CCT \(BO-QSA\) +([\d.]+)", printed)[1]) > 40  # chance is 17
     assert all(word in printed for word in ("Linear probe", "uniform attention", "Pointing"))
@@ -51,7 +52,8 @@ def test_from_folder_to_report_to_explanations(example, tmp_path, capsys):
 
 
 def test_with_no_table_the_concepts_are_latent(example, tmp_path):
-    assert main(["train", str(example[0]), "--out", "m", "--latent-concepts", "3", *QUICK[:2]]) == 0
+    words = ["--out", "m", "--latent-concepts", "3", "--model", "cct-boqsa", *QUICK[:2]]
+    assert main(["train", str(example[0]), *words]) == 0
     assert cctlib.load("m").names.spatial_concepts == ("latent 1", "latent 2", "latent 3")
     assert "Latent concepts" in (tmp_path / "m.html").read_text("utf-8")
     data, model = cctlib.read_folder(example[0]), cctlib.load("m")

@@ -1,4 +1,4 @@
-"""A demo in JupyterLab, as a reader meets it."""
+"""Every demo in JupyterLab, as a reader meets it."""
 
 import json
 import os
@@ -8,17 +8,20 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from cctlib.files import project_dir
+import cctlib
+from cctlib.cli import main
 
-NOTEBOOK = "16_change_its_mind.ipynb"
+pytestmark = pytest.mark.xdist_group("browser")  # they share a server
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 PATIENCE = 180_000  # ms; nothing here is timed
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def chromium():
     found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
     if not found:
@@ -26,10 +29,11 @@ def chromium():
     return found
 
 
-@pytest.fixture
-def jupyterlab(tmp_path):
-    """The address of a server on loopback, with a copy of the notebook and settings of its own."""
-    shutil.copy(project_dir() / "notebooks" / NOTEBOOK, tmp_path)
+@pytest.fixture(scope="module")
+def jupyterlab(tmp_path_factory):
+    """A notebook's address, served on loopback from a `cctlib init` folder, with no data."""
+    tmp_path = tmp_path_factory.mktemp("lab")
+    assert main(["init", str(tmp_path)]) == 0
     token, private = secrets.token_hex(16), tmp_path / ".jupyter"
     options = {
         "ServerApp.ip": "127.0.0.1",
@@ -44,41 +48,113 @@ def jupyterlab(tmp_path):
     server = subprocess.Popen(
         [*command, *(f"--{name}={value}" for name, value in options.items())],
         cwd=tmp_path,
-        env=os.environ | folders | {"CCT_CHECK": "1"},
+        env=os.environ
+        | folders
+        | {"CCT_CHECK": "1", "CCT_DATA": str(private), "CCT_CACHE": str(private)},
     )
     try:
         while not list(private.glob("jpserver-*-open.html")):  # written once it listens
             assert server.poll() is None
             time.sleep(0.2)
         port = json.loads(next(private.glob("jpserver-*.json")).read_text())["port"]
-        yield f"http://127.0.0.1:{port}/lab/tree/{NOTEBOOK}?token={token}"
+        address = (
+            f"http://127.0.0.1:{port}/lab/workspaces/{{0}}/tree/notebooks/{{0}}.ipynb?token={token}"
+        )
+        yield address.format
     finally:
         server.terminate()
         server.wait()
 
 
-def test_a_slider_changes_the_picture(chromium, jupyterlab):
+@pytest.fixture
+def opened(chromium, jupyterlab):
+    """Opens a notebook, does Run All, and gives the page and the demo's picture."""
+    session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page = browser.new_page(viewport={"width": 1500, "height": 2400})
+        page = browser.new_page(viewport={"width": 1500, "height": 5000})
         page.set_default_timeout(PATIENCE)
-        page.goto(jupyterlab)
-        session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
-        page.wait_for_function(
-            f"() => {session}?.isReady && {session}.kernelDisplayStatus == 'idle'"
-        )
-        page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells'); null")
-        view = page.locator(".cctlib-view svg")
-        expect(view).to_contain_text("class probability", timeout=PATIENCE)
-        expect(view).not_to_contain_text("changed to")
-        before = view.screenshot()
+        expect.set_options(timeout=PATIENCE)
 
-        handle = page.locator(".noUi-handle").last
-        box = handle.bounding_box()
-        handle.hover()
-        page.mouse.down()
-        page.mouse.move(box["x"] + 400, box["y"], steps=5)
-        page.mouse.up()
-        expect(view).to_contain_text("changed to", timeout=PATIENCE)
-        assert view.screenshot() != before
+        def run_all(name):
+            page.goto(jupyterlab(name))
+            page.wait_for_function(
+                f"() => {session}?.isReady && {session}.kernelDisplayStatus == 'idle'"
+            )
+            page.evaluate(
+                "window.jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)"
+            )
+            assert (
+                page.locator("[data-mime-type='application/vnd.jupyter.stderr']").all_inner_texts()
+                == []
+            )
+            assert (
+                page.locator("[data-mime-type='application/vnd.jupyter.error']").all_inner_texts()
+                == []
+            )
+            return page, page.locator(".cctlib-view svg")
+
+        yield run_all
+        page.evaluate(f"{session}.shutdown()")
         browser.close()
+
+
+def drag(page, handle):
+    box = handle.bounding_box()
+    handle.hover()
+    page.mouse.down()
+    page.mouse.move(box["x"] + 400, box["y"], steps=5)
+    page.mouse.up()
+
+
+@pytest.mark.parametrize("name", ["14_slots_compete", "17_what_lambda_buys", "18_concept_atlas"])
+def test_a_slider_changes_the_picture(opened, name):
+    page, view = opened(name)
+    before = view.inner_html()
+    drag(page, page.locator(".noUi-handle").nth(1))
+    page.wait_for_function(
+        "old => document.querySelector('.cctlib-view svg').innerHTML != old", arg=before
+    )
+
+
+def test_a_forced_concept_changes_the_answer(opened):
+    page, view = opened("16_change_its_mind")
+    expect(view).to_contain_text("class probability")
+    expect(view).not_to_contain_text("changed to")
+    drag(page, page.locator(".noUi-handle").last)
+    expect(view).to_contain_text("changed to")
+
+
+def test_a_cameras_photo_uploads_and_a_bad_file_leaves_the_picture(opened, optional, tmp_path):
+    optional(cctlib.load, "cub")
+    noise = np.random.RandomState(0).randint(0, 255, (3000, 4000, 3), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "large.jpg", quality=95)
+    assert (tmp_path / "large.jpg").stat().st_size > 12e6
+    (tmp_path / "bad.jpg").write_text("no photo")
+    page, view = opened("15_attention_to_decision")
+    for name, words in {"bad.jpg": "Cannot read bad.jpg", "large.jpg": "upload: large.jpg"}.items():
+        with page.expect_file_chooser() as chooser:
+            page.locator("button.widget-upload").click()
+        chooser.value.set_files(tmp_path / name)
+        expect(page.locator(".widget-vbox")).to_contain_text(words)
+        expect(view).to_contain_text("Attention to")
+    expect(page.locator("select").first).to_have_value("cub")
+    page.get_by_role("link", name="their credits").click()
+    expect(page.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text("credits.md")
+    page.locator(".lm-TabBar-tab", has_text="15_attention").click()
+
+
+def test_a_click_chooses_a_part_and_a_list_corrects_a_cell(opened, optional):
+    optional(cctlib.load, "cub")
+    page, views = opened("24_reasons_by_hand")
+    chosen = page.locator("select").nth(1).input_value()
+    other = views.first.locator(f"[data-pick]:not([data-pick='{chosen}'])").first
+    name = other.get_attribute("data-pick")
+    other.click()
+    expect(views.first).to_contain_text(f"What {name} looks like")
+    page.get_by_label("hide this part").check()
+    expect(views.first).to_contain_text("The answer: ")
+    expect(views.last).to_contain_text("none yet")
+    values = page.locator("select").nth(3)
+    values.select_option(index=1 - values.evaluate("list => list.selectedIndex"))
+    expect(views.last).not_to_contain_text("none yet")

@@ -16,7 +16,7 @@ from cctlib.errors import InputError
 from cctlib.files import project_dir
 from cctlib.models.backbones import Backbone
 from cctpaper import Lab
-from cctpaper.demos import atlas, mind, tradeoff
+from cctpaper.demos import CorrectACell, HideAPart, atlas, mind, samples, tradeoff
 from cctpaper.demos import compete as slots
 from cctpaper.demos import waterfall as decision
 
@@ -110,13 +110,18 @@ def test_from_attention_to_decision(backbone_calls):
     move(demo, image=demo.controls["image"].options[3])
     assert demo["image"].endswith(demo.shown.prediction)
     move(demo, upload=file(0, "<b>x</b>.png"), model="scenes-ct")
-    move(demo, image="upload: <b>x</b>.png")
+    assert demo["image"] == "upload: <b>x</b>.png"
     assert (demo.shown.model, demo.shown.prediction) == ("ct", "red-green")
+    last = demo.view.value
     demo.set(upload=file(name="<i>empty.png"))
     assert "Cannot read &lt;i&gt;empty.png" in demo.status.value
+    assert demo.view.value == last
     demo.controls["model"].options += ("gone",)
     demo.set(model="gone", image=demo.controls["image"].options[2])
     move(demo, model="scenes")
+    faintest = demo.shown.spatial_concepts[-1].name
+    demo.set(concept=faintest)
+    assert faintest in texts(demo)[-12:]  # in the waterfall
     assert demo["image"].endswith(demo.shown.prediction)
     move(demo, model="mnist")
     assert "built-in" in demo.status.value
@@ -130,6 +135,7 @@ def test_change_its_mind(backbone_calls):
         return [next(iter(demo.probabilities(n))) for n in range(3)]
 
     truth = demo["image"].partition(": ")[2]
+    least = demo["other"]
     assert answers() == [truth] * 3
     for number, name in enumerate(mind.SLIDERS):
         move(demo, **{name: 0.15})
@@ -139,6 +145,12 @@ def test_change_its_mind(backbone_calls):
     assert f"unmoved: {truth}" in texts(demo)
     move(demo, attention_1=1)
     assert demo.attention(2).tolist() == pytest.approx([0.5, 0, 0, 0, 0.5])
+    move(
+        demo,
+        other=next(x for x in demo.controls["other"].options if x not in (least, demo["other"])),
+    )
+    move(demo, reset=True)
+    assert (demo["other"], demo.pins) == (least, {})
     assert len(backbone_calls) == 3  # each was trained with its own
 
     move(demo, image=demo.controls["image"].options[1], upload=file(0))
@@ -231,3 +243,59 @@ def test_the_atlas(tmp_path, backbone_calls, optional):
     assert cosine == pytest.approx(1)
     move(demo, source="drawn birds")
     assert len(backbone_calls) == 33
+    next(folder.glob("*/003.png")).unlink()
+    move(demo, load=True)
+    assert [entry.name.partition(":")[0] for entry in demo.entries] == [*map(str, range(1, 12))]
+
+
+def test_the_sample_digits_are_named_by_their_value():
+    model = cctlib.load("mnist")
+    picker = samples.Picker()
+    picker.offer(model)
+    right = []
+    for name in picker.controls["image"].options:
+        picker.controls["image"].value = name
+        right.append(model.explain(picker.image).global_concepts[0].name == name[0])
+    assert sum(right) >= len(right) - 1 >= 19
+
+
+def test_a_photo_starts_on_a_model_for_photos_and_stays(optional):
+    optional(cctlib.load, "cub")
+    content = next(samples.IMAGES.glob("cub/Bobolink*")).read_bytes()
+    demo = decision.Decision()
+    move(demo, upload=[file()[0] | {"content": content}])
+    assert (demo["model"], demo.shown.prediction) == ("cub", "Bobolink")
+    move(demo, model="cub-ct")
+    assert demo["image"] == "upload: mine.png"
+    demo.set(upload=[file()[0] | {"size": 10**9}])
+    assert "over 50 MB" in demo.status.value
+
+
+def test_hiding_a_part_takes_its_vote_away(optional, backbone_calls):
+    optional(cctlib.load, "cub")
+    demo = HideAPart()
+    assert demo["image"].startswith(demo.shown.prediction)
+    first, second = [*demo.shown.reasons][:2]
+    assert f'data-pick="{second}"' in demo.view.value
+    demo.view.picked = second
+    assert f"What {second} looks like" in texts(demo)
+    move(demo, hide=True, part=first)
+    assert not demo["hide"]
+    output = demo.shown.output
+    lost = output.votes[:, demo.shown.concept_names.index(second)]
+    torch.testing.assert_close(demo.now.output.logits, output.logits - lost)
+    move(demo, reset=True)
+    assert (demo.hidden, len(backbone_calls)) == (set(), 1)
+
+
+def test_a_cell_with_anothers_attributes_gets_its_type(optional, backbone_calls):
+    optional(cctlib.load, "wbcatt")
+    demo = CorrectACell()
+    assert (len(demo.attributes), demo.shown.prediction) == (11, "Basophil")
+    basophil = {demo.control(attribute): demo.own(attribute) for attribute in demo.attributes}
+    move(demo, image="Neutrophil, sample 1")
+    assert demo.now.prediction == "Neutrophil"
+    demo.set(**basophil)
+    assert "With your corrections, changed to: Basophil" in texts(demo)
+    move(demo, reset=True)
+    assert (demo.corrections, len(backbone_calls)) == ({}, 2)

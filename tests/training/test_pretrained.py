@@ -1,4 +1,8 @@
 import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import safetensors.torch
@@ -66,6 +70,29 @@ def test_no_hub_never_means_a_random_network(monkeypatch, name):
     monkeypatch.setattr("timm.models._hub.hf_hub_download", offline)
     with pytest.raises(MissingWeightsError, match="weights"):
         build_backbone(BackboneSpec(name=name))
+
+
+@pytest.mark.parametrize("fault", ["refuses", "hangs"])
+def test_a_first_download_that_fails_or_hangs_ends_in_advice(tmp_path, fault):
+    over = threading.Event()
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            over.wait() if fault == "hangs" else self.send_error(403)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
+        command = [sys.executable, "-m", "cctlib", "explain", "cub", "bird.jpg"]
+        try:  # the limit only keeps a real hang from stopping the suite
+            done = subprocess.run(
+                command, env=os.environ | hub, capture_output=True, text=True, timeout=200
+            )
+        finally:
+            over.set()
+            server.shutdown()
+    assert done.returncode == 2
+    assert "Check the connection" in done.stderr
 
 
 @pytest.mark.parametrize("name", ["vit_tinny", "resnet18.no_such_tag"])

@@ -20,7 +20,7 @@ from cctlib.runs.benchmark import Row
 from cctlib.runs.recipe import recipe
 from cctlib.runs.runner import Runner
 from cctpaper.benchmarks.measuring import empty_cache, seconds
-from cctpaper.demos import atlas, mind, tradeoff
+from cctpaper.demos import CorrectACell, HideAPart, atlas, mind, tradeoff
 from cctpaper.demos import compete as slots
 from cctpaper.demos import waterfall as decision
 from cctpaper.demos.demo import Demo
@@ -36,11 +36,16 @@ def _moves(name: str, demo: Demo) -> Row:
             places = [value for _, value in control.options]
         elif isinstance(control, widgets.IntSlider | widgets.FloatSlider):
             places = [*map(type(control.value), np.linspace(control.min, control.max, MOVES))]
+        elif key == "part" or key.startswith("attribute_"):
+            places = [*control.options]
+        elif key == "hide":
+            places = [True, False]
         else:
             continue
         for place in places:
             if place != demo[key]:
                 ours.append(1000 * seconds(partial(demo.set, **{key: place})))
+    for _ in range(3):
         baseline.append(1000 * seconds(lambda: style.render(demo.figure(), "png", 96)))
     return {
         "demo": name,
@@ -63,6 +68,8 @@ def sliders() -> list[Row]:
         "Change its mind": mind.ChangeItsMind({"CUB": mind.FAMILIES["CUB"]}),
         "What lambda buys": tradeoff.WhatLambdaBuys({"digits": grid}),
         "Concept atlas": birds,
+        "Hide a part": HideAPart(),
+        "Correct a cell": CorrectACell(),
     }
     return [_moves(*pair) for pair in demos.items()]
 

@@ -16,7 +16,7 @@ from cctlib.errors import InputError
 from cctlib.own.folder import images_in, tidy
 from cctlib.progress import bar
 from cctlib.runs.saved import TrainedModel
-from cctpaper.demos.demo import LOOK, Demo, choice, note, slider
+from cctpaper.demos.demo import LOOK, Demo, choice, slider
 from cctpaper.demos.samples import Options, drawn_for, opened_model, thumbnail, uploaded, uploader
 from cctpaper.demos.sheet import BLUE, GREY, Box, Label, Picture, Sheet, short
 
@@ -63,6 +63,7 @@ class Atlas(Demo):
             folder=widgets.Text(
                 str(folder or ""), description="folder", continuous_update=False, **LOOK
             ),
+            load=widgets.ToggleButton(description="Load the folder"),
             upload=uploader(),
             concept=slider("concept", 1, 1, 2),
             query=slider("query image", 1, 1, 2),
@@ -75,10 +76,7 @@ class Atlas(Demo):
         if not folder:
             raise InputError("Type the path of a folder of images, and press Enter.")
         files = [*islice(images_in(Path(folder).expanduser()), MOST_FILES)]
-        return {
-            f"{number}: {tidy(file.name)}": partial(as_pixels, file)
-            for number, file in enumerate(_spread(files, self.images), 1)
-        }
+        return {str(file): partial(as_pixels, file) for file in _spread(files, self.images)}
 
     def _index(self) -> tuple[TrainedModel, list[Entry], str]:
         """The one place where the backbone runs, but for an upload."""
@@ -97,7 +95,10 @@ class Atlas(Demo):
                 except InputError as error:
                     skipped.append(str(error))
                 else:
-                    entries.append(entry(model, name, image))
+                    numbered = f"{len(entries) + 1}: {tidy(Path(name).name)}"
+                    entries.append(
+                        entry(model, numbered if self["source"] == FOLDER else name, image)
+                    )
                 progress.update()
         if len(entries) < 2:
             raise InputError("The atlas needs two or more readable images. Choose another folder.")
@@ -105,22 +106,26 @@ class Atlas(Demo):
         return model, entries, notice
 
     def react(self, name: str) -> None:
-        if name == "folder":
-            self.set(source=FOLDER)
+        if name in ("folder", "load"):
+            self.set(source=FOLDER, load=False)
         source = (self["source"], self["folder"] if self["source"] == FOLDER else "")
-        if source != self._source:
-            if source not in self._indexes:
+        if source != self._source or name == "load":
+            if (
+                source not in self._indexes or self["source"] == FOLDER
+            ):  # its files may have changed
                 self._indexes[source] = self._index()
             self.model, entries, notice = self._indexes[source]
             self.entries = [*entries]
             self._source = source
-            self.status.value = note(notice)
+            self.notice(notice)
             peaks = torch.stack([each.maps for each in entries]).amax((0, 2, 3))
             self.controls["concept"].max = len(peaks)
             self.set(concept=1 + int((peaks - self.profiles.mean(0)).argmax()))  # a sharp one
             self.controls["query"].max = len(entries)
         if name == "upload" and self["upload"]:
-            self.entries.append(entry(self.model, *uploaded(self.controls["upload"])))
+            self.entries.append(
+                entry(self.model, *uploaded(self.controls["upload"], self.model.levels))
+            )
             self.controls["query"].max = len(self.entries)
             self.set(query=len(self.entries))
 

@@ -31,10 +31,10 @@ def note(text: str) -> str:
 class Demo:
     """A subclass draws a `sheet` from its controls, and may `react` to one by changing others."""
 
-    def __init__(self, **controls: Any) -> None:
+    def __init__(self, view: Any = None, /, **controls: Any) -> None:
         self.controls = controls
         self._quiet = False
-        self.view = widgets.HTML()
+        self.view = view or widgets.HTML()
         self.status = widgets.HTML()
         self.view.add_class("cctlib-view")
         self.panel = widgets.Box([*controls.values()], layout={"flex_flow": "row wrap"})
@@ -49,6 +49,9 @@ class Demo:
         """Move controls from code, in the order given."""
         for name, value in values.items():
             self.controls[name].value = value
+
+    def notice(self, text: str) -> None:
+        self.status.value = note(text)
 
     def react(self, name: str) -> None:
         pass
@@ -66,8 +69,7 @@ class Demo:
                 self.react(name)
             self.view.value = self.sheet().svg()
         except Exception as error:  # Jupyter would hide it in a log
-            self.view.value = ""
-            self.status.value = note(str(error))
+            self.notice(str(error))  # the last picture stays
             if not isinstance(error, CCTError):
                 raise
 

@@ -13,8 +13,8 @@ from cctlib.explain.decision import chances
 from cctlib.explain.legend import look_of
 from cctlib.models.backbones import Tokens
 from cctlib.models.output import HeadOutput
-from cctpaper.demos.demo import Demo, choice, note, slider
-from cctpaper.demos.samples import Picker, opened_model, thumbnail
+from cctpaper.demos.demo import Demo, choice, slider
+from cctpaper.demos.samples import Picker, is_photo_for_a_toy, opened_model, thumbnail
 from cctpaper.demos.sheet import GREY, Label, Picture, Sheet, short
 
 FAMILIES = {
@@ -45,6 +45,7 @@ class ChangeItsMind(Demo):
         self.picker = Picker()
         self.families = families
         self._loaded = ""
+        self._least = ""  # the concept with the least attention
         self.pins: dict[str, float] = {}  # the attention of each concept whose slider was moved
         sliders = {name: slider("", 0, 0, 1, 0.01) for name in SLIDERS}
         reset = widgets.ToggleButton(description="Reset")
@@ -61,16 +62,21 @@ class ChangeItsMind(Demo):
         self.changed("data")
 
     def react(self, name: str) -> None:
+        if name == "upload":
+            self.picker.take_upload()
+            toy = self._loaded and is_photo_for_a_toy(self.picker.image, self.models[0])
+            if toy and "CUB" in self.families:
+                self.set(data="CUB")
         switched = self._loaded != self["data"]
         if switched:
             self._loaded = ""  # until all of this has worked
             self.models = [*map(opened_model, self.families[self["data"]])]
-            self.status.value = note(self.picker.offer(self.models[0]))
-        if name == "upload":
-            self.picker.take_upload()
+            self.notice(self.picker.offer(self.models[0]))
         if switched or name in ("image", "upload"):
             self._look()
             self._loaded = self["data"]
+        if name == "reset":
+            self.set(other=self._least)
         sliders = [*SLIDERS[: len(self._top)], SLIDERS[-1]]
         if name in sliders:
             self.pins[self.concepts[sliders.index(name)]] = self[name]
@@ -104,7 +110,8 @@ class ChangeItsMind(Demo):
         order = [names[n] for n in torch.as_tensor(scores).argsort(descending=True).tolist()]
         self._top = order[:-1][:TOP]
         self.controls["other"].options = sorted(order[len(self._top) :])
-        self.set(other=order[-1])
+        self._least = order[-1]
+        self.set(other=self._least)
         for label, row, concept in zip_longest(self.labels, self._rows[:TOP], self._top):
             label.value = escape(short(concept or "", 28))
             row.layout.display = None if concept else "none"

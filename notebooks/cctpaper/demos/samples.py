@@ -6,7 +6,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import ipywidgets as widgets
 import numpy as np
 import torch
 from PIL import Image
@@ -14,19 +13,25 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
 from cctlib.data import catalog
+from cctlib.data.levels import Levels
 from cctlib.data.photos import as_pixels, opened
 from cctlib.data.splits import split
-from cctlib.errors import MissingDataError
+from cctlib.errors import InputError, MissingDataError
 from cctlib.runs.saved import TrainedModel, load
+from cctpaper.demos.browser import MOST_MEGABYTES, Upload
 from cctpaper.demos.demo import choice
 
 OFFERED = 24
+IMAGES = Path(__file__).with_name("images")  # a few test images of each data set, named by class
+Model = TrainedModel | str | Path
 Options = dict[str, Callable[[], Tensor]]
 _shipped = cache(load)
 
 
-def opened_model(name: str | Path) -> TrainedModel:
+def opened_model(name: Model) -> TrainedModel:
     """A shipped model is opened once. A user's file is read afresh, as it may be retrained."""
+    if isinstance(name, TrainedModel):
+        return name
     return load(name) if Path(name).expanduser().is_file() else _shipped(name)
 
 
@@ -45,21 +50,33 @@ def _sample(name: str) -> Tensor:
 
 
 def _built_in(model: TrainedModel) -> Options:
-    if len(model.preprocessing.mean) == 1:
-        digits = catalog.load("digits")
-        return {f"built-in digit {n + 1}": partial(digits.image, n) for n in range(OFFERED)}
-    photos = {f"photo: {name}": partial(_sample, name) for name in ("flower", "china")}
-    return photos | {"a drawn bird": partial(catalog.load("scenes").image, 0)}
+    source = "mnist" if len(model.preprocessing.mean) == 1 else model.spec.data.name
+    files = sorted(IMAGES.glob(f"{source}/*.*"))
+    found: Options = {
+        "{}, sample {}".format(*file.stem.replace("_", " ").rsplit("-", 1)): partial(
+            as_pixels, file
+        )
+        for file in files
+    }
+    photos: Options = {f"photo: {name}": partial(_sample, name) for name in ("flower", "china")}
+    return found or photos | {"a drawn bird": partial(catalog.load("scenes").image, 0)}
 
 
 def uploader() -> Any:
-    return widgets.FileUpload(accept="image/*", description="Upload")
+    return Upload()
 
 
-def uploaded(control: Any) -> tuple[str, Tensor]:
+def uploaded(control: Any, levels: Levels | None = None) -> tuple[str, Tensor]:
     file = control.value[-1]
+    if file["size"] > control.most_bytes:
+        raise InputError(f"{file['name']} is over {MOST_MEGABYTES} MB. Save it smaller.")
     with opened(io.BytesIO(file["content"]), file["name"]) as image:
-        return f"upload: {file['name']}", as_pixels(image)
+        return f"upload: {file['name']}", as_pixels(image, levels)
+
+
+def is_photo_for_a_toy(image: Tensor, model: TrainedModel) -> bool:
+    """Whether an upload is larger than the drawn birds, which are all that this model knows."""
+    return model.spec.data.name == "scenes" and max(image.shape[1:]) > 2 * model.preprocessing.size
 
 
 def thumbnail(image: Tensor, height: int, width: int) -> np.ndarray:
@@ -76,21 +93,24 @@ class Picker:
         self.controls = {"image": choice("image"), "upload": uploader()}
         self._options: Options = {}
         self._uploads: Options = {}
+        self._levels: Levels = {}
 
     def offer(self, model: TrainedModel) -> str:
         """List what suits the model. Returns a notice if its data is not at hand."""
+        self._levels = model.levels
         try:
             self._options = drawn_for(model, OFFERED)
             notice = ""
         except MissingDataError:
             self._options = _built_in(model)
-            notice = "This model's data is not here, so these are built-in images. Upload your own."
-        self._list(next(iter(self._options)))
+            notice = "This model's data is not here, so these are a few built-in samples."
+        chosen = self.controls["image"].value
+        self._list(chosen if chosen in self._uploads else next(iter(self._options)))
         return notice
 
     def take_upload(self) -> None:
         if self.controls["upload"].value:
-            name, image = uploaded(self.controls["upload"])
+            name, image = uploaded(self.controls["upload"], self._levels)
             self._uploads[name] = partial(torch.clone, image)
             self._list(name)
 

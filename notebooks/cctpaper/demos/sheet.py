@@ -45,6 +45,7 @@ class Box(NamedTuple):
     fill: str = "none"
     edge: str = "none"
     line: float = 1
+    pick: str = ""  # what a click on it chooses
 
 
 class Line(NamedTuple):
@@ -140,7 +141,9 @@ def _svg(s: Shape) -> str:
         )
     place = f'x="{s.x:.1f}" y="{s.y:.1f}" width="{s.width:.1f}" height="{s.height:.1f}"'
     if isinstance(s, Box):
-        return f'<rect {place} fill="{s.fill}" stroke="{s.edge}" stroke-width="{s.line}"/>'
+        pick = f'data-pick="{escape(s.pick)}" pointer-events="all" cursor="pointer"'
+        look = f'fill="{s.fill}" stroke="{s.edge}" stroke-width="{s.line}"'
+        return f"<rect {place} {look} {pick if s.pick else ''}/>"
     is_photo = s.pixels.shape[2] == 3 and len(s.pixels) > 64
     kind = "jpeg" if is_photo else "png"
     stream = io.BytesIO()

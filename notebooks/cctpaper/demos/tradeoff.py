@@ -12,7 +12,7 @@ import cctlib
 from cctlib import Record
 from cctlib.errors import InputError
 from cctlib.explain.legend import look_of
-from cctpaper.captions import provenance
+from cctpaper.captions import briefly
 from cctpaper.demos.demo import LOOK, Demo, choice
 from cctpaper.demos.sheet import GREY, INK, PALE, Box, Label, Line, Sheet, short
 from cctpaper.looks import labelled, look
@@ -89,7 +89,7 @@ class WhatLambdaBuys(Demo):
                 self.controls[control].value = options[len(options) // 2]
                 self.controls[control].disabled = len(options) == 1
         if self.records:
-            self.status.value = f"<small>{escape(provenance(self.records))}</small>"
+            self.status.value = f"<small>{escape(briefly(self.records))}</small>"
 
     def curve(self, model: str, metric: str) -> dict[float, float]:
         """Means over seeds at the chosen size, by lambda; or by size, if there is one lambda.

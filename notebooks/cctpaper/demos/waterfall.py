@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cctlib.explain.decision import Explanation
-from cctpaper.demos.demo import Demo, choice, note, slider
-from cctpaper.demos.samples import Picker, opened_model, thumbnail
+from cctpaper.demos.demo import Demo, choice, slider
+from cctpaper.demos.samples import Picker, is_photo_for_a_toy, opened_model, thumbnail
 from cctpaper.demos.sheet import BLUE, GREY, INK, ORANGE, Box, Label, Line, Picture, Sheet, short
 
 MODELS = (
@@ -25,14 +25,16 @@ MODELS = (
     "mnist",
 )
 PHOTO = 300  # pixels of its longer side
+MARKED = "#fdf8c4"  # behind the chosen concept's bar
 STEPS = 8  # concepts with a bar of their own
 CENTRED = "Each bar: what is added to this class's logit, less the mean added to the others'."
 
 
-def waterfall(shown: Explanation) -> list[tuple[str, float]]:
-    """The bias, the largest votes and the rest, all centred. They add up to the centred logit."""
-    largest = sorted(shown.votes[:STEPS], key=lambda vote: -vote[1])
-    rest = [value for _, value in shown.votes[STEPS:]]
+def waterfall(shown: Explanation, chosen: str = "") -> list[tuple[str, float]]:
+    """The bias, the largest and the `chosen` votes, and the rest: the centred logit in all."""
+    votes = sorted(shown.votes, key=lambda vote: vote[0] != chosen)
+    largest = sorted(votes[:STEPS], key=lambda vote: -vote[1])
+    rest = [value for _, value in votes[STEPS:]]
     steps = [("bias", shown.centred_bias), *largest]
     if rest:
         steps.append((f"{len(rest)} other concepts", sum(rest)))
@@ -58,13 +60,16 @@ class Decision(Demo):
         self.changed("model")
 
     def react(self, name: str) -> None:
+        if name == "upload":
+            self.picker.take_upload()
+            toy = self._loaded and is_photo_for_a_toy(self.picker.image, self.model)
+            if toy and "cub" in self.controls["model"].options:
+                self.set(model="cub")
         switched = self._loaded != self["model"]
         if switched:
             self._loaded = ""  # until all of this has worked
             self.model = opened_model(self["model"])
-            self.status.value = note(self.picker.offer(self.model))
-        if name == "upload":
-            self.picker.take_upload()
+            self.notice(self.picker.offer(self.model))
         if switched or name in ("image", "upload"):
             self._look()
             self._loaded = self["model"]
@@ -79,17 +84,17 @@ class Decision(Demo):
         """The one place where the backbone runs."""
         shown = self.model.explain(self.picker.image)
         self.shown = shown
-        self.stream = "spatial" if shown.maps else "global"
+        self.stream = "spatial" if "spatial" in shown.output.streams else "global"
         sides = shown.image.shape[1:]
         height, width = (max(1, PHOTO * side // max(sides)) for side in sides)
         self._photo = Picture(8, 30, width, height, thumbnail(shown.image, height, width))
-        ranked = shown.spatial_concepts or shown.global_concepts
+        ranked = shown.spatial_concepts if self.stream == "spatial" else shown.global_concepts
         heads = shown.output.attention[self.stream].shape[1]
         self.controls["concept"].options = [concept.name for concept in ranked]
         self.controls["head"].options = ["mean", *range(1, heads + 1)] if heads > 1 else ["mean"]
         self.set(concept=ranked[0].name, head="mean")
         for name in ("row", "column", "threshold", "opacity"):
-            self.controls[name].disabled = not shown.maps
+            self.controls[name].disabled = self.stream == "global"
 
     def attention(self) -> Tensor:
         """Of the chosen head: (rows, columns, concepts). Global attention fills every patch."""
@@ -118,7 +123,7 @@ class Decision(Demo):
         peak = f"{self.map().max():.2f}"
         sheet.heading(8, 14, f"Attention to {short(self['concept'], 26)}")
         sheet.add(self._photo)
-        if self.shown.maps:
+        if self.stream == "spatial":
             self._light(sheet)
             where = f"the patch at row {self['row']}, column {self['column']}"
             caption = f"lit: {self['threshold']:.2f} or more; the peak is {peak}"
@@ -146,11 +151,16 @@ class Decision(Demo):
         chance = shown.probabilities[shown.prediction]
         title = f"Why {short(shown.prediction, 30)} ({chance:.0%}): attention × vote"
         sheet.heading(345, 138, title)
-        steps = waterfall(shown)
+        chosen = self["concept"]
+        if self.stream == "spatial" and chosen in shown.names.global_concepts:
+            chosen += " (patches)"
+        steps = waterfall(shown, chosen)
         ends = np.cumsum([0, *(value for _, value in steps)])
         xs = 540 + 320 * (ends - ends.min()) / max(np.ptp(ends), 1e-9)
         top = 156
         for (name, value), (start, end) in zip(steps, pairwise(xs), strict=True):
+            if name == chosen:
+                sheet.add(Box(340, top - 3, 582, 20, MARKED, INK, 0.7))
             _bar(sheet, top, name, value, (start, end))
             sheet.add(Line([(end, top + 14), (end, top + 21)]))
             top += 21

@@ -1,0 +1,139 @@
+"""Click a part of a bird, see what it looks like and how it votes, and hide it."""
+
+from typing import Any
+
+import ipywidgets as widgets
+import torch
+import torch.nn.functional as F
+from torchvision.transforms.v2.functional import resize
+
+from cctlib.errors import InputError
+from cctlib.own.gallery import outlined
+from cctlib.runs.crops import SEEN, cut, windows
+from cctpaper.demos.browser import Clickable
+from cctpaper.demos.demo import Demo, choice
+from cctpaper.demos.samples import Model, Picker, opened_model, thumbnail
+from cctpaper.demos.sheet import BLUE, GREY, ORANGE, Box, Label, Line, Picture, Sheet, short
+
+SIDE = 280  # pixels of the photo
+CROP = 62
+
+
+class HideAPart(Demo):
+    """`model` is a grounded model that was trained with no concept labels."""
+
+    def __init__(self, model: Model = "cub-parts-cct-grounded") -> None:
+        self.source = model
+        self.picker = Picker()
+        self.hidden: set[str] = set()
+        self.shown: Any = None
+        super().__init__(
+            Clickable(),
+            **self.picker.controls,
+            part=choice("part"),
+            hide=widgets.Checkbox(description="hide this part", indent=False),
+            reset=widgets.ToggleButton(description="Show all"),
+        )
+        self.view.observe(lambda change: change.new and self.set(part=change.new), "picked")
+        self.changed("image")
+
+    def react(self, name: str) -> None:
+        if not self.shown:
+            self.model = opened_model(self.source)
+            if self.model.spec.model != "cct-grounded" or self.model.names.global_concepts:
+                raise InputError("This demo needs a cct-grounded model with no concept table.")
+            self.notice(self.picker.offer(self.model))
+        if name == "upload":
+            self.picker.take_upload()
+        if name in ("image", "upload") or not self.shown:
+            self._look()
+        if name == "hide":
+            self.hidden ^= {self["part"]}
+        if name in ("image", "upload", "reset"):
+            self.hidden = set()
+        self.set(hide=self["part"] in self.hidden, reset=False)
+        self.view.picked = ""
+
+    def _look(self) -> None:
+        """The one place where the backbone runs."""
+        self.shown = self.model.explain(self.picker.image)
+        self._photo = resize(self.shown.image, [SIDE, SIDE]).expand(3, -1, -1)
+        shares = self.shown.output.regions[0].T.unflatten(1, self.shown.grid).cpu()
+        self._patches = shares.argmax(0)
+        self._pixels = F.interpolate(shares[None], (SIDE, SIDE), mode="bicubic")[0].argmax(0)
+        self.controls["part"].options = self.shown.concept_names
+        self.set(part=next(iter(self.shown.reasons)))
+
+    @property
+    def now(self) -> Any:
+        """The explanation without the hidden parts."""
+        shown = self.shown
+        for name in self.hidden:
+            shown = shown.intervene(name, to=0)
+        return shown
+
+    def sheet(self) -> Sheet:
+        sheet = Sheet(940, 400)
+        self._draw_photo(sheet)
+        self._draw_likeness(sheet)
+        self._draw_votes(sheet)
+        now = self.now
+        title = "The answer"
+        if self.hidden:
+            before = self.shown.prediction
+            title += ": unmoved" if now.prediction == before else f": was {short(before, 26)}"
+        sheet.heading(310, 290, title)
+        sheet.bars(480, 304, 110, [*now.probabilities.items()][:4], "#555555")
+        return sheet
+
+    def _draw_photo(self, sheet: Sheet) -> None:
+        names = self.shown.concept_names
+        gone = torch.tensor([names.index(name) for name in self.hidden], dtype=torch.long)
+        photo = self._photo.masked_fill(torch.isin(self._pixels, gone), 150)
+        photo = outlined(photo, self._pixels == names.index(self["part"]))
+        sheet.heading(8, 14, "Click a part")
+        sheet.add(Picture(8, 30, SIDE, SIDE, thumbnail(photo, SIDE, SIDE)))
+        high, wide = (SIDE / count for count in self.shown.grid)
+        for row, column in (self._patches < len(names)).nonzero().tolist():
+            name = names[self._patches[row, column]]
+            sheet.add(Box(8 + wide * column, 30 + high * row, wide, high, pick=name))
+        sheet.add(Label(8, 326, "A hidden part is grey, and has no vote.", 11, colour=GREY))
+
+    def _draw_likeness(self, sheet: Sheet) -> None:
+        shown = self.shown
+        part = shown.concept_names.index(self["part"])
+        sheet.heading(310, 14, f"What {short(self['part'], 20)} looks like")
+        if shown.output.values[0, part] < SEEN:
+            sheet.add(Label(310, 44, "It is hardly in view in this photo.", 11))
+            return
+        own = cut(shown.image, windows(shown.maps[self["part"]][None])[0], 96)
+        sheet.add(Label(310, 38, "here", 11), Picture(310, 48, CROP, CROP, thumbnail(own, 96, 96)))
+        for top, label in (122, shown.answer), (204, shown.second):
+            likeness = shown.output.likeness[0, part, label]
+            name = short(shown.names.classes[label], 26)
+            sheet.add(Label(310, top, f"typical {name}: likeness {likeness:.2f}", 11))
+            for n, tile in enumerate(shown.crops.of(label, part) if shown.crops else []):
+                pixels = thumbnail(resize(tile, [96, 96]), 96, 96)
+                sheet.add(Picture(310 + (CROP + 4) * n, top + 10, CROP, CROP, pixels))
+
+    def _draw_votes(self, sheet: Sheet) -> None:
+        shown = self.shown
+        sheet.heading(660, 14, f"Votes for {short(shown.prediction, 26)}")
+        sheet.add(
+            Label(660, 32, f"against {short(shown.runner_up, 26)}, in logits", 11, colour=GREY)
+        )
+        largest = max(map(abs, shown.reasons.values())) or 1
+        step = min(26, 340 / len(shown.reasons))
+        for row, name in enumerate(shown.concept_names):
+            vote = shown.reasons[name]
+            top = 50 + step * row
+            length = 62 * abs(vote) / largest
+            colour = BLUE if vote > 0 else ORANGE
+            gone = name in self.hidden
+            sheet.add(
+                Label(745, top + 7, short(name, 13), 11, "right", bold=name == self["part"]),
+                Box(815 - length * (vote < 0), top, length, 14, "none" if gone else colour, colour),
+                Label(932, top + 7, "hidden" if gone else f"{vote:+.2f}", 11, "right"),
+                Box(660, top - 3, 275, 20, pick=name),
+            )
+        sheet.add(Line([(815, 46), (815, 44 + step * len(shown.reasons))]))
