@@ -65,7 +65,8 @@ def train(options: Namespace) -> int:
         "train": {"epochs": options.epochs},
     }
     changes = {part: fields for part, fields in given.items() if None not in fields.values()}
-    for flag, change in {"isolate": {"isolate": True}, "no_crops": {"crops": 0}}.items():
+    flags: dict[str, dict[str, Any]] = {"isolate": {"isolate": True}, "no_crops": {"crops": 0}}
+    for flag, change in flags.items():
         if getattr(options, flag, False):
             changes["head"] = changes.get("head", {}) | change
     same = {name: getattr(options, name) for name in ("out", "model", "seed", "profile")}

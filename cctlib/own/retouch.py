@@ -32,8 +32,8 @@ def bins_of(image: Tensor) -> Tensor:
 
 def palette(images: Sequence[Tensor], found: Sequence[Tensor]) -> tuple[int, ...]:
     """The colours that most of the photos have in the `found` patches, and hardly any elsewhere."""
-    inside = []
-    outside = []
+    inside: list[Tensor] = []
+    outside: list[Tensor] = []
     for image, patches in zip(images, found, strict=True):
         bins = bins_of(image)
         for shares, where in (inside, patches), (outside, ~grown(patches, 1)):

@@ -25,7 +25,7 @@ class Rows:
     def __getitem__(self, index: Any) -> np.ndarray:
         ids, tokens = index if isinstance(index, tuple) else (index, slice(None))
         _, length, dim = self.shape
-        count = len(range(length)[tokens]) * dim
+        count = (tokens.stop or length) * dim
         rows = [np.fromfile(self.files[n], np.float16, count).reshape(-1, dim) for n in ids]
         return np.stack(rows)
 

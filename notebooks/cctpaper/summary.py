@@ -75,7 +75,7 @@ def findings(records: Iterable[cctlib.Record]) -> Table:
     runs = cctlib.results(by_key.values()).query("profile == 'laptop' and setting == ''")
     runs = runs[runs.model.isin(FRONT) & runs.dataset.isin(FRONT_DATA)]
     means = runs.groupby(["model", "dataset"])[["accuracy", "uniform_attention_accuracy"]].mean()
-    columns = {}
+    columns: dict[str, pd.Series] = {}
     for name, title in FRONT_DATA.items():
         own = means.xs(name, level="dataset")
         columns |= {title: own.accuracy, f"{title}, blanked": own.uniform_attention_accuracy}

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 import cctlib
+from cctlib.explain.audit import Audited
 from cctlib.own.suspects import marked, photos_of
 from cctlib.own.workflow import Trained, serving
 from cctlib.runs.benchmark import Row
@@ -66,8 +67,8 @@ def _rank(result: Trained, clean: Path, class_name: str) -> int | None:
         inside = []
         for each in marked(job, suspect.detector, ids):
             name = result.data.images.file(each.index).name  # type: ignore[union-attr]
-            before = np.array(Image.open(clean / "train" / class_name / name).convert("RGB"))
-            before = job.cache.transform.framed(torch.from_numpy(before).permute(2, 0, 1))
+            pixels = np.array(Image.open(clean / "train" / class_name / name).convert("RGB"))
+            before = job.cache.transform.framed(torch.from_numpy(pixels).permute(2, 0, 1))
             changed = (each.image.int() - before).abs().amax(0) > 24
             inside.append(changed[each.mask].float().mean().item())
         if (
@@ -93,7 +94,7 @@ def _trial(scratch: Path, title: str, clean: Trained, mark: str, label: int, men
     row["probe_loss"] = probe["planted"] - probe["moved"]
     if not mend:
         return row
-    answers = {
+    answers: dict[str, Audited] = {
         "trained on clean photos": cctlib.audit(clean.model, result.data),
         "trained on the mark": result.record,
     }

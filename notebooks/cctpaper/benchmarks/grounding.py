@@ -31,7 +31,7 @@ FOLDERS = {
 PHOTOS = {"train": 30, "test": 10}  # of each class
 
 
-def pixels(images: int = 64) -> list[Row]:
+def pixels(images: int = 40) -> list[Row]:
     """`cctlib.audit` in pixels, on a fixed sample of the test images."""
     rows = []
     runner = cctlib.Runner(output_dir())

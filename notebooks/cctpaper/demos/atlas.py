@@ -86,7 +86,7 @@ class Atlas(Demo):
         else:
             model = opened_model(SOURCES[self["source"]])
             options = drawn_for(model, self.images)
-        entries = []
+        entries: list[Entry] = []
         skipped = []
         with bar("images", len(options), "image") as progress:
             for name, read in options.items():

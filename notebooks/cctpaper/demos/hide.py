@@ -34,8 +34,12 @@ class HideAPart(Demo):
             hide=widgets.Checkbox(description="hide this part", indent=False),
             reset=widgets.ToggleButton(description="Show all"),
         )
-        self.view.observe(lambda change: change.new and self.set(part=change.new), "picked")
+        self.view.observe(self._picked, "picked")
         self.changed("image")
+
+    def _picked(self, change: Any) -> None:
+        if change.new:
+            self.set(part=change.new)
 
     def react(self, name: str) -> None:
         if not self.shown:

@@ -13,6 +13,7 @@ from cctlib.explain.decision import chances
 from cctlib.explain.legend import look_of
 from cctlib.models.backbones import Tokens
 from cctlib.models.output import HeadOutput
+from cctlib.runs.saved import TrainedModel
 from cctpaper.demos.demo import Demo, choice, slider
 from cctpaper.demos.samples import Picker, is_photo_for_a_toy, opened_model, thumbnail
 from cctpaper.demos.sheet import GREY, Label, Picture, Sheet, short
@@ -41,6 +42,9 @@ def pinned(output: HeadOutput, shares: Mapping[int, float]) -> HeadOutput:
 
 
 class ChangeItsMind(Demo):
+    models: list[TrainedModel]
+    _top: list[str]
+
     def __init__(self, families: Mapping[str, Sequence[str]] = FAMILIES) -> None:
         self.picker = Picker()
         self.families = families

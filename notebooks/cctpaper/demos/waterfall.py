@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cctlib.explain.decision import Explanation
+from cctlib.runs.saved import TrainedModel
 from cctpaper.demos.demo import Demo, choice, slider
 from cctpaper.demos.samples import Picker, is_photo_for_a_toy, opened_model, thumbnail
 from cctpaper.demos.sheet import BLUE, GREY, INK, ORANGE, Box, Label, Line, Picture, Sheet, short
@@ -43,6 +44,9 @@ def waterfall(shown: Explanation, chosen: str = "") -> list[tuple[str, float]]:
 
 class Decision(Demo):
     """`models` are shipped names, or paths of your own."""
+
+    model: TrainedModel
+    shown: Explanation
 
     def __init__(self, models: Sequence[str | Path] = MODELS) -> None:
         self.picker = Picker()
