@@ -25,7 +25,8 @@ from cctlib.runs.origin import Suspect
 from cctlib.runs.saved import TrainedModel
 from cctlib.training.job import Job
 
-SIDE = 160  # pixels of a whole photo; a crop has half
+SIDE = 224  # pixels of a whole photo
+CROP = 96
 YELLOW = (240, 228, 66)
 COLOURS = [YELLOW, (86, 180, 233), (230, 159, 0), (204, 121, 167), (0, 158, 115)]
 LOOKED_AT = 12  # training photos of each class
@@ -87,11 +88,11 @@ class Gallery:
     def _crop(self, index: int, shown: Explanation, name: str) -> Photo:
         image = resize(shown.image, [SIDE, SIDE]).expand(3, -1, -1)
         if name not in shown.maps:
-            return self._named(index, resize(image, [SIDE // 2] * 2))
+            return self._named(index, resize(image, [CROP, CROP]))
         place = shown.maps[name]
         window = windows(place[None] / place.max().clamp(min=1e-9))[0]
-        window[2] = window[2].clamp(min=0.4)
-        return self._named(index, cut(outlined(image, _region(shown, name, SIDE)), window, 96))
+        window[2] = window[2].clamp(min=0.45)
+        return self._named(index, cut(outlined(image, _region(shown, name, SIDE)), window, CROP))
 
     def looks(self) -> tuple[dict[str, list[Reason]], dict[str, list[Photo]]]:
         """Each class's largest mean votes, with crops; and each found part in many classes."""

@@ -5,6 +5,7 @@ of the photo is little like. The summary is most like the object's own patches.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -42,7 +43,8 @@ class Kinds(NamedTuple):
 
 def tokens_of(job: Job, ids: Tensor) -> Tokens:
     """The backbone's own, without isolated ones."""
-    each = [job.model.tokens(batch.inputs) for batch in job.in_order(ids)]
+    batches = replace(job.batches, needs_patches=True).in_order(ids, 32, job.device)
+    each = [job.model.tokens(batch.inputs) for batch in batches]
     summary, patches = (torch.cat(part).cpu() for part in zip(*each, strict=True))
     return Tokens(summary, patches[:, : job.cache.grid[0]])
 

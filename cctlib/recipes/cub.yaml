@@ -297,10 +297,10 @@ profiles:
       cct-grounded: {data: {all_global: true}, head: {parts: 4}, train: {epochs: 1, location: 1}}
     settings:
       parts: {spec: {data: {all_global: false}, head: {latent_concepts: 4}}, models: *grounded}
-      parts-50: {extends: parts, models: *grounded}
+      parts-50: {extends: parts, spec: {data: {classes: 5}}, models: *grounded}
       parts-16: {extends: parts, spec: {data: {classes: 4}}, models: *grounded}
       isolated: {extends: parts-16, spec: {head: {isolate: true}}, models: *grounded}
-      shuffled-whole: {spec: {data: {shuffle_concepts: true}}, models: *hard}
+      shuffled-whole: {spec: {data: {shuffle_concepts: true}, train: {warmup: 0.5}}, models: *hard}
       mean-patch: *mean
       transformer:
         spec: {backbone: {options: {embed_dim: 24}}}

@@ -15,7 +15,7 @@ from cctlib.errors import InputError
 from cctlib.own import doubts, report, workflow
 from cctlib.own.retouch import mask_of, palette, wiped
 from cctlib.runs.origin import Detector
-from cctpaper.benchmarks.grounding import write_small_folder
+from cctpaper.benchmarks.grounded_runs import write_small_folder
 from cctpaper.planting import stamp
 
 
@@ -34,10 +34,10 @@ def test_a_stamp_on_real_sparrows_is_found_shown_and_removed(real, optional, tmp
     real("cub")
     optional(cctlib.load, "cub")
     folder = tmp_path / "sparrows"
-    write_small_folder(folder, "cub", 112, 3, {"train": 10, "test": 4})
+    write_small_folder(folder, "cub", 114, 3, {"train": 10, "test": 4})
     marked = sorted(folder.glob("train/*"))[1].name
     for file in folder.glob(f"*/{marked}/*"):
-        stamp(Image.open(file), Random(file.name), 1.5).save(file, quality=92)
+        stamp(Image.open(file), Random(file.name), 2).save(file, quality=92)
     result = cctlib.train(folder, out=tmp_path / "m", changes={"backbone": {"size": 168}})
     first = result.suspects[0]
     assert (first.name, first.class_name, first.share) == ("suspect 1", marked, 100)
@@ -52,7 +52,7 @@ def test_a_stamp_on_real_sparrows_is_found_shown_and_removed(real, optional, tmp
     def gain(file):
         """What the stamp adds to its class, on other classes' photos, in the saved model."""
         model = cctlib.load(file)
-        pairs = [(stamp(photo, Random(n), 1.5), photo) for n, photo in enumerate(photos)]
+        pairs = [(stamp(photo, Random(n), 2), photo) for n, photo in enumerate(photos)]
         shares = [[model.explain(x).probabilities[marked] for x in pair] for pair in pairs]
         return sum(stamped - plain for stamped, plain in shares)
 

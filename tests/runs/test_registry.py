@@ -38,7 +38,7 @@ def mine(**train):
 
 def test_every_model_of_ours_is_in_the_registry():
     names = set(ModelName.__args__)
-    assert len(names) == 17
+    assert len(names) == 18
     assert registry.HEADS.keys() == names
 
 

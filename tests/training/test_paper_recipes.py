@@ -36,7 +36,8 @@ SHALLOW = {
 def test_a_few_steps(spec):
     options = next((x for name, x in SHALLOW.items() if spec.backbone.name.startswith(name)), {})
     small = {"validation": 1, "validation_per_class": None, "classes": None}
-    small |= {"train_size": 8}  # a push reads them all
+    # A push reads them all, and needs some of every class.
+    small |= {"train_size": 30 if spec.model == "protopnet" else 8}
     spec = spec.update(
         {
             "data": small,

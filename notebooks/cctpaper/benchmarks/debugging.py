@@ -16,7 +16,7 @@ from cctlib.own.workflow import Trained, serving
 from cctlib.runs.benchmark import Row
 from cctlib.runs.confidence import calibration_error, logits_of, summaries_of
 from cctlib.training.job import Job
-from cctpaper.benchmarks.grounding import write_small_folder
+from cctpaper.benchmarks.grounded_runs import write_small_folder
 from cctpaper.planting import MARKS
 
 # What a folder shows; and its data set, first class and number of classes.

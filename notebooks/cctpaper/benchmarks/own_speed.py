@@ -13,7 +13,7 @@ from cctlib.data.transforms import Transform
 from cctlib.runs.benchmark import Row
 from cctlib.training.device import choose_device
 from cctlib.training.inference import frozen_pass
-from cctpaper.benchmarks.grounding import write_small_folder
+from cctpaper.benchmarks.grounded_runs import write_small_folder
 from cctpaper.benchmarks.measuring import alternate, empty_cache, seconds
 
 BATCH = 8

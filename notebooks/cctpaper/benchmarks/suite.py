@@ -11,7 +11,7 @@ from cctlib.runs.runner import Runner
 from cctlib.training.device import choose_device, describe
 from cctpaper.benchmarks import (
     debugging,
-    grounding,
+    grounded_runs,
     images,
     own_speed,
     papers,
@@ -36,8 +36,8 @@ BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
     "notebooks": commands.notebooks,
     "sliders": lambda _: waiting.sliders(),
     "folders": lambda _: waiting.folders(),
-    "pixels": lambda _: grounding.pixels(),
-    "small-folders": lambda _: grounding.small_folders(),
+    "pixels": lambda _: grounded_runs.pixels(),
+    "small-folders": lambda _: grounded_runs.small_folders(),
     "shortcuts": lambda _: debugging.shortcuts(),
     "clean-folders": lambda _: debugging.clean_folders(),
     "own-speed": lambda _: own_speed.own_speed(),
