@@ -118,12 +118,12 @@ class Runner:
         return load(self._model_file(record))
 
     def ship(self, record: Record, name: str) -> None:
-        """Copy a run's weights from the cache into `results/heads`; a rival's as float16."""
+        """Copy a run's weights from the cache into `results/heads`; a large head's as float16."""
         source = self._model_file(record)
         target = self.results / "heads" / f"{name}.safetensors"
         if source != target:
             write_bytes(target, source.read_bytes())
-        if record.spec.model in get_args(RivalName):  # they are large, and serve one picture
+        if record.spec.model in (*get_args(RivalName), "cct-grounded"):
             halve(target)
 
     def _model_file(self, record: Record) -> Path:
