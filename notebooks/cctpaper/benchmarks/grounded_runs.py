@@ -7,10 +7,11 @@ from pathlib import Path
 import cctlib
 from cctlib.data import catalog
 from cctlib.data.photos import ImageFiles
+from cctlib.errors import MissingWeightsError
 from cctlib.files import output_dir
 from cctlib.runs.benchmark import Row
 
-# CUB's model and setting. Each needs the weights of its first seed, shipped or in the cache.
+# CUB's model and setting, each at its first seed.
 OCCLUDED = (
     ("linear", ""),
     ("cct-boqsa", "located"),
@@ -38,9 +39,11 @@ def pixels(images: int = 40) -> list[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         for model, setting in OCCLUDED:
             spec = cctlib.recipe("cub").spec(model, setting=setting)
-            # The probe's weights are not shipped, and take seconds to make again.
-            source = cctlib.Runner(scratch, fresh=True) if model == "linear" else runner
-            trained = source.model(source.run(spec))
+            try:
+                trained = runner.model(runner.run(spec))
+            except MissingWeightsError:  # train it again, and spare the test set's features
+                again = cctlib.Runner(scratch, fresh=True)
+                trained = again.model(again.run(spec.update({"evaluate": "validation"})))
             found = cctlib.audit(trained, images=images, pixels=images).metrics
             own = {name: x for name, x in found.items() if "region" in name or "vote_" in name}
             about = {"model": model, "setting": setting, "images": images}
