@@ -76,8 +76,11 @@ def test_every_function_and_class_is_where_it_was_and_takes_what_it_took(release
 
 
 def numbers(table):
-    rows = [line for line in table.read_text("utf-8").splitlines() if line.startswith("|")]
-    return set(re.findall(r"\d+\.\d+", "".join(rows)))
+    """Those that were measured: one column held targets, which today's tables do not show."""
+    lines = table.read_text("utf-8").splitlines()
+    columns = zip(*(line.split(" | ") for line in lines if line.startswith("|")), strict=True)
+    measured = [cell for column in columns if column[0] != "Floor, aim" for cell in column]
+    return set(re.findall(r"\d+\.\d+", " ".join(measured)))
 
 
 def lost(then, now):
