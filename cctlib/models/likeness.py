@@ -59,6 +59,7 @@ class Likeness(nn.Module):
     def _whitening(self, within: Tensor) -> Tensor:
         """Of the covariance within classes, shrunk towards a sphere, as images are few."""
         variance = within.diagonal(dim1=1, dim2=2).mean(1).clamp(min=0) + 1e-4
-        sphere = variance[:, None, None] * torch.eye(within.shape[1])
-        shrunk = (1 - self.shrinkage) * within + self.shrinkage * sphere
-        return torch.linalg.inv(torch.linalg.cholesky(shrunk)).mT
+        eye = torch.eye(within.shape[1], dtype=within.dtype)
+        shrunk = (1 - self.shrinkage) * within + self.shrinkage * variance[:, None, None] * eye
+        # Not `inv`: MKL's LU of a batch fails or hangs once the number of threads has been set.
+        return torch.linalg.solve_triangular(torch.linalg.cholesky(shrunk), eye, upper=False).mT

@@ -1,5 +1,8 @@
 """The grounded head's promises: where, what, and why."""
 
+import subprocess
+import sys
+
 import pytest
 import timm
 import torch
@@ -50,6 +53,21 @@ def test_a_slot_is_the_same_part_wherever_that_lies_and_the_background_has_its_o
     pairs = torch.stack([toy()[1], head.regions.winners(patches.flatten(1, 2))]).flatten(1)
     assert pairs.unique(dim=1).T.tolist() in ([[0, 2], [1, 0], [2, 1]], [[0, 2], [1, 1], [2, 0]])
     assert_close(head(None, patches).regions.sum(-1), torch.ones(120, 36))
+
+
+def test_likenesses_are_fitted_at_a_real_width_on_several_threads():
+    # In a process of its own, as the other tests keep to one thread, and the fault can be a hang.
+    program = """
+import torch
+from cctlib.models.likeness import Likeness
+torch.set_num_threads(2)
+labels = torch.arange(90) % 3
+parts = torch.randn(90, 8, 384) + torch.randn(3, 8, 384)[labels]
+likeness = Likeness(8, 384, 16, 3, shrinkage=0.5)
+likeness.fit([(parts, torch.ones(90, 8), labels)])
+assert (likeness(parts).argmax(-1) == labels[:, None]).all()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
 
 
 def test_images_with_no_object_have_no_background():
