@@ -1,6 +1,5 @@
 """The time and memory of `predict` and `train`, beside the backbone's own."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,14 +17,17 @@ from cctpaper.benchmarks.measuring import alternate, empty_cache, seconds
 
 BATCH = 8
 PREDICTED = 24  # photos, a tenth of the folder
+# A process inherits its parent's peak memory, so a small one has to start the command.
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def _peak_megabytes(*words: object) -> float:
     command = [sys.executable, "-m", "cctlib", *map(str, words)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1000
+    return int(subprocess.check_output([sys.executable, "-c", LAUNCHER, *command])) * 1024 / 1e6
 
 
 def own_speed() -> list[Row]:
