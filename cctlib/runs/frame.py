@@ -41,7 +41,7 @@ def results(source: str | Path | Iterable[Record] | None = None) -> pd.DataFrame
         return pd.DataFrame(columns=[*dict.fromkeys([*FIRST, "evaluate", *COLUMNS.values()])])
     frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("key")
     unset = frame.columns[frame.isna().all()]
-    return frame.astype(dict.fromkeys(unset, float))
+    return frame.astype(dict.fromkeys(unset, float)).copy()  # a copy is not fragmented
 
 
 def history(records: Iterable[Record]) -> pd.DataFrame:

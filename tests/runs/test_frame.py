@@ -19,6 +19,12 @@ def test_a_row_a_run_with_numbers_as_numbers():
     assert row[[*record.metrics]].to_dict() == record.metrics
 
 
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
+def test_a_column_is_added_without_a_warning():
+    runs = cctlib.results(cctlib.Runner(train=False).records()[:1])
+    assert runs.assign(wrong=100 - runs.accuracy).wrong.item() >= 0
+
+
 def test_no_two_fields_share_a_column():
     assert len(set(frame.COLUMNS.values())) == len(frame.COLUMNS)
 
