@@ -21,8 +21,8 @@ def test_a_row_a_run_with_numbers_as_numbers():
 
 @pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
 def test_a_column_is_added_without_a_warning():
-    runs = cctlib.results(cctlib.Runner(train=False).records()[:1])
-    assert runs.assign(wrong=100 - runs.accuracy).wrong.item() >= 0
+    runs = cctlib.results()
+    assert "wrong" in runs.assign(wrong=100 - runs.accuracy)
 
 
 def test_no_two_fields_share_a_column():
