@@ -71,7 +71,7 @@ def render(figure: Figure, kind: str, dpi: int = 180) -> bytes:
     stream = io.BytesIO()
     options: dict[str, Any] = {
         "pdf": {"metadata": {"CreationDate": None}},
-        "jpeg": {"pil_kwargs": {"quality": 85}},
+        "jpeg": {"pil_kwargs": {"quality": 75, "optimize": True}},
     }
     figure.savefig(stream, format=kind, dpi=dpi, bbox_inches="tight", **options.get(kind, {}))
     return stream.getvalue()

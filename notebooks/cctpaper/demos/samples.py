@@ -23,6 +23,7 @@ from cctpaper.demos.demo import choice
 
 OFFERED = 24
 IMAGES = Path(__file__).with_name("images")  # a few test images of each data set, named by class
+HARD = "Acadian_Flycatcher-1"  # the one bird that the models misread, so no demo opens on it
 Model = TrainedModel | str | Path
 Options = dict[str, Callable[[], Tensor]]
 _shipped = cache(load)
@@ -51,7 +52,7 @@ def _sample(name: str) -> Tensor:
 
 def _built_in(model: TrainedModel) -> Options:
     source = "mnist" if len(model.preprocessing.mean) == 1 else model.spec.data.name
-    files = sorted(IMAGES.glob(f"{source}/*.*"))
+    files = sorted(IMAGES.glob(f"{source}/*.*"), key=lambda file: (file.stem == HARD, file))
     found: Options = {
         "{}, sample {}".format(*file.stem.replace("_", " ").rsplit("-", 1)): partial(
             as_pixels, file
