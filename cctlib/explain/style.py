@@ -66,12 +66,12 @@ def footnote(figure: Figure, text: str) -> None:
 
 
 @styled()
-def render(figure: Figure, kind: str, dpi: int = 180) -> bytes:
+def render(figure: Figure, kind: str, dpi: int = 180, quality: int = 85) -> bytes:
     """PNG, JPEG or PDF bytes with no date in them, so that a redraw changes no file."""
     stream = io.BytesIO()
     options: dict[str, Any] = {
         "pdf": {"metadata": {"CreationDate": None}},
-        "jpeg": {"pil_kwargs": {"quality": 75, "optimize": True}},
+        "jpeg": {"pil_kwargs": {"quality": quality, "optimize": True}},
     }
     figure.savefig(stream, format=kind, dpi=dpi, bbox_inches="tight", **options.get(kind, {}))
     return stream.getvalue()

@@ -120,7 +120,7 @@ class Outputs:
             figure.set_layout_engine("none")  # laying it out again would be most of the work
             files = {".png": png, ".pdf": style.render(figure, "pdf", dpi)}
             self._save(self._path("figures", name), files)
-        shown = style.render(figure, "jpeg" if photos else "png", dpi=100)
+        shown = style.render(figure, "jpeg" if photos else "png", dpi=100, quality=70)
         display(Image(shown if photos else _smaller(shown)))
 
     def picture(
