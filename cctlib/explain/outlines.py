@@ -69,9 +69,14 @@ def _regions(axes: Axes, shown: GroundedExplanation, strong: list[str]) -> None:
 def _crops(axes: Axes, shown: GroundedExplanation, strong: list[str], count: int) -> None:
     """A row a part: its crop of this photo, then each of the two classes' typical ones."""
     starts = {shown.answer: 1.5, shown.second: 2.6 + count}
+    placed = {concept.name for concept in shown.spatial_concepts if concept.place}
     for row, name in enumerate(strong):
         part = shown.concept_names.index(name)
-        tiles = {0.0: cut(shown.image, windows(shown.maps[name][None])[0], 96)}
+        tiles = {}
+        if name in placed:
+            tiles[0.0] = cut(shown.image, windows(shown.maps[name][None])[0], 96)
+        else:  # a crop would be of whatever lies at the middle of a faint spread
+            axes.text(0.47, row, "hardly\nin view", ha="center", va="center", size=8)
         for label, start in starts.items():
             typical = shown.crops.of(label, part)[:count] if shown.crops else []
             tiles |= {start + n: tile for n, tile in enumerate(typical)}
@@ -117,6 +122,7 @@ def _votes(axes: Axes, shown: GroundedExplanation, strong: list[str], labels: li
     bottom = max(len(strong), len(COLOURS)) + 0.7
     axes.set(xlim=(low - room, high + room), ylim=(bottom, -0.5), xlabel="vote")
     axes.tick_params(labelsize=8, left=False)
+    axes.locator_params(axis="x", nbins=5)
     axes.spines["left"].set_visible(False)
     axes.axvline(0, color="black", linewidth=0.8)
 

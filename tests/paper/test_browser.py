@@ -19,6 +19,7 @@ from cctlib.cli import main
 pytestmark = pytest.mark.xdist_group("browser")  # they share a server
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 PATIENCE = 180_000  # ms; nothing here is timed
+LISTS = ".widget-dropdown select"  # not the toolbar's
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +139,7 @@ def test_a_cameras_photo_uploads_and_a_bad_file_leaves_the_picture(opened, optio
         chooser.value.set_files(tmp_path / name)
         expect(page.locator(".widget-vbox")).to_contain_text(words)
         expect(view).to_contain_text("Attention to")
-    expect(page.locator("select").first).to_have_value("cub")
+    expect(page.locator(LISTS).first).to_have_value("cub")
     page.get_by_role("link", name="their credits").click()
     expect(page.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text("credits.md")
     page.locator(".lm-TabBar-tab", has_text="15_attention").click()
@@ -147,7 +148,7 @@ def test_a_cameras_photo_uploads_and_a_bad_file_leaves_the_picture(opened, optio
 def test_a_click_chooses_a_part_and_a_list_corrects_a_cell(opened, optional):
     optional(cctlib.load, "cub")
     page, views = opened("24_reasons_by_hand")
-    chosen = page.locator("select").nth(1).input_value()
+    chosen = page.locator(LISTS).nth(1).input_value()
     other = views.first.locator(f"[data-pick]:not([data-pick='{chosen}'])").first
     name = other.get_attribute("data-pick")
     other.click()
@@ -155,6 +156,6 @@ def test_a_click_chooses_a_part_and_a_list_corrects_a_cell(opened, optional):
     page.get_by_label("hide this part").check()
     expect(views.first).to_contain_text("The answer: ")
     expect(views.last).to_contain_text("none yet")
-    values = page.locator("select").nth(3)
+    values = page.locator(LISTS).nth(3)
     values.select_option(index=1 - values.evaluate("list => list.selectedIndex"))
     expect(views.last).not_to_contain_text("none yet")
