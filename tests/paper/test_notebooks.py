@@ -19,6 +19,7 @@ from cctpaper import Lab
 PROJECT = Path(__file__).parents[2]
 NOTEBOOKS = sorted(PROJECT.glob("notebooks/*.ipynb"))
 FRESH = [x for x in NOTEBOOKS if x.stem.endswith(("quickstart", "your_data"))]  # they train
+WORDING = {"stated": "published", "measured": "ours"}  # the ledger's words, and their numbers
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda file: file.stem)
 
 
@@ -143,7 +144,9 @@ def test_a_redraw_reports_what_it_left_and_one_failure_stops_nothing(clone, caps
     (failure,) = report.split("Failed:")[1].split("\n\n")[0].strip().splitlines()
     assert "00_broken.ipynb: on purpose" in failure
     after = contents(clone)
-    assert after.keys() == before.keys()
+    twins = {name.replace(".png", ".pdf") for name in before}  # git does not hold the PDFs
+    assert before.keys() <= after.keys() <= before.keys() | twins
+    assert "figures/mnist_train_size.pdf" in after
     pictures = {file.stem for file in clone.glob("results/pictures/*")}
     for name in before:  # a redrawn plot's bytes follow matplotlib's version
         if not name.startswith("figures") or Path(name).stem in pictures:
@@ -183,8 +186,12 @@ def test_committed_with_outputs_and_with_every_table_checked(notebook):
 
 def test_tables_hold_numbers_and_have_labels():
     for file in PROJECT.glob("results/tables/*.csv"):
-        cells = pd.read_csv(file, dtype=str).drop(columns="note").stack().dropna()
-        assert not cells.str.fullmatch(r"[-+']*[\d.]+ ± [\d.]+").any(), file.name
+        table = pd.read_csv(file, dtype=str).drop(columns="note")
+        cells = table.stack().dropna()
+        for (row, column), text in cells[cells.str.fullmatch(r"[-+']*[\d.]+ ± [\d.]+")].items():
+            assert column in WORDING, file.name
+            beside = float(table.at[row, WORDING[column]])
+            assert beside == pytest.approx(float(text.split()[0]), abs=0.0051), file.name
         assert f"\\label{{tab:{file.stem}}}" in file.with_suffix(".tex").read_text("utf-8")
     for name in ("mnist", "cifar100", "cub", "imagenet"):  # these fit one column of two
         assert "\\begin{table}" in (PROJECT / f"results/tables/{name}_accuracy.tex").read_text(

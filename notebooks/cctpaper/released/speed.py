@@ -91,7 +91,8 @@ def scaling(benchmark: Benchmark) -> Table:
     times = timings.rounds(benchmark, "small")
     by = {"what": "Ten times the", "size": "From"}
     table = _summary(times[times.contestant == "large"], by, "ratio")
-    table.insert(0, "Before (ms)", _summary(times[times.contestant == "small"], by)["median"])
+    before = _summary(times[times.contestant == "small"], by)
+    table = before.rename(columns=_TITLES).add_prefix("Before: ").join(table)
     peaks = [row["megabytes"] for row in benchmark.rows]
     table["Peak memory (MB)"] = ["{small:,.1f} to {large:,.1f}".format(**each) for each in peaks]
     text = (
