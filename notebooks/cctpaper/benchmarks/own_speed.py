@@ -17,17 +17,12 @@ from cctpaper.benchmarks.measuring import alternate, empty_cache, seconds
 
 BATCH = 8
 PREDICTED = 24  # photos, a tenth of the folder
-# A process inherits its parent's peak memory, so a small one has to start the command.
-LAUNCHER = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
+LAUNCHER = Path(__file__).with_name("peak.py")
 
 
 def _peak_megabytes(*words: object) -> float:
     command = [sys.executable, "-m", "cctlib", *map(str, words)]
-    return int(subprocess.check_output([sys.executable, "-c", LAUNCHER, *command])) * 1024 / 1e6
+    return int(subprocess.check_output([sys.executable, "-P", LAUNCHER, *command])) * 1024 / 1e6
 
 
 def own_speed() -> list[Row]:
