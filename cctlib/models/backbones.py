@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from cctlib.errors import InputError
+from cctlib.models.compact import CompactBlock
 
 # How timm's ViT, Swin, ConvNeXt and ResNet, and the compact transformer, name their blocks.
 BLOCK_NAME = re.compile(r"(^|\.)(blocks|layer\d)\.\d+$")
@@ -164,14 +165,7 @@ class CompactTransformer(Backbone):
             # Pooling before the ReLU gives the same result from a quarter of the values.
             self.stem.extend([convolution, nn.MaxPool2d(3, stride=2, padding=1), nn.ReLU()])
         self.stem.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.blocks = nn.Sequential(
-            *(
-                nn.TransformerEncoderLayer(
-                    dim, heads, dim, dropout, "gelu", batch_first=True, norm_first=True
-                )
-                for _ in range(depth)
-            )
-        )
+        self.blocks = nn.Sequential(*(CompactBlock(dim, heads, dropout) for _ in range(depth)))
         self.norm = nn.LayerNorm(dim)
         self.pool = nn.Linear(dim, 1)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cctlib.errors import InputError
 from cctlib.training.inference import gains_from_bf16
@@ -54,6 +55,21 @@ def matmul_precision(precision: str, device: torch.device) -> Iterator[None]:
         yield
     finally:
         torch.set_float32_matmul_precision(before)
+
+
+@contextmanager
+def quick_attention(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
+    """Plain products in place of the CPU's fused attention, whose backward is slow in bf16."""
+    if device.type != "cpu" or dtype != torch.bfloat16:
+        yield
+        return
+    before = torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
+    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # it governs the CPU too
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(before)
 
 
 def choose_dtype(precision: str, device: torch.device, heavy: bool = False) -> torch.dtype:

@@ -36,7 +36,7 @@ from cctlib.training.ranks import Ranks
 from cctlib.training.scaling import standardise
 
 SCALE_SAMPLE = 4096  # training images behind the features' mean and deviation
-WIDE_ENOUGH = 192  # for bf16 on a CPU; in a narrower network the casts cost what it saves
+WIDE_ENOUGH = 128  # for bf16 on a CPU; in a narrower network the casts cost what it saves
 
 
 class Job:

@@ -17,6 +17,7 @@ from cctlib.progress import warn
 from cctlib.rivals.base import Rival
 from cctlib.spec import TrainSpec
 from cctlib.training.batches import Batch
+from cctlib.training.device import quick_attention
 from cctlib.training.evaluate import Meter
 from cctlib.training.ranks import Ranks
 
@@ -59,6 +60,7 @@ class Learner:
         self, model: Classifier, train: TrainSpec, dtype: torch.dtype, ranks: Ranks | None = None
     ) -> None:
         self.train = train
+        self.dtype = dtype
         self.ranks = ranks or Ranks()
         self.device = model.centre.device
         self.rival = model.head if isinstance(model.head, Rival) else None
@@ -122,7 +124,10 @@ class Learner:
             part = batch.part(slice(start, start + self.train.part), self.device)
             share = counts * len(part.labels) / images
             quiet = ranks.size > 1 and start != starts[-1]
-            with self.objective.no_sync() if quiet else nullcontext():
+            with (
+                self.objective.no_sync() if quiet else nullcontext(),
+                quick_attention(self.dtype, self.device),  # a recomputed block needs it too
+            ):
                 rows_here = {name: count * share for name, count in annotated.items()}
                 loss = self.objective(part, rows_here, meter if counts else None)
                 self.scaler.scale(loss * (share * ranks.size)).backward()  # DDP takes the mean
