@@ -12,6 +12,7 @@ import cctlib
 from cctlib.cli import main
 from cctlib.data import catalog
 from cctlib.data.scenes import write_example
+from cctlib.explain import reasons
 from cctlib.explain.occlusion import occlusion
 from cctlib.models.backbones import Backbone, Tokens
 from cctlib.models.classifier import Classifier, LinearHead, LinearOutput
@@ -56,6 +57,18 @@ def test_it_learns_and_its_reasons_add_up_after_saving(tmp_path, setting):
         yes, no = (shown.intervene("red head", to=value).output.logits[0] for value in (1, 0))
         change = yes - no - (yes - no).mean()
         assert change.tolist() == pytest.approx(model.votes().loc["red head"].tolist(), abs=1e-4)
+
+
+def test_a_part_that_is_hardly_in_view_gets_words_in_place_of_a_crop(tmp_path, monkeypatch):
+    _, model = trained(tmp_path, "parts", train={"epochs": 0})
+    words, tiles = [], []
+    for least in -1, 1e9:  # every part counts as seen, then none
+        monkeypatch.setattr(reasons, "SEEN", least)
+        panels = model.explain(catalog.load("scenes").image(600)).figure().axes
+        words.append(sum(x.get_text() == "hardly\nin view" for axes in panels for x in axes.texts))
+        tiles.append(sum(len(axes.images) for axes in panels))
+    assert words[0] == 0
+    assert words[1] == tiles[0] - tiles[1] > 0
 
 
 def test_it_trains_its_backbone(tmp_path):

@@ -81,6 +81,7 @@ def test_the_number_of_workers(monkeypatch):
     ("native", "backbone", "expected"),
     [
         (True, {"finetune": "all", "options": {"embed_dim": 192}}, torch.bfloat16),
+        (True, {"finetune": "all", "options": {"embed_dim": 128, "num_heads": 2}}, torch.bfloat16),
         (False, {"finetune": "all", "options": {"embed_dim": 192}}, torch.float32),
         (True, {"finetune": "all"}, torch.float32),
         (True, {"options": {"embed_dim": 192}}, torch.float32),
@@ -89,6 +90,25 @@ def test_the_number_of_workers(monkeypatch):
 def test_a_cpu_takes_bf16_only_where_it_gains(frozen_spec, monkeypatch, native, backbone, expected):
     monkeypatch.setattr(device, "gains_from_bf16", lambda _: native)
     assert Job(frozen_spec.update({"backbone": backbone}), catalog.load("scenes")).dtype == expected
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_cpus_bf16_step_avoids_the_fused_attention_and_follows_fp32(recompute):
+    run = Job(recipe("cifar100").spec("linear", "smoke", setting="short"))
+    network = run.model.to(CPU).train()
+    if recompute:
+        network.backbone.recompute_blocks()
+    batch = run.training_batches.unfinished(Order(torch.arange(8)))
+    gradients, fused = [], []
+    for dtype in torch.bfloat16, torch.float32:
+        network.zero_grad()
+        with torch.profiler.profile() as seen:
+            Learner(network, run.spec.train, dtype).backward(batch)
+        fused.append(any("flash_attention" in event.name for event in seen.events()))
+        gradients.append(network.backbone.network.blocks[0].attn.qkv.weight.grad)
+    assert fused == [False, True]
+    assert (gradients[0] - gradients[1]).norm() < 0.05 * gradients[1].norm()
+    assert not torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
 
 
 def test_the_estimate_leaves_out_the_first_pass(monkeypatch):
