@@ -41,10 +41,18 @@ def describe_backbone(spec: BackboneSpec) -> str:
 def briefly(records: Sequence[Record]) -> str:
     """For a caption: the backbone, the seeds, and each data set's one caveat."""
     backbones = _distinct((_backbone(run.spec.backbone) for run in records), "; ")
-    seeds = len({run.spec.seed for run in records})
-    notes = [f"{backbones}; {seeds} {'seeds' if seeds > 1 else 'seed'}."]
+    notes = [f"{backbones}; {_seeds(records)}."]
     notes += ["Smoke profile." for run in records if run.spec.profile == "smoke"]
     return _distinct(filter(None, [*notes, *map(_caveat, records), *_mishaps(records)]), " ")
+
+
+def _seeds(records: Sequence[Record]) -> str:
+    """How many a configuration has, as a range if some have fewer."""
+    seeds = defaultdict(set)
+    for run in records:
+        seeds[run.spec.model_dump_json(exclude={"seed"})].add(run.spec.seed)
+    counts = [len(own) for own in seeds.values()] or [0]
+    return f"{_distinct([min(counts), max(counts)], ' to ')} seed{'s' * (max(counts) > 1)}"
 
 
 def _backbone(spec: BackboneSpec) -> str:

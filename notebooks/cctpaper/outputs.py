@@ -190,7 +190,7 @@ def _smaller(png: bytes) -> bytes:
     else:
         image = _quantized_by_sample(image)
     stream = io.BytesIO()
-    image.save(stream, "png")
+    image.save(stream, "png", optimize=True)
     return stream.getvalue()
 
 

@@ -414,6 +414,13 @@ def test_every_published_figure_of_a_method_that_we_have_is_a_row_and_no_other(c
     assert (rows[["published", "ours", "margin", "interval"]].dtypes == "float64").all()
 
 
+def test_an_accuracys_link_leads_to_a_table_that_has_it(committed):
+    rows = ledger.frame(committed).query("section == 'Published numbers' and seeds > 0")
+    assert rows.runs.str.startswith("laptop/short").any()
+    for row in rows.itertuples():
+        assert f"| {row.ours:.2f} " in (project_dir() / row.see).read_text("utf-8"), row.claim
+
+
 def test_our_questions_are_tallied_apart(committed):
     rows = ledger.frame(committed)
     ours = rows[rows.claim.str.contains("carries its decision|gain remains")]
@@ -422,12 +429,15 @@ def test_our_questions_are_tallied_apart(committed):
     assert tally.loc["Our own questions"].sum() == len(ours)
 
 
-def test_the_released_functions_give_the_ledgers_numbers(committed):
+def test_the_released_functions_give_the_ledgers_numbers():
     rule, claims, evidence = (
         import_module(f"cctlib.analysis.{name}") for name in ("ledger", "claims", "evidence")
     )
     shelf = rule.Shelf(RUNNER.find, "laptop", RUNNER.benchmark)
-    margins = ledger.frame(committed).margin.dropna().round(9).tolist()
+    # The ledger prefers the paper profile's records, which that shelf does not serve.
+    alike = SimpleNamespace(benchmark=RUNNER.benchmark)
+    alike.find = lambda spec: RUNNER.find(spec) if spec.profile == "laptop" else None
+    margins = ledger.frame(ledger.judged(alike, "laptop")).margin.dropna().round(9).tolist()
     found = [
         evidence.accuracy(shelf, "mnist", "ct", "accuracy", "97.9 ± 0.4"),
         evidence.parameters(shelf, "ct", "5.7M"),

@@ -120,6 +120,16 @@ def test_captions_say_how_many_runs_pooled_their_patches(record, pools, words):
     assert f"(trained from scratch){words}; seed 0." in captions.provenance(runs)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [([0], [1], "1 seed"), ([0, 1, 2], [0, 1, 2], "3 seeds"), ([0, 1, 2], [0], "1 to 3 seeds")],
+)
+def test_captions_count_the_seeds_of_each_configuration(record, first, second, words):
+    runs = [record({"seed": seed}) for seed in first]
+    runs += [record({"seed": seed, "train": {"lr": 0.123}}) for seed in second]
+    assert f"(trained from scratch); {words}." in captions.briefly(runs)
+
+
 def test_the_inventory_counts_what_was_trained():
     runner = cctlib.Runner(project_dir(), train=False)
     headline = inventory.models().query("profile == 'laptop' and setting == ''")

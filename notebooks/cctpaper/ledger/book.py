@@ -209,6 +209,7 @@ class Page(Strict):
 
 class Book(Strict):
     grounds: dict[str, Ground]
+    shown_in: dict[str, dict[str, str]] = {}
     tasks: dict[str, Task]
     topics: tuple[str, ...]
     sections: dict[str, Section]

@@ -31,6 +31,19 @@ grounds:
   convnext: {title: on a frozen ConvNeXt-T, sources: [laptop/convnext], extra: true}
   vit-small: {title: on the paper's backbone, sources: [paper, laptop/vit-small], extra: true}
 
+# Where a source's runs are shown, if not in the table or figure that a claim's `see` names.
+shown_in:
+  paper:
+    mnist_accuracy: mnist_paper
+    mnist_learning_curves: mnist_paper_curves
+    cifar100_accuracy: cifar100_paper
+  laptop/short: {cifar100_accuracy: cifar100_short}
+  laptop/short-224: {cifar100_accuracy: cifar100_short}
+  laptop/base: {cub_accuracy: cub_base}
+  laptop/swin: {cub_accuracy: cub_backbones}
+  laptop/convnext: {cub_accuracy: cub_backbones}
+  laptop/vit-small: {imagenet_accuracy: imagenet_vit_small}
+
 # The paper's network on each data set, and what its accuracies are called.
 tasks:
   mnist: {network: 196 tokens, accuracy: MNIST odd/even}

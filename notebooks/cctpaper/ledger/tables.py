@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
@@ -76,8 +77,15 @@ def _row(entry: Entry) -> dict[str, Any]:
         "measured": finding.text,
         "runs": f"{entry.source}, {counted}" if finding.records else "",
         "protocol": protocol,
-        "see": claim.evidence,
+        "see": _evidence(entry),
     }
+
+
+def _evidence(entry: Entry) -> str:
+    """The table or figure that shows the very runs behind the verdict."""
+    file = PurePosixPath(entry.claim.evidence)
+    other = book().shown_in.get(entry.source, {}).get(file.stem)
+    return str(file.with_stem(other)) if other else entry.claim.evidence
 
 
 def _on_these_weights(entry: Entry) -> bool:
