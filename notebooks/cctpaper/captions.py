@@ -52,7 +52,8 @@ def _seeds(records: Sequence[Record]) -> str:
     for run in records:
         seeds[run.spec.model_dump_json(exclude={"seed"})].add(run.spec.seed)
     counts = [len(own) for own in seeds.values()] or [0]
-    return f"{_distinct([min(counts), max(counts)], ' to ')} seed{'s' * (max(counts) > 1)}"
+    span = _distinct([min(counts), max(counts)], " to ")
+    return f"{span} {'seeds' if max(counts) > 1 else 'seed'}"
 
 
 def _backbone(spec: BackboneSpec) -> str:
