@@ -77,7 +77,7 @@ profiles:
         head: {parts: 4, width: 256, feature_dropout: 0.3}
         train: {epochs: 4, lr: 5.0e-3, weight_decay: 0.1, smoothing: 0.05, explanation: 1, sparsity: 0}
     settings:
-      grounded: {on_request: true, models: {cct-grounded: {}}}
+      grounded: {on_request: true, spec: {backbone: {bf16: true}}, models: {cct-grounded: {}}}
       as-sealed: {spec: *sealed, models: {ct: {}}}
       shuffled:
         spec: {data: {shuffle_concepts: true}, train: {epochs: 1, warmup: 0.125}}

@@ -170,14 +170,14 @@ profiles:
       convolutional:
         spec: {backbone: {name: timm/resnet18.a1_in1k}}
         models: *three
-      base:  # about two and a half hours of one core for the features
+      base:  # about two hours of one core for the features, if it has bfloat16
         on_request: true
-        spec: {backbone: {name: vit_base_patch14_reg4_dinov2.lvd142m}}
+        spec: {backbone: {name: vit_base_patch14_reg4_dinov2.lvd142m, bf16: true}}
         models: {linear: {}, ct: {}, cct-sa: {}, cct-sealed: {}, cct-grounded: {}}
       base-parts:
         extends: parts
         on_request: true
-        spec: {backbone: {name: vit_base_patch14_reg4_dinov2.lvd142m}}
+        spec: {backbone: {name: vit_base_patch14_reg4_dinov2.lvd142m, bf16: true}}
         models: *grounded
       swin:  # the paper's families, at their smallest; half an hour of one core each for the features
         on_request: true
