@@ -46,11 +46,16 @@ def briefly(records: Sequence[Record]) -> str:
     return _distinct(filter(None, [*notes, *map(_caveat, records), *_mishaps(records)]), " ")
 
 
+def configuration(run: Record) -> str:
+    """What a run shares with its other seeds alone."""
+    return run.spec.update({"seed": 0}).key
+
+
 def _seeds(records: Sequence[Record]) -> str:
     """How many a configuration has, as a range if some have fewer."""
     seeds = defaultdict(set)
     for run in records:
-        seeds[run.spec.model_dump_json(exclude={"seed"})].add(run.spec.seed)
+        seeds[configuration(run)].add(run.spec.seed)
     counts = [len(own) for own in seeds.values()] or [0]
     span = _distinct([min(counts), max(counts)], " to ")
     return f"{span} {'seeds' if max(counts) > 1 else 'seed'}"

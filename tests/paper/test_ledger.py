@@ -244,6 +244,7 @@ def test_a_claim_never_holds_while_a_named_rival_has_no_records(runs):
         ("laptop/short", "laptop/short-12-heads", [0], 89, 70, SMALL, "5% remains"),
         ("laptop/short-224", "laptop/short-224-12-heads", [0], 72, 70, HOLDS, "90% remains"),
         ("paper", "paper/12-heads", [0, 1, 2], 89, 70, FAILS, "5% remains"),
+        ("paper", "paper/12-heads", [0, 1, 2], 93, 70, FAILS, "none of it remains"),
         ("paper", "paper/12-heads", [0, 1, 2], 80, 91, INCONCLUSIVE, "no clear gain"),
     ],
 )

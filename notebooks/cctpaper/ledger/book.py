@@ -72,9 +72,9 @@ BLANKS = {
     "tally_few_seeds": "count",
 }
 WITHOUT_BLANKS = """
-    no_share over_images over_paired_images over_borrowed_seeds over_nothing in_words no_training
-    points_against these_weights above within below other_network other_data same_recipe
-    tally rules differences verdicts smoke
+    no_share none_left over_images over_paired_images over_borrowed_seeds over_nothing in_words
+    no_training points_against these_weights above within below other_network other_data
+    same_recipe tally rules differences verdicts smoke
 """
 BLANKS |= dict.fromkeys(WITHOUT_BLANKS.split(), "")
 

@@ -391,6 +391,7 @@ phrases:
     CCT has {ours}. It gains {gain} over the plain ViT with its own heads, and {released_gain} over
     that with 12: {share}
   share: "{percent}% remains"
+  none_left: none of it remains
   no_share: there is no clear gain to share
   proposition: "{count} exceptions in {trials} trials on a random head"
   parameters: "{ours}M"

@@ -102,11 +102,13 @@ def remains(check: Check, shelf: Shelf) -> Finding:
     )
     # The margin is the mean of the outer two less the middle one, so it is a gap like any other.
     half, over = _interval(pd.concat([ours, released]), own)
-    if side(released_gain) > 0:
-        share = say("share", percent=f"{100 * gain.mean / released_gain.mean:.0f}")
-    else:
+    if side(released_gain) <= 0:
         share = say("no_share")
         half = math.nan
+    elif gain.mean <= 0:
+        share = say("none_left")
+    else:
+        share = say("share", percent=f"{100 * gain.mean / released_gain.mean:.0f}")
     text = check.say(
         ours=f"{ours.value.mean():.2f}",
         gain=gain.signed(),

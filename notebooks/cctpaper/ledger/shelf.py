@@ -10,6 +10,7 @@ from cctlib import Record, Spec, recipe
 from cctlib.errors import InputError
 from cctlib.runs.benchmark import Benchmark
 from cctlib.spec import Profile
+from cctpaper.captions import configuration
 from cctpaper.ledger import scoring
 from cctpaper.ledger.book import FILE, Side
 
@@ -107,7 +108,7 @@ def framed(records: Sequence[Record]) -> pd.DataFrame:
     runs = cctlib.results(records)
     by_key = {run.spec.key: run for run in records}
     runs = runs.assign(record=pd.Series(by_key))
-    return runs.assign(point=[run.spec.update({"seed": 0}).key for run in runs.record])
+    return runs.assign(point=[configuration(run) for run in runs.record])
 
 
 def copies(records: Sequence[Record]) -> set[str]:
