@@ -73,11 +73,14 @@ profiles:
       cbm: {head: {width: null}, train: {lr: 3.0e-3, keep: last}}
       cem: {train: {lr: 3.0e-3, keep: last}}
     extensions:
-      cct-grounded:  # as on WBCAtt, untuned
+      cct-grounded:  # with its best trial
         head: {parts: 4, width: 256, feature_dropout: 0.3}
         train: {epochs: 4, lr: 5.0e-3, weight_decay: 0.1, smoothing: 0.05, explanation: 1, sparsity: 0}
     settings:
-      grounded: {on_request: true, spec: {backbone: {bf16: true}}, models: {cct-grounded: {}}}
+      grounded:  # its regions want a finer grid than the others read
+        on_request: true
+        spec: {backbone: {pool: 7, bf16: true}}
+        models: {cct-grounded: {}}
       as-sealed: {spec: *sealed, models: {ct: {}}}
       shuffled:
         spec: {data: {shuffle_concepts: true}, train: {epochs: 1, warmup: 0.125}}
@@ -134,6 +137,9 @@ profiles:
           cct-sa: *slow
           cct-sealed: *slow
       - {setting: short-12-heads, spec: *brief, trials: {linear: *slow}}
+      - setting: grounded
+        spec: {train: {epochs: 3}}
+        trials: {cct-grounded: [train: {lr: 2.5e-3}, train: {lr: 5.0e-3}, train: {lr: 1.0e-2}]}
       - setting: original
         spec: {train: {epochs: 3}}
         trials:

@@ -29,15 +29,24 @@ profiles:
       shuffled:
         spec: {data: {shuffle_concepts: true}}
         models: {cct-sealed: {}, cct-grounded: {}, cbm: {}}
-    tuning:
+    tuning:  # three rates, and then the best of them for twice as long
+      spec: {train: {epochs: 12}}
       trials:
-        linear: &rates [train: {lr: 2.5e-3}, train: {lr: 5.0e-3}, train: {lr: 1.0e-2}]
-        ct: *rates
-        cct-sa: *rates
-        cct-sealed: *rates
-        cct-grounded: *rates
-        cbm: *rates
-        cem: *rates
+        linear: &middle
+          - &low {train: {lr: 2.5e-3}}
+          - &mid {train: {lr: 5.0e-3}}
+          - &high {train: {lr: 1.0e-2}}
+          - train: {lr: 5.0e-3, epochs: 24}
+        ct: *middle
+        cct-sa: &fast [*low, *mid, *high, train: {lr: 1.0e-2, epochs: 24}]
+        cct-sealed: *fast
+        cct-grounded:
+          - train: {lr: 2.5e-3, epochs: 4}
+          - train: {lr: 5.0e-3, epochs: 4}
+          - train: {lr: 1.0e-2, epochs: 4}
+          - train: {lr: 5.0e-3, epochs: 8}
+        cbm: &slow [*low, *mid, *high, train: {lr: 2.5e-3, epochs: 24}]
+        cem: *slow
 
   paper: *frozen  # the paper has no such experiment
 
