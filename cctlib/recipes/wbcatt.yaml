@@ -17,7 +17,7 @@ profiles:
       linear: {train: {explanation: 1}}
       ct: {}
       cct-sa: {train: {lr: 1.0e-2}}
-      cct-sealed: {head: {steps: 1, heads: 4, vote_scale: 100, feature_dropout: 0.15}, train: {lr: 1.0e-2, given: 0.1}}
+      cct-sealed: {head: {steps: 1, heads: 4, vote_scale: 100, feature_dropout: 0.15}, train: {epochs: 24, lr: 1.0e-2, given: 0.1}}
       cct-grounded:
         backbone: {whiten: 0}
         head: {parts: 12, width: 256, feature_dropout: 0.3}
