@@ -64,6 +64,14 @@ def test_the_recipe_uses_each_models_best_trial(name):
         assert spec.update(tuning.trials[model][best]) == spec
 
 
+def test_the_grounded_model_uses_its_best_trial_on_cifar100():
+    recipe = cctlib.recipe("cifar100")
+    trials = frame(recipe.trials(setting="grounded"))
+    scores = trials[["validation_accuracy", "validation_concept_accuracy"]].mean(axis=1)
+    assert len(trials) == 3
+    assert recipe.spec("cct-grounded", setting="grounded").train.lr == trials.lr[scores.idxmax()]
+
+
 @each_data_set
 def test_shipped_heads_give_their_records_answers(real, optional, name):
     data = real(name)
@@ -103,6 +111,23 @@ def test_the_sealed_model_meets_its_floors():
         max(mean("cifar100", "accuracy", f"cct-{v}") for v in ("sa", "isa", "boqsa")) - own <= 0.5
     )
     assert mean("cub", "accuracy") >= 84
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "metric", "least"),
+    [
+        ("cub", "parts", "accuracy", 86.5),
+        ("cub", "parts", "part_nmi", 62),
+        ("cub", "", "accuracy", 84),
+        ("cub", "", "pointing", 85),
+        ("cifar100", "grounded", "accuracy", 92),
+        ("imagenet", "parts", "accuracy", 70),
+    ],
+)
+def test_the_grounded_model_keeps_its_scores(name, setting, metric, least):
+    runs = frame(cctlib.recipe(name).specs(setting=setting, models=["cct-grounded"]))
+    assert len(runs) == 3
+    assert runs[metric].mean() >= least
 
 
 def test_shipped_heads_are_small_and_each_has_its_record():
