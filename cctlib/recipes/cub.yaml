@@ -164,7 +164,7 @@ profiles:
       shuffled-whole:  # as `shuffled`, with the patches not pooled
         spec: {data: {shuffle_concepts: true}}
         models: &hard {cct-grounded: {}, cbm: {}}
-      transformer:
+      transformer:  # this and the next are in no notebook; released programs may name them
         spec: {backbone: {name: google/vit-base-patch16-224, size: 112}}
         models: &three {linear: {}, ct: {}, cct-boqsa: {}}
       convolutional:
