@@ -170,7 +170,7 @@ profiles:
       convolutional:
         spec: {backbone: {name: timm/resnet18.a1_in1k}}
         models: *three
-      base:  # about two hours of one core for the features, if it has bfloat16
+      base:  # one to two hours of one core for the features, if it has bfloat16
         on_request: true
         spec: {backbone: {name: vit_base_patch14_reg4_dinov2.lvd142m, bf16: true}}
         models: {linear: {}, ct: {}, cct-sa: {}, cct-sealed: {}, cct-grounded: {}}
