@@ -31,7 +31,8 @@ grounds:
   convnext: {title: on a frozen ConvNeXt-T, sources: [laptop/convnext], extra: true}
   vit-small: {title: on the paper's backbone, sources: [paper, laptop/vit-small], extra: true}
 
-# Where a source's runs are shown, if not in the table or figure that a claim's `see` names.
+# Where a source's runs are shown, if not in the table or figure that a claim's `see` names:
+# the name of a file of the same kind, or any file's path.
 shown_in:
   paper:
     mnist_accuracy: mnist_paper
@@ -39,7 +40,7 @@ shown_in:
     cifar100_accuracy: cifar100_paper
   laptop/short: {cifar100_accuracy: cifar100_short}
   laptop/short-224: {cifar100_accuracy: cifar100_short}
-  laptop/base: {cub_accuracy: cub_base}
+  laptop/base: {cub_accuracy: cub_base, audit_leak: results/tables/cub_base.md}
   laptop/swin: {cub_accuracy: cub_backbones}
   laptop/convnext: {cub_accuracy: cub_backbones}
   laptop/vit-small: {imagenet_accuracy: imagenet_vit_small}

@@ -84,8 +84,8 @@ def _row(entry: Entry) -> dict[str, Any]:
 def _evidence(entry: Entry) -> str:
     """The table or figure that shows the very runs behind the verdict."""
     file = PurePosixPath(entry.claim.evidence)
-    other = book().shown_in.get(entry.source, {}).get(file.stem)
-    return str(file.with_stem(other)) if other else entry.claim.evidence
+    other = book().shown_in.get(entry.source, {}).get(file.stem, file.stem)
+    return other if "/" in other else str(file.with_stem(other))
 
 
 def _on_these_weights(entry: Entry) -> bool:
