@@ -84,7 +84,9 @@ def _row(entry: Entry) -> dict[str, Any]:
 def _evidence(entry: Entry) -> str:
     """The table or figure that shows the very runs behind the verdict."""
     file = PurePosixPath(entry.claim.evidence)
-    other = book().shown_in.get(entry.source, {}).get(file.stem, file.stem)
+    other = book().shown_in.get(entry.source, {}).get(file.stem)
+    if not other:
+        return entry.claim.evidence
     return other if "/" in other else str(file.with_stem(other))
 
 
