@@ -57,10 +57,13 @@ class Backbone(nn.Module):
         self._frozen = modules[1:first]
         self.train(self.training)
 
+    def repeated_blocks(self) -> list[nn.Module]:
+        return [block for name, block in self.named_modules() if BLOCK_NAME.search(name)]
+
     def recompute_blocks(self) -> None:
         """Activation checkpointing: keep only each block's input, and redo it in the backward."""
-        for name, block in self.named_modules():
-            if BLOCK_NAME.search(name) and "forward" not in vars(block):
+        for block in self.repeated_blocks():
+            if "forward" not in vars(block):
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
     def apart(self, images: Tensor, regions: Tensor, count: int) -> Tensor:

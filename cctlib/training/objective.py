@@ -2,9 +2,11 @@
 
 import os
 from collections import defaultdict
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -35,7 +37,7 @@ class Objective(nn.Module):
         self.weights = train.model_dump(include=WEIGHTS)
         self.run: Any = model.forward
         if switched_on("CCT_COMPILE") and can_compile(model.centre.device):
-            self.run = torch.compile(model.forward)
+            self.run = _compiled(model)
 
     def forward(self, part: Batch, rows: dict[str, Tensor], meter: Meter | None) -> Tensor:
         mixed = self.dtype != torch.float32
@@ -135,6 +137,22 @@ class Learner:
 
 def switched_on(variable: str) -> bool:
     return os.environ.get(variable, "").lower() not in ("", "0", "false", "no")
+
+
+def _compiled(model: Classifier) -> Callable[[Any], Any]:
+    """A backbone that trains is compiled by the block, since like blocks then share the work."""
+    blocks = model.backbone.repeated_blocks()
+    if not blocks or not any(weight.requires_grad for weight in model.backbone.parameters()):
+        return torch.compile(model.forward)
+    forwards = {block: torch.compile(block.forward, dynamic=False) for block in blocks}
+
+    def run(inputs: Any) -> Any:
+        with ExitStack() as stack:  # only meanwhile, so that scoring and copies stay plain
+            for block, forward in forwards.items():
+                stack.enter_context(patch.object(block, "forward", forward))
+            return model.forward(inputs)
+
+    return run
 
 
 @cache

@@ -5,6 +5,7 @@ import runpy
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -142,6 +143,25 @@ def test_compiling_is_tried_and_a_machine_with_no_compiler_trains_on(frozen_spec
     monkeypatch.setattr(torch, "compile", lambda work: real(work, backend=no_compiler))
     with pytest.warns(CCTWarning, match="goes on without it"):
         assert fit(Job(frozen_spec)).history == plain
+
+
+@pytest.mark.parametrize("recompute", ["0", "1"])
+def test_like_blocks_are_compiled_once_and_only_for_training(frozen_spec, monkeypatch, recompute):
+    deep = {"finetune": "all", "options": {"depth": 3}}
+    spec = frozen_spec.update({"backbone": deep, "train": {"lr": 1e-3}})
+    plain, graphs = fit(Job(spec)).history, []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    monkeypatch.setenv("CCT_COMPILE", "1")
+    monkeypatch.setenv("CCT_RECOMPUTE", recompute)
+    monkeypatch.setattr(objective, "can_compile", lambda _: True)
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    assert fit(Job(spec)).history[-1] == pytest.approx(plain[-1], rel=1e-3)
+    assert len(graphs) == 1
 
 
 @pytest.mark.parametrize(
