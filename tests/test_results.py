@@ -87,17 +87,23 @@ def test_shipped_heads_give_their_records_answers(real, optional, name):
 
 
 @pytest.mark.parametrize(
-    ("setting", "metric", "floor"),
+    ("model", "name", "setting", "metric", "least"),
     [
-        ("", "accuracy", 87),
-        ("located", "pointing", 70),
-        ("latent-regularised", "alive_distinct_concepts", 16),
+        ("cct-boqsa", "cub", "", "accuracy", 87),
+        ("cct-boqsa", "cub", "located", "pointing", 70),
+        ("cct-boqsa", "cub", "latent-regularised", "alive_distinct_concepts", 16),
+        ("cct-grounded", "cub", "parts", "accuracy", 86.5),
+        ("cct-grounded", "cub", "parts", "part_nmi", 62),
+        ("cct-grounded", "cub", "", "accuracy", 84),
+        ("cct-grounded", "cub", "", "pointing", 85),
+        ("cct-grounded", "cifar100", "grounded", "accuracy", 92),
+        ("cct-grounded", "imagenet", "parts", "accuracy", 70),
     ],
 )
-def test_cubs_cct_meets_its_floors(setting, metric, floor):
-    runs = frame(cctlib.recipe("cub").specs(setting=setting, models=["cct-boqsa"]))
+def test_a_model_keeps_its_scores(model, name, setting, metric, least):
+    runs = frame(cctlib.recipe(name).specs(setting=setting, models=[model]))
     assert len(runs) == 3
-    assert runs[metric].mean() >= floor
+    assert runs[metric].mean() >= least
 
 
 def test_the_sealed_model_meets_its_floors():
@@ -111,23 +117,6 @@ def test_the_sealed_model_meets_its_floors():
         max(mean("cifar100", "accuracy", f"cct-{v}") for v in ("sa", "isa", "boqsa")) - own <= 0.5
     )
     assert mean("cub", "accuracy") >= 84
-
-
-@pytest.mark.parametrize(
-    ("name", "setting", "metric", "least"),
-    [
-        ("cub", "parts", "accuracy", 86.5),
-        ("cub", "parts", "part_nmi", 62),
-        ("cub", "", "accuracy", 84),
-        ("cub", "", "pointing", 85),
-        ("cifar100", "grounded", "accuracy", 92),
-        ("imagenet", "parts", "accuracy", 70),
-    ],
-)
-def test_the_grounded_model_keeps_its_scores(name, setting, metric, least):
-    runs = frame(cctlib.recipe(name).specs(setting=setting, models=["cct-grounded"]))
-    assert len(runs) == 3
-    assert runs[metric].mean() >= least
 
 
 def test_shipped_heads_are_small_and_each_has_its_record():

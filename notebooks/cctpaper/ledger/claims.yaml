@@ -31,19 +31,20 @@ grounds:
   convnext: {title: on a frozen ConvNeXt-T, sources: [laptop/convnext], extra: true}
   vit-small: {title: on the paper's backbone, sources: [paper, laptop/vit-small], extra: true}
 
-# Where a source's runs are shown, if not in the table or figure that a claim's `see` names:
-# the name of a file of the same kind, or any file's path.
+# Where a source's runs are shown, if not in the file that a claim's `see` names.
 shown_in:
   paper:
-    mnist_accuracy: mnist_paper
-    mnist_learning_curves: mnist_paper_curves
-    cifar100_accuracy: cifar100_paper
-  laptop/short: {cifar100_accuracy: cifar100_short}
-  laptop/short-224: {cifar100_accuracy: cifar100_short}
-  laptop/base: {cub_accuracy: cub_base, audit_leak: results/tables/cub_base.md}
-  laptop/swin: {cub_accuracy: cub_backbones}
-  laptop/convnext: {cub_accuracy: cub_backbones}
-  laptop/vit-small: {imagenet_accuracy: imagenet_vit_small}
+    results/tables/mnist_accuracy.md: results/tables/mnist_paper.md
+    figures/mnist_learning_curves.png: figures/mnist_paper_curves.png
+    results/tables/cifar100_accuracy.md: results/tables/cifar100_paper.md
+  laptop/short: &short {results/tables/cifar100_accuracy.md: results/tables/cifar100_short.md}
+  laptop/short-224: *short
+  laptop/base:
+    results/tables/cub_accuracy.md: results/tables/cub_base.md
+    figures/audit_leak.png: results/tables/cub_base.md
+  laptop/swin: &backbones {results/tables/cub_accuracy.md: results/tables/cub_backbones.md}
+  laptop/convnext: *backbones
+  laptop/vit-small: {results/tables/imagenet_accuracy.md: results/tables/imagenet_vit_small.md}
 
 # The paper's network on each data set, and what its accuracies are called.
 tasks:

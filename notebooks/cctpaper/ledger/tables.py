@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
@@ -83,11 +82,8 @@ def _row(entry: Entry) -> dict[str, Any]:
 
 def _evidence(entry: Entry) -> str:
     """The table or figure that shows the very runs behind the verdict."""
-    file = PurePosixPath(entry.claim.evidence)
-    other = book().shown_in.get(entry.source, {}).get(file.stem)
-    if not other:
-        return entry.claim.evidence
-    return other if "/" in other else str(file.with_stem(other))
+    file = entry.claim.evidence
+    return book().shown_in.get(entry.source, {}).get(file, file)
 
 
 def _on_these_weights(entry: Entry) -> bool:
