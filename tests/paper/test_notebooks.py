@@ -115,7 +115,8 @@ def test_every_table_is_redrawn_as_committed_with_no_data(clone, monkeypatch):
     (clone / "results" / "summary.csv").unlink()
     monkeypatch.setenv("CCT_PROGRESS_LOG", str(clone / "log"))
     # In this process and with figures left unrendered, since nbval pays for both already.
-    monkeypatch.setattr(Lab, "figure", lambda *arguments, **options: None)
+    drawn = set()
+    monkeypatch.setattr(Lab, "figure", lambda _, name, *rest, **options: drawn.add(name))
     for notebook in (file for file in NOTEBOOKS if file not in FRESH):
         names = {}
         for cell in nbformat.read(notebook, 4).cells:
@@ -123,6 +124,7 @@ def test_every_table_is_redrawn_as_committed_with_no_data(clone, monkeypatch):
                 exec(cell.source, names)
     after = contents(clone)
     assert [name for name in before | after if before.get(name) != after.get(name)] == []
+    assert drawn & {"teach_mind", "teach_parts", "teach_cell"} == {"teach_mind"}  # of drawn birds
     report = (clone / "log").read_text()
     assert "figures/cub_pointers.png, left as it was" in report
     assert "`cctlib data cifar100`" in report

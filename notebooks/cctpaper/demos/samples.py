@@ -95,12 +95,14 @@ class Picker:
         self._options: Options = {}
         self._uploads: Options = {}
         self._levels: Levels = {}
+        self.has_data = False  # or else it offers the built-in samples
 
     def offer(self, model: TrainedModel) -> str:
         """List what suits the model. Returns a notice if its data is not at hand."""
         self._levels = model.levels
         try:
             self._options = drawn_for(model, OFFERED)
+            self.has_data = True
             notice = ""
         except MissingDataError:
             self._options = _built_in(model)
