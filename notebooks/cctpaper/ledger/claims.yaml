@@ -37,6 +37,9 @@ shown_in:
     results/tables/mnist_accuracy.md: results/tables/mnist_paper.md
     figures/mnist_learning_curves.png: figures/mnist_paper_curves.png
     results/tables/cifar100_accuracy.md: results/tables/cifar100_paper.md
+    results/tables/cifar100_explanations.md: results/tables/cifar100_paper_explanations.md
+    figures/cifar100_learning_curves.png: figures/cifar100_paper_curves.png
+    figures/cifar100_attention.png: figures/cifar100_paper_attention.png
   laptop/short: &short {results/tables/cifar100_accuracy.md: results/tables/cifar100_short.md}
   laptop/short-224: *short
   laptop/base:
