@@ -1,5 +1,7 @@
 """What is committed under results/, and in the README, against the records."""
 
+import re
+
 import pytest
 import torch
 from PIL import Image
@@ -38,10 +40,12 @@ def test_the_summary_is_the_records():
 
 
 def test_the_listed_versions_are_those_behind_the_records():
-    listed = dict(line.split("=")[:2] for line in text("results/versions.txt").splitlines()[1:])
-    listed |= {"torch": listed["pytorch"], "cctlib": "0.1.0"}
+    lines = text("results/versions.txt").splitlines()[1:]
+    conda = dict(line.split("=")[:2] for line in lines if not line.startswith("#"))
+    others = [dict(re.findall(r"(\S+)=(\S+)", line)) for line in lines if line.startswith("#")]
+    listed = [each | {"cctlib": "0.1.0"} for each in (conda | {"torch": conda["pytorch"]}, *others)]
     for record in RUNNER.records():
-        assert record.versions.items() <= listed.items()
+        assert any(record.versions.items() <= each.items() for each in listed), record.spec.key
 
 
 def test_every_record_lies_under_its_key():

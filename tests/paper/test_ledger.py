@@ -368,6 +368,7 @@ def test_a_topic_reads_only_its_own_runs(runs):
     ("start", "margin"),
     [
         ("CCT has no appreciable cost over CT: time", 10 - 25),
+        ("CCT has no appreciable cost over CT: on a GPU", 10 - 50),
         ("Prototype methods", -1),  # CCT's memory trebles
     ],
 )
@@ -375,6 +376,7 @@ def test_claims_that_wait_for_benchmarks(runs, start, margin):
     assert runs.row(start).verdict == UNTESTED
     rows = {
         "overhead": [{"batch": 2, "seconds": {"ct": [4, 8], "cct-sa": [5, 10]}}],
+        "overhead-gpu": [{"batch": 2, "seconds": {"ct": [4, 8], "cct-sa": [6, 12]}}],
         "costs": [],
         "memory": [
             {"classes": n, "batch": 2, "megabytes": {"protopnet": 10 * n, "cct-boqsa": 10 + n}}

@@ -143,6 +143,7 @@ class Check(Strict):
     bar: float | str | None = None
     beside: str = ""
     spread_of: Side | None = None
+    benchmark: str = "overhead"
     grounds: Annotated[tuple[str, ...], Field(min_length=1)] = ("usual",)
     topics: tuple[str, ...] = ()
     see: str | None = None

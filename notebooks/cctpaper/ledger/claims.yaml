@@ -11,6 +11,7 @@
 #   bar        a number or a score that ours should be above; or published, or best quoted
 #   beside     another score to show with a level
 #   spread_of  runs whose spread over seeds stands in for that of single runs
+#   benchmark  whose times extra_time reads
 #   grounds    a row for each; see below
 #   topics     the notebooks that end with it; by default the recipe's
 #   see        the evidence; by default the recipe's accuracy table
@@ -136,14 +137,18 @@ sections:
         topics: [speed]
         see: results/tables/setup_parameters.md
 
-      - statement: "CCT has no appreciable cost over CT: time"
-        measure: extra_time
+      - measure: extra_time
         kind: design
         recipe: cifar100
         theirs: [ct]
         bar: 10  # percent
         topics: [speed]
         see: results/tables/speed_overhead.md
+        each:
+          - statement: "CCT has no appreciable cost over CT: time"
+          - statement: "CCT has no appreciable cost over CT: on a GPU, time"
+            benchmark: overhead-gpu
+            says: "{ours}% a training step, where {bar}% counts as appreciable"
 
       - statement: >-
           Prototype methods run short of memory as classes grow, and CCT does not (a step's peak at

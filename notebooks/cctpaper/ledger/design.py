@@ -62,7 +62,7 @@ def extra_parameters(check: Check, shelf: Shelf) -> Finding:
 def extra_time(check: Check, shelf: Shelf) -> Finding:
     """A step of the paper's whole network. Heads alone are another matter, and are named too."""
     models = (check.ours.model, check.theirs[0].model)
-    whole = shelf.benchmark("overhead")
+    whole = shelf.benchmark(check.benchmark)
     (row,) = whole.rows
     more = estimate([100 * (x - 1) for x in ratios(row, *models)])
     heads = shelf.benchmark("costs").row(data=check.recipe)
