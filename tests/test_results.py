@@ -54,26 +54,27 @@ def test_every_record_lies_under_its_key():
         assert (record.spec.key, record.spec.profile != "smoke") == (file.stem, True)
 
 
-@pytest.mark.parametrize("name", ["mnist", "cifar100", "cub", "imagenet", "wbcatt"])
-def test_the_recipe_uses_each_models_best_trial(name):
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        *((name, "") for name in ("mnist", "cifar100", "cub", "imagenet", "wbcatt")),
+        *((name, "original") for name in ("cifar100", "cub", "imagenet")),
+        ("cifar100", "grounded"),
+    ],
+)
+def test_the_recipe_uses_each_models_best_trial(name, setting):
     recipe = cctlib.recipe(name)
-    tuning = recipe.plan("laptop").tuning
-    trials = frame(recipe.trials() + recipe.trials(rivals=True))
+    plan = recipe.plan("laptop")
+    tuning = {each.setting: each for each in plan.more_tuning}.get(setting, plan.tuning)
+    trials = frame(recipe.trials(setting=setting) + recipe.trials(rivals=True, setting=setting))
     concepts = "concept_f1" if name == "wbcatt" else "validation_concept_accuracy"
     scores = trials.filter(["validation_accuracy", concepts]).mean(axis=1)
-    assert set(trials.model) >= recipe.plan("laptop").rivals.keys() | {"ct", "cct-sa"}
+    tuned = plan.settings[setting].models if setting else [*plan.rivals, "ct", "cct-sa"]
+    assert set(trials.model) >= set(tuned)
     for model, own in scores.groupby(trials.model):
-        best = own.argmax()
+        assert len(own) >= 3
         spec = recipe.spec(model, setting=tuning.setting)
-        assert spec.update(tuning.trials[model][best]) == spec
-
-
-def test_the_grounded_model_uses_its_best_trial_on_cifar100():
-    recipe = cctlib.recipe("cifar100")
-    trials = frame(recipe.trials(setting="grounded"))
-    scores = trials[["validation_accuracy", "validation_concept_accuracy"]].mean(axis=1)
-    assert len(trials) == 3
-    assert recipe.spec("cct-grounded", setting="grounded").train.lr == trials.lr[scores.idxmax()]
+        assert spec.update(tuning.trials[model][own.argmax()]) == spec
 
 
 @each_data_set

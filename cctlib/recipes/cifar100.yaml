@@ -120,12 +120,12 @@ profiles:
       original:  # the rivals, closer to their official code: see docs/rivals.md
         on_request: true
         spec: {rival: {original: true}}
-        models:  # a loss term that changes its meaning takes its authors' weight
-          protopool: {rival: {weights: {cluster: 0.8}}}
-          deformable-protopnet: {}
-          protopformer: {}
+        models:  # each with its best trial; a loss term that changes its meaning takes its authors' weight
+          protopool: {rival: {weights: {cluster: 0.8}}, train: {lr: 1.0e-2}}
+          deformable-protopnet: {train: {lr: 3.0e-3}}
+          protopformer: {train: {lr: 1.0e-3}}
           pipnet: {}
-          botcl: {}
+          botcl: {train: {lr: 1.0e-3}}
           multiplexnet: {}
           cem: {}
     more_tuning:

@@ -219,12 +219,12 @@ profiles:
       original:  # the rivals, closer to their official code: see docs/rivals.md
         on_request: true
         spec: {rival: {original: true}}
-        models:  # a loss term that changes its meaning takes its authors' weight
+        models:  # each with its best trial; a loss term that changes its meaning takes its authors' weight
           protopool: {rival: {weights: {cluster: 0.8}}}
           deformable-protopnet: {}
           protopformer: {}
           pipnet: {}
-          botcl: {}
+          botcl: {train: {lr: 2.5e-3}}
           cem: {rival: {weights: {concepts: 5}}}
     sweeps:
       <<: *sweeps

@@ -143,12 +143,12 @@ profiles:
       original:  # the rivals, closer to their official code: see docs/rivals.md
         on_request: true
         spec: {rival: {original: true}}
-        models:  # a loss term that changes its meaning takes its authors' weight
-          protopool: {rival: {weights: {cluster: 0.8, separation: 0.08}}}
-          deformable-protopnet: {}
+        models:  # each with its best trial; a loss term that changes its meaning takes its authors' weight
+          protopool: {rival: {weights: {cluster: 0.8, separation: 0.08}}, train: {lr: 2.5e-3}}
+          deformable-protopnet: {train: {lr: 1.0e-2}}
           protopformer: {}
-          pipnet: {}
-          botcl: {}
+          pipnet: {train: {lr: 1.0e-2}}
+          botcl: {train: {lr: 2.5e-3}}
     sweeps:
       classes:
         <<: *classes
