@@ -63,7 +63,7 @@ class Backbone(nn.Module):
     def recompute_blocks(self) -> None:
         """Activation checkpointing: keep only each block's input, and redo it in the backward."""
         for block in self.repeated_blocks():
-            if "forward" not in vars(block):
+            if not isinstance(block.forward, partial):
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
     def apart(self, images: Tensor, regions: Tensor, count: int) -> Tensor:

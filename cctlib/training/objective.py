@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from functools import cache
 from typing import Any
-from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -149,7 +148,8 @@ def _compiled(model: Classifier) -> Callable[[Any], Any]:
     def run(inputs: Any) -> Any:
         with ExitStack() as stack:  # only meanwhile, so that scoring and copies stay plain
             for block, forward in forwards.items():
-                stack.enter_context(patch.object(block, "forward", forward))
+                stack.callback(setattr, block, "forward", block.forward)
+                block.forward = forward
             return model.forward(inputs)
 
     return run

@@ -417,9 +417,14 @@ def test_every_published_figure_of_a_method_that_we_have_is_a_row_and_no_other(c
     assert (rows[["published", "ours", "margin", "interval"]].dtypes == "float64").all()
 
 
-def test_an_accuracys_link_leads_to_a_table_that_has_it(committed):
-    rows = ledger.frame(committed).query("section == 'Published numbers' and seeds > 0")
-    assert rows.runs.str.startswith("laptop/short").any()
+@pytest.mark.parametrize(("hidden", "source"), [(None, "paper"), ("paper", "laptop/short")])
+def test_an_accuracys_link_leads_to_a_table_that_has_it(hidden, source):
+    runner = cctlib.Runner(project_dir(), train=False)
+    find = runner.find
+    runner.find = lambda spec: None if spec.profile == hidden else find(spec)
+    rows = ledger.frame(ledger.judged(runner, "laptop"))
+    rows = rows.query("section == 'Published numbers' and seeds > 0")
+    assert rows.runs.str.startswith(source).any()
     for row in rows.itertuples():
         assert f"| {row.ours:.2f} " in (project_dir() / row.see).read_text("utf-8"), row.claim
 
