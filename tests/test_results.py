@@ -72,7 +72,7 @@ def test_the_recipe_uses_each_models_best_trial(name, setting):
     tuned = plan.settings[setting].models if setting else [*plan.rivals, "ct", "cct-sa"]
     assert set(trials.model) >= set(tuned)
     for model, own in scores.groupby(trials.model):
-        assert len(own) >= 3
+        assert len(own) == 3 if setting else len(own) >= 3
         spec = recipe.spec(model, setting=tuning.setting)
         assert spec.update(tuning.trials[model][own.argmax()]) == spec
 
