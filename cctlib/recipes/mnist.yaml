@@ -21,7 +21,7 @@ profiles:
     train_sizes: &sizes [100, 200, 500, 1000, 3000]
     settings:
       few-images:
-        spec: {train: {epochs: 150, warmup: 20}}
+        spec: {data: {validation: 500}, train: {epochs: 150, warmup: 20}}
         models: {ct: {}, cct-sa: {}}
       shuffled:
         spec: {data: {shuffle_concepts: true}}

@@ -47,7 +47,7 @@ class Sweep(Strict):
     vary: dict[str, dict[str, list[Any]]]  # laid out like a spec, as in {train: {lr: [1, 2]}}
     setting: str = ""  # the runs that it departs from
     spec: Changes = {}  # for all points
-    seeds: tuple[int, ...] = (0,)
+    seeds: tuple[int, ...] = ()  # in place of the profile's
 
     @property
     def fields(self) -> list[tuple[str, str]]:
@@ -185,7 +185,7 @@ class Recipe(Strict):
             self.spec(model, profile, seed, sweep.setting).update(point)
             for model in sweep.models
             for point in sweep.points()
-            for seed in seeds or sweep.seeds
+            for seed in seeds or sweep.seeds or self.plan(profile).seeds
         ]
 
 
