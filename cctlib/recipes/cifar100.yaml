@@ -20,18 +20,18 @@ profiles:
         train: &pushed {batch: 80, epochs: 100, lr: 1.0e-4, keep: last}
       protopool:
         head: {width: 256, vote_scale: 1}
-        rival: {original: true, prototype_pace: 3}
+        rival: {original: true, prototype_pace: 3, weights: {orthogonality: 2, l1: 1.0e-4}}
         train: {<<: *pushed, epochs: 30, lr: 1.0e-3, backbone_pace: 0.1}
       deformable-protopnet: {rival: {original: true, per_class: 5, prototype_pace: 30}, train: *pushed}
       protopformer: {rival: {original: true, per_class: 100}, train: {epochs: 50, lr: 4.0e-4}}
-      pipnet: {head: {vote_scale: 100}, rival: {original: true}, train: {epochs: 10, warmup: 1, lr: 5.0e-4}}
+      pipnet: {head: {vote_scale: 100}, rival: {original: true, weights: {alignment: 2.5, early_alignment: 0.5}}, train: {epochs: 10, warmup: 1, lr: 5.0e-4}}
       botcl: {rival: {original: true, units: 10}, train: {epochs: 60, lr: 1.0e-4}}
       hierarchical: &wide  # Zagoruyko and Komodakis's settings
         data: {augment: pad-flip}
         backbone: {name: wide-resnet, weights: untrained}
         train: {epochs: 200, warmup: 0, batch: 128, lr: 0.1, weight_decay: 5.0e-4, optimiser: sgd, schedule: steps}
       dl2: *wide
-      multiplexnet: {<<: *wide, rival: {original: true}}
+      multiplexnet: *wide
       cbm: {head: {vote_scale: 100}}
       cem: {rival: {original: true}}
     settings:
@@ -120,11 +120,11 @@ profiles:
       original:  # the rivals, closer to their official code: see docs/rivals.md
         on_request: true
         spec: {rival: {original: true}}
-        models:  # each with its best trial; a loss term that changes its meaning takes its authors' weight
-          protopool: {rival: {weights: {cluster: 0.8}}, train: {lr: 1.0e-2}}
+        models:  # each with its best trial, and its authors' weights
+          protopool: {rival: {weights: {cluster: 0.8, orthogonality: 2, l1: 1.0e-4}}, train: {lr: 1.0e-2}}
           deformable-protopnet: {train: {lr: 3.0e-3}}
           protopformer: {train: {lr: 1.0e-3}}
-          pipnet: {}
+          pipnet: {rival: {weights: {alignment: 2.5, early_alignment: 0.5}}}
           botcl: {train: {lr: 1.0e-3}}
           multiplexnet: {}
           cem: {}

@@ -27,13 +27,13 @@ profiles:
       protopnet: {head: {width: 128}, rival: {prototype_pace: 60}, train: &pushed {lr: 5.0e-5, keep: last}}
       protopool:
         head: {width: 256, vote_scale: 1}
-        rival: {original: true, prototype_pace: 3}
+        rival: {original: true, prototype_pace: 3, weights: {orthogonality: 2, l1: 1.0e-4}}
         train: {<<: *pushed, lr: 5.0e-4, backbone_pace: 0.1}
       deformable-protopnet: {rival: {original: true, per_class: 1, prototype_pace: 60}, train: *pushed}
       protopformer: {rival: {original: true}, train: *pushed}
-      pipnet: {head: {vote_scale: 100}, rival: {original: true}, train: *pushed}
+      pipnet: {head: {vote_scale: 100}, rival: {original: true, weights: {alignment: 2.5, early_alignment: 0.5}}, train: *pushed}
       botcl: {rival: {original: true, units: 200}, head: {vote_scale: 100}, train: *pushed}
-      cbm: {data: {all_global: true}, head: {vote_scale: 100}, train: *pushed}
+      cbm: {data: {all_global: true}, head: {vote_scale: 100}, rival: {weights: {concepts: 0.1}}, train: *pushed}
       cem: {data: {all_global: true}, rival: {original: true}, train: *pushed}
     settings:
       mean-patch: &mean {spec: {head: {global_tokens: patches}}, models: {linear: {}}}
@@ -223,12 +223,12 @@ profiles:
       original:  # the rivals, closer to their official code: see docs/rivals.md
         on_request: true
         spec: {rival: {original: true}}
-        models:  # each with its best trial; a loss term that changes its meaning takes its authors' weight
-          protopool: {rival: {weights: {cluster: 0.8}}}
+        models:  # each with its best trial, and its authors' weights
+          protopool: {rival: {weights: {cluster: 0.8, orthogonality: 2, l1: 1.0e-4}}}
           deformable-protopnet: {}
           protopformer: {}
-          pipnet: {}
-          botcl: {train: {lr: 2.5e-3}}
+          pipnet: {rival: {weights: {alignment: 2.5, early_alignment: 0.5, tanh: 2}}}
+          botcl: {rival: {weights: {contrast: 0.1}}, train: {lr: 2.5e-3}}
           cem: {rival: {weights: {concepts: 5}}}
     sweeps:
       <<: *sweeps

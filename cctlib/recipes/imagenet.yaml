@@ -27,16 +27,21 @@ profiles:
         train: &pushed {batch: 80, epochs: 100, lr: 1.0e-4, keep: last}
       protopool:
         head: {width: 256, vote_scale: 1}
-        rival: {original: true, prototype_pace: 3}
+        rival: {original: true, prototype_pace: 3, weights: {orthogonality: 2, l1: 1.0e-4}}
         train: {<<: *pushed, epochs: 20, lr: 1.0e-3, backbone_pace: 0.1}
       deformable-protopnet: {rival: {original: true, per_class: 1, prototype_pace: 30}, train: *pushed}
       protopformer: {rival: {original: true}, train: {batch: 64, epochs: 10, warmup: 1, lr: 4.0e-4}}
       pipnet:
         head: {vote_scale: 100}
-        rival: {original: true}
+        rival: {original: true, weights: {alignment: 2.5, early_alignment: 0.5}}
         train: {batch: 16, epochs: 10, warmup: 1, lr: 5.0e-4}
       botcl: {rival: {original: true, units: 200}, train: {epochs: 60, lr: 1.0e-4}}
     settings:
+      released:  # the models above follow the printed method; these, the authors' code
+        models: &released
+          cct-sa: {head: {spatial_slots: false}}  # so it has CT's architecture
+          cct-isa: {head: {spatial_position: false}}
+          cct-boqsa: {head: {spatial_position: false, steps: 2}}
       12-heads: {spec: {backbone: {options: {num_heads: 12}}}, models: {linear: {}}}
       mean-patch: &mean {spec: {head: {global_tokens: patches}}, models: {linear: {}}}
       latent:
@@ -122,6 +127,7 @@ profiles:
       parts:
         spec: {backbone: {pool: null}, head: {latent_concepts: 12}}
         models: &grounded {cct-grounded: {}}
+      released: {models: *released}
       vit-small:  # the paper's backbone, frozen; twenty minutes of one core for the features
         on_request: true
         spec: {backbone: {name: vit_small_patch16_224, size: null}}
@@ -143,12 +149,12 @@ profiles:
       original:  # the rivals, closer to their official code: see docs/rivals.md
         on_request: true
         spec: {rival: {original: true}}
-        models:  # each with its best trial; a loss term that changes its meaning takes its authors' weight
-          protopool: {rival: {weights: {cluster: 0.8, separation: 0.08}}, train: {lr: 2.5e-3}}
+        models:  # each with its best trial, and its authors' weights
+          protopool: {rival: {weights: {cluster: 0.8, separation: 0.08, orthogonality: 2, l1: 1.0e-4}}, train: {lr: 2.5e-3}}
           deformable-protopnet: {train: {lr: 1.0e-2}}
           protopformer: {}
-          pipnet: {train: {lr: 1.0e-2}}
-          botcl: {train: {lr: 2.5e-3}}
+          pipnet: {rival: {weights: {alignment: 2.5, early_alignment: 0.5}}, train: {lr: 1.0e-2}}
+          botcl: {rival: {weights: {contrast: 0.1}}, train: {lr: 2.5e-3}}
     sweeps:
       classes:
         <<: *classes
@@ -172,6 +178,7 @@ profiles:
     rivals: {protopformer: {rival: {per_class: 2}}}
     extensions: {cct-grounded: {train: {epochs: 1}}}
     settings:
+      released: {models: *released}
       parts: {spec: {head: {latent_concepts: 4}}, models: *grounded}
       mean-patch: *mean
       latent: {spec: {head: {latent_concepts: 3}}, models: *one}
