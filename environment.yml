@@ -24,7 +24,9 @@ dependencies:
   - pyyaml>=6
   - filelock>=3.16
   - pooch>=1.8
-  - beautifulsoup4>=4.13
+  - charset-normalizer>=3.4
+  - click>=8.1
+  - platformdirs>=4
   - tqdm>=4.66
   - ipywidgets>=8.1
   - anywidget>=0.9
@@ -39,6 +41,7 @@ dependencies:
   - pytest>=8
   - pytest-xdist>=3.6
   - nbval>=0.11
+  - beautifulsoup4>=4.13
   - hypothesis>=6.100
   - playwright-python=1.58
   - playwright=1.58  # its driver, which must match
@@ -47,4 +50,7 @@ dependencies:
   - types-pyyaml>=6
   - pip:
       - pillow-heif>=1.1,<1.9  # a later one would replace conda's Pillow
-      - pillow-avif-plugin>=1.5
+      - pillow-avif-plugin>=1.6
+      - onnx>=1.17
+      - onnxscript>=0.5
+      - onnxruntime>=1.22

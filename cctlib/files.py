@@ -3,11 +3,13 @@
 import hashlib
 import json
 import os
-import sys
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from cctlib.errors import InputError
 
 PACKAGE = Path(__file__).absolute().parent
 PACKED = PACKAGE / "shipped"  # in a wheel only
@@ -21,10 +23,19 @@ def data_dir() -> Path:
 
 def cache_dir() -> Path:
     """The folder of features, checkpoints and weights: `CCT_CACHE`, or the user's cache."""
-    usual = {"darwin": "~/Library/Caches/cctlib", "win32": "~/AppData/Local/cctlib/cctlib/Cache"}
-    linux = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "cctlib")
-    folder = os.environ.get("CCT_CACHE") or usual.get(sys.platform, linux)
-    return Path(folder).expanduser().absolute()
+    if named := os.environ.get("CCT_CACHE"):
+        return Path(named).expanduser().absolute()
+    import platformdirs  # a machine that can install nothing may lack it
+
+    return platformdirs.user_cache_path("cctlib")
+
+
+def cache_limit() -> float:
+    """The bytes that cached features may take: `CCT_CACHE_GB`, or 30 gigabytes."""
+    given = os.environ.get("CCT_CACHE_GB") or "30"
+    if not given.replace(".", "", 1).isdecimal():
+        raise InputError(f"CCT_CACHE_GB must be a number of gigabytes, not {given!r}.")
+    return 1e9 * float(given)
 
 
 def shipped_dir() -> Path:
@@ -44,20 +55,37 @@ def project_dir() -> Path:
     return shipped_dir()
 
 
-def output_dir() -> Path:
-    """Where results go unless told otherwise: the project, but never an installed package."""
-    return Path.cwd() / "cctlib-output" if (home := project_dir()) == PACKED else home
+def output_dir(out: str | Path | None = None, profile: str = "laptop") -> Path:
+    """Where results go: `out`, or else the project, but never an installed package.
+
+    The project's own results are of real data, so those of the smoke profile go below it.
+    """
+    home = Path.cwd() / "cctlib-output" if project_dir() == PACKED else project_dir()
+    root = Path(out).expanduser().absolute() if out else home
+    if profile != "smoke" or root.resolve() != home.resolve():
+        return root
+    if out:
+        raise InputError("smoke never writes to the project's results; give another out.")
+    return home / "build" / "smoke"
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` only if the block finishes."""
+    """Yield a scratch path that replaces `path` only if the block finishes.
+
+    The file keeps its permissions, and a link still leads to it.
+    """
+    path = path.resolve() if path.is_symlink() else path
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
+        if path.is_file():
+            scratch.touch(0o600)  # private before it holds anything
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
+        if path.is_file():
+            shutil.copymode(path, scratch)
         scratch.replace(path)
     except OSError as error:
         if error.errno and not error.filename:  # a full disk names no file

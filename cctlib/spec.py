@@ -5,7 +5,7 @@ its value or its meaning. New options get a default that keeps today's behaviour
 """
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -14,22 +14,7 @@ from cctlib.errors import InputError
 from cctlib.files import digest, file_digest
 
 Profile = Literal["smoke", "laptop", "paper"]
-PushedName = Literal["protopnet", "protopool", "deformable-protopnet"]
-RivalName = Literal[
-    PushedName,
-    "protopformer",
-    "pipnet",
-    "botcl",
-    "hierarchical",
-    "dl2",
-    "multiplexnet",
-    "cbm",
-    "cem",
-]
-ModelName = Literal[
-    "linear", "ct", "cct-sa", "cct-isa", "cct-boqsa", "cct-sealed", "cct-grounded", RivalName
-]
-NAME = r"[a-z0-9][a-z0-9_-]*"  # of any model or loss term; a ModelName is one that cctlib has
+NAME = r"[a-z0-9][a-z0-9_-]*"  # of anything that is registered
 Name = Annotated[str, Field(pattern=f"^{NAME}$")]
 Augmentation = Literal[
     "none",
@@ -63,7 +48,7 @@ class Strict(pydantic.BaseModel):
 
 
 class AttributeRule(Strict):
-    """Keep an attribute that `share` percent of a class's images have, in so many `classes`."""
+    """Keep an attribute that `share` percent of a class's images have, in this many `classes`."""
 
     share: Annotated[float, Field(gt=0, le=100)] = 45
     classes: PositiveInt = 8
@@ -74,7 +59,7 @@ class DataSpec(Strict):
     validation: PositiveInt | None = None  # images held out of the training set
     validation_per_class: PositiveInt | None = None  # the same by class, at most a fifth of each
     train_size: PositiveInt | None = None  # a seeded draw from the rest; None takes it all
-    classes: PositiveInt | None = None  # the first so many; None takes them all
+    classes: PositiveInt | None = None  # the first N; None takes them all
     crop_to_box: bool = False
     augment: Augmentation = "none"
     attributes: AttributeRule | None = None  # CUB; None is the paper's list of 108
@@ -98,10 +83,13 @@ class BackboneSpec(Strict):
     central: Annotated[float, Field(gt=0, le=1)] = 1  # the share of a stretched side that is kept
     interpolation: Literal["bilinear", "bicubic"] | None = None  # None is the backbone's own
     normalise: Literal["own", "imagenet"] = "own"  # whose mean and deviation
-    finetune: Literal["none", "all"] | PositiveInt = "none"  # a number: the last so many blocks
+    finetune: Literal["none", "all"] | PositiveInt = "none"  # a number N: the last N blocks
     pool: PositiveInt | None = None  # average the patches down to this many a side
     whiten: Annotated[float, Field(ge=0, le=1)] = 0  # how far to decorrelate the summary token
     bf16: bool = False  # compute the cached tokens in bfloat16, which some processors do faster
+    trim: bool = False  # cut plain borders off each image
+    grey: bool = False  # read each image without its colours
+    zoom: PositiveInt = 1  # read images at this multiple of `size`, so that crops keep their detail
 
     @pydantic.field_validator("options", mode="before")
     @classmethod
@@ -138,14 +126,16 @@ class HeadSpec(Strict):
     vote_scale: PositiveFloat = 10  # how fast a table of votes learns, against the rest
     # The rest are for cct-grounded.
     parts: PositiveInt = 12  # that named concepts are read from; with none, `latent_concepts` says
-    background: PositiveInt = 4  # slots that take patches, and do not vote
+    background: NonNegativeInt = 4  # slots that take patches, and do not vote
     shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.1  # of a part's covariance, towards a sphere
-    isolate: bool = False  # each region goes through the backbone alone, in one more pass
-    crops: NonNegativeInt = 3  # of each class's typical parts, kept in the model's file
+    isolate: bool = False  # each region goes through the backbone alone
+    regions: Literal["slots", "parts", "windows"] = "slots"  # the last two are cut out as crops
+    least_presence: Annotated[float, Field(ge=0, lt=1)] = 0  # under which a slot casts no vote
+    crops: NonNegativeInt = 3  # examples that are kept of each class's typical parts
 
 
 class RivalSpec(Strict):
-    """For the methods in `rivals/`. Their depth is the head's `width`."""
+    """For other papers' methods. Their depth is the head's `width`."""
 
     per_class: PositiveInt = 10  # prototypes, or ProtoPool's slots
     units: PositiveInt | None = None  # ProtoPool's pool, PIP-Net's prototypes, BotCL's concepts
@@ -165,11 +155,12 @@ class TrainSpec(Strict):
     weight_decay: NonNegativeFloat = 1e-3
     optimiser: Literal["adamw", "sgd"] = "adamw"  # sgd has Nesterov momentum of 0.9
     schedule: Literal["cosine", "steps"] = "cosine"  # steps: a fifth at 30, 60 and 80% of the way
+    balanced: bool = False  # draw rare classes' images as often as common ones'
     smoothing: Annotated[float, Field(ge=0, lt=1)] = 0  # label smoothing of the class
     explanation: NonNegativeFloat = 1  # the paper's lambda
     sparsity: NonNegativeFloat = 0
     given: NonNegativeFloat = 0  # weighs the cross-entropy with the true global concepts given
-    concise: PositiveInt | None = None  # adds the cross-entropy from so many top concepts alone
+    concise: PositiveInt | None = None  # adds the cross-entropy from the top N concepts alone
     location: NonNegativeFloat = 0  # this and the next three weigh models/regularisers.py's terms
     consistency: NonNegativeFloat = 0
     distinctness: NonNegativeFloat = 0
@@ -202,24 +193,12 @@ class Spec(Strict):
         return self
 
     @pydantic.model_validator(mode="after")
-    def _isolate_whole_patches(self) -> Self:
-        if self.head.isolate and (self.model != "cct-grounded" or self.backbone.pool):
-            raise ValueError("head.isolate is for cct-grounded, with no backbone.pool")
-        return self
-
-    @pydantic.model_validator(mode="after")
     def _bf16_for_the_cache(self) -> Self:
         if self.backbone.bf16 and (self.backbone.finetune, self.data.augment) != ("none", "none"):
             raise ValueError(
                 "backbone.bf16 is for cached tokens, so for a frozen backbone with no "
                 "augmentation; otherwise set train.precision"
             )
-        return self
-
-    @pydantic.model_validator(mode="after")
-    def _test_pushed_prototypes(self) -> Self:
-        if self.model in get_args(PushedName) and self.train.keep != "last":
-            raise ValueError(f"{self.model} ends with a push, so set train.keep to 'last'")
         return self
 
     @property

@@ -8,7 +8,7 @@ import nbval.kernel
 import pytest
 from jupyter_client import BlockingKernelClient
 
-from cctlib.cli.reproduce import transport
+from cctpaper.reproduce import transport
 
 
 def pytest_configure(config: pytest.Config) -> None:

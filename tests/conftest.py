@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.errors import CCTError
 from cctlib.files import data_dir
-from cctlib.models import registry
-from cctlib.runs.recipe import recipe
+from cctlib import registry
+from cctlib.runs.recipes import recipe
 from cctlib.runs.record import Record, pack
 from cctlib.spec import ModelName
 
@@ -88,7 +88,7 @@ def kernel():
     from jupyter_client import AsyncKernelManager
     from jupyter_core.utils import run_sync
 
-    from cctlib.cli.reproduce import transport
+    from cctpaper.reproduce import transport
 
     with tempfile.TemporaryDirectory() as folder:
         manager = AsyncKernelManager(config=transport(folder))

@@ -13,7 +13,7 @@ import pytest
 
 import cctlib
 from cctlib.cli import main
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.errors import MissingWeightsError
 from cctlib.files import cache_dir
 from cctlib.training.job import Job

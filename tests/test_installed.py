@@ -9,9 +9,9 @@ import pytest
 
 import cctlib
 from cctlib.cli import main
-from cctlib.data.scenes import write_example
+from cctpaper.datasets.scenes import write_example
 from cctlib.files import PACKAGE, project_dir
-from cctlib.runs.recipe import setting_of
+from cctlib.runs.recipes import setting_of
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):

@@ -7,11 +7,11 @@ import torch
 from PIL import Image
 
 import cctlib
-from cctlib.cli.reproduce import pages_with_tables
+from cctpaper.reproduce import pages_with_tables
 from cctlib.data.splits import split
-from cctlib.explain.text import csv_text
+from cctapp.tables import csv_text
 from cctlib.files import project_dir
-from cctlib.runs.saved import read_card
+from cctlib.runs.model_file import read_card
 from cctpaper import ledger, summary
 
 RUNNER = cctlib.Runner(project_dir(), train=False)

@@ -4,17 +4,18 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from cctlib.data.photos import ImageFiles
+from cctlib.data.images import Images
 from cctlib.errors import InputError
+from cctlib.registry import DATASETS
+from cctlib.spec import DataSpec
 
 CLASS_LABELS = "Concept labels come from the class table and visible parts, not from each image."
-OWN = "folder"  # the name of any data set that is read from a user's folder
 NO_CONCEPT = "(no concept)"  # takes the attention that none of a user's concepts should get
 
 
@@ -55,7 +56,7 @@ class ImageSet:
     """
 
     name: str
-    images: Tensor | ImageFiles  # (images, channels, height, width), uint8; see `image`
+    images: Tensor | Images  # (images, channels, height, width), uint8; see `image`
     labels: Tensor  # (images,)
     train_count: int
     class_names: tuple[str, ...]
@@ -67,8 +68,6 @@ class ImageSet:
     concept_labels: Literal["image", "class"] = "image"  # "class": each image takes its class's
     crop: bool = False  # see `cropped`
     origin: "ImageSet | None" = None  # the set that this one is a view of; see `all_global`
-    validation_count: int = 0  # of a user's folder: the last so many training images
-    skipped: tuple[str, ...] = ()  # of a user's folder: a line on each image left out
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -94,7 +93,7 @@ class ImageSet:
         )
 
     @cached_property
-    def as_decisions(self) -> "ImageSet":
+    def independent(self) -> "ImageSet":
         """Like `all_global`, but each concept comes once, and `NO_CONCEPT` not at all."""
         source = self.origin or self
         marks = dict(zip(source.concept_names, source.concepts.T, strict=True))
@@ -145,6 +144,11 @@ class ImageSet:
         """The concepts that have places, though `all_global` may have made them global."""
         return (self.origin or self).parts
 
+    @property
+    def pointed(self) -> tuple[str, ...]:
+        """The `independent` concepts that an explanation also lists as spatial ones."""
+        return ()
+
     def _window(self, index: int, height: int, width: int) -> tuple[int, int, int, int]:
         if not self.crop or self.boxes is None:
             return 0, 0, width, height
@@ -161,22 +165,26 @@ class ImageSet:
         """Changes with any image, label or annotation, and with the order of the images."""
         if self.origin is not None:
             return self.origin.fingerprint
-        images = self.images if isinstance(self.images, Tensor) else self.images.digests[0]
+        images = self.images if isinstance(self.images, Tensor) else self.images.fingerprint
         parts = [self.parts.present, self.parts.describes, self.parts.points] if self.parts else []
         count = torch.tensor([self.train_count])
         return _digest(images, self.labels, self.concepts, count, *parts, self.boxes)
 
-    @cached_property
-    def pixel_stamp(self) -> str:
+    def image_key(self, index: int) -> str:
         """Changes with anything that `image` returns, and not with the labels."""
-        images = self.images if isinstance(self.images, Tensor) else self.images.digests[1]
-        return _digest(images, self.boxes if self.crop else None)
+        stored = self.images
+        image = stored[index] if isinstance(stored, Tensor) else stored.key(index).encode()
+        return _digest(image, self.boxes[index] if self.crop and self.boxes is not None else None)
+
+    def unseen_by(self, model: Any) -> tuple[Self, Tensor]:
+        """The data as a trained model reads it, and the test images that are new to the model."""
+        return self, torch.arange(self.train_count, len(self))
 
     def image_digest(self, index: int) -> str:
         """Names an image in a way that holds in a copy whose rows are in another order."""
         if isinstance(self.images, Tensor):
             return _digest(self.images[index])
-        return self.images.file(index).stem
+        return Path(self.images.name(index)).stem
 
     @property
     def notice(self) -> str:
@@ -202,6 +210,13 @@ class ImageSet:
         ).strip()
 
 
+def data_for(spec: DataSpec, data: ImageSet | None = None) -> ImageSet:
+    """The data as a run sees it. `data` stands in for the registered set that the spec names."""
+    data = DATASETS.named(spec.name)(spec) if data is None else data
+    data = data.cropped if spec.crop_to_box else data
+    return data.all_global if spec.all_global else data
+
+
 def class_of_concept(concepts: Tensor, labels: Tensor, classes: int) -> Tensor | None:
     marks = concepts.nan_to_num()
     seen = marks.new_zeros(classes, marks.shape[1]).index_add(0, labels, marks) > 0
@@ -217,7 +232,3 @@ def _digest(*contents: Tensor | bytes | None) -> str:
         elif content:
             sha.update(content)
     return sha.hexdigest()[:16]
-
-
-def one_hot(labels: np.ndarray, count: int) -> Tensor:
-    return torch.eye(count)[torch.tensor(labels).long()]

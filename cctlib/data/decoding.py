@@ -104,11 +104,15 @@ def array_of(
 def deep_values(image: Image.Image) -> np.ndarray | None:
     """The grey or colour values of an image that is not yet loaded, if they have over 8 bits."""
     packings = {_packing(tile) for tile in getattr(image, "tile", [])}
+    tags = getattr(image, "tag_v2", {})
+    bits = tags.get(TiffImagePlugin.BITSPERSAMPLE, ())
     if image.mode.startswith(("I", "F")):
         if getattr(image, "use_load_libtiff", False):
             _repack(image, NATIVE)
-        return array_of(image)
-    bits = getattr(image, "tag_v2", {}).get(TiffImagePlugin.BITSPERSAMPLE, ())
+        values = array_of(image)
+        # Pillow inverts a TIFF whose zero is white, but only if it has 8 bits or fewer.
+        negative = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
+        return 2 ** bits[0] - 1 - values if negative and values.dtype.kind == "u" else values
     if "R" in packings and 16 in bits:  # Pillow would give noise
         raise ValueError("its 16-bit colours are in separate planes, not pixel by pixel")
     if not packings & OTHER_ORDER.keys():

@@ -1,24 +1,24 @@
-"""Images that stay on disk until one is asked for."""
+"""Turns a photo of any kind into upright sRGB pixels."""
 
-import hashlib
+import io
 import math
 import os
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageCms
 from torch import Tensor
 
+from cctlib.data.bit_depth import Levels, eight_bits
 from cctlib.data.decoding import array_of, deep_values, has_pages, opened, orientation
-from cctlib.data.levels import Levels, eight_bits
 from cctlib.errors import InputError
-from cctlib.files import file_digest
 from cctlib.progress import warn
 
-Photo = str | os.PathLike[str] | Image.Image | Tensor
+Photo = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 # By EXIF orientation: those whose rows are the columns, and the axes that are then reversed.
 TRANSPOSED = (5, 6, 7, 8)
 REVERSED: dict[object, list[int]] = {2: [1], 3: [0, 1], 4: [0], 6: [1], 7: [0, 1], 8: [0]}
@@ -31,26 +31,38 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
     return (image.height, image.width) if turned and image.format != "TIFF" else image.size
 
 
-def on_white(image: Image.Image) -> Image.Image:
-    """RGB, from any mode of 8 bits."""
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def on_white(image: Image.Image, profile: bytes | None = None) -> Image.Image:
+    """RGB, from any mode of 8 bits; and sRGB, if it comes with its colour `profile`."""
+    colours = image.convert("RGB")
+    if profile:
+        with suppress(OSError, ImageCms.PyCMSError):  # a viewer ignores a bad profile too
+            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            if not ImageCms.getProfileDescription(source).startswith("sRGB"):
+                stored = image if image.mode in ("L", "CMYK") else colours
+                srgb = ImageCms.createProfile("sRGB")
+                colours = (
+                    ImageCms.profileToProfile(stored, source, srgb, outputMode="RGB") or colours
+                )
+    if not image.has_transparency_data:
+        return colours
+    white = Image.new("RGB", image.size, "white")
+    return Image.composite(colours, white, image.convert("RGBA").getchannel("A"))
 
 
-def pixels(image: Image.Image, levels: Levels | None = None) -> Tensor:
-    """uint8 (3, height, width), from any mode. What is transparent becomes white."""
+def pixels(image: Image.Image, levels: Levels | None = None, managed: bool = False) -> Tensor:
+    """uint8 (3, height, width), from any mode. `managed` applies its colour profile."""
+    profile = image.info.get("icc_profile") if managed else None
     if (values := deep_values(image)) is not None:
         shallow = Image.fromarray(eight_bits(values, levels))
         if image.mode == "RGBA":
             shallow.putalpha(image.getchannel("A"))
         image = shallow
-    return torch.from_numpy(array_of(image, on_white)).permute(2, 0, 1)
+    return torch.from_numpy(array_of(image, partial(on_white, profile=profile))).permute(2, 0, 1)
 
 
-def _upright(image: Image.Image, levels: Levels | None) -> Tensor:
+def upright(image: Image.Image, levels: Levels | None = None) -> Tensor:
     """`ImageOps.exif_transpose` would rewrite all the EXIF data, and fail on any odd field."""
-    rows = pixels(image, levels).permute(1, 2, 0)
+    rows = pixels(image, levels, managed=True).permute(1, 2, 0)
     turn = orientation(image)  # only now, as Pillow turns a TIFF when it loads it
     if turn in TRANSPOSED:
         rows = rows.transpose(0, 1)
@@ -75,15 +87,37 @@ def as_pixels(photo: Photo, levels: Levels | None = None) -> Tensor:
         with opened(Path(photo).expanduser()) as image:
             if has_pages(image):
                 warn(f"{photo} has several pages or frames. Only the first is used.")
-            return _upright(image, levels)
+            return upright(image, levels)
     if isinstance(photo, Image.Image):
-        return _upright(photo, levels)
-    if not is_pixels(photo):
+        return _from_pillow(photo, levels)
+    if isinstance(photo, np.ndarray) and photo.size and photo.dtype.kind in "uif":
+        values = photo[..., 0] if photo.shape[2:] == (1,) else photo
+        if values.ndim == 2 or values.shape[2:] in ((3,), (4,)):
+            shallow = values if values.dtype == np.uint8 else eight_bits(values, levels)
+            return pixels(Image.fromarray(shallow))
+    if not isinstance(photo, Tensor) or not is_pixels(photo):
         raise InputError(
-            "A photo is a file's path, a PIL image, or a uint8 tensor (1 or 3, height, width). "
-            "Wrap a NumPy array in PIL.Image.fromarray."
+            "A photo is a file's path, a PIL image, an array (height, width) or (height, width, "
+            "3), or a uint8 tensor (1 or 3, height, width)."
         )
     return photo.cpu()
+
+
+def _from_pillow(image: Image.Image, levels: Levels | None) -> Tensor:
+    """Once Pillow has loaded 16-bit colours, it has only their top 8 bits. The file has all."""
+    if image.format in ("PNG", "TIFF") and os.path.isfile(file := getattr(image, "filename", "")):
+        with opened(Path(file)) as stored:
+            unchanged = stored.tobytes() == image.tobytes()
+        if unchanged:
+            return as_pixels(file, levels)
+    found = upright(image, levels)
+    white = (levels or {}).get("integers", (0, math.inf))[1]
+    if image.mode.startswith("RGB") and 256 < white <= 2**14 and 0 < found.max() < white / 256:
+        raise InputError(
+            "Pillow has kept only the top 8 of this image's 16 bits, so it is nearly black. Pass "
+            "its path, or an array."
+        )
+    return found
 
 
 def corners(box: Sequence[float], height: int, width: int) -> tuple[int, int, int, int]:
@@ -100,71 +134,3 @@ def corners(box: Sequence[float], height: int, width: int) -> tuple[int, int, in
         f"The box {box!r} covers none of the {width} x {height} px photo. Give x, y, width and "
         "height in pixels."
     )
-
-
-class ImageFiles:
-    """Files under `root`. Published annotations ignore EXIF rotation; a user's are `upright`.
-
-    A user's also have `levels`, and `contents`: for each, a short digest of its pixels.
-    """
-
-    def __init__(
-        self,
-        root: Path,
-        names: Iterable[str],
-        upright: bool = False,
-        levels: Levels | None = None,
-        contents: Iterable[str] = (),
-    ) -> None:
-        self.root = root
-        self.upright = upright
-        self.levels = levels or {}
-        self.contents = tuple(contents)
-        # One block of bytes: a list of strings would be copied into every loader process.
-        self._names = np.array([os.fsencode(name) for name in names])
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def __getitem__(self, index: int) -> Tensor:
-        with opened(self.file(index)) as image:
-            return _upright(image, self.levels) if self.upright else pixels(image)
-
-    def under(self, levels: Levels) -> "ImageFiles":
-        """The same files, as a model with these levels sees them."""
-        names = map(os.fsdecode, self._names)
-        return ImageFiles(self.root, names, self.upright, self.levels | levels, self.contents)
-
-    def file(self, index: int) -> Path:
-        return self.root / os.fsdecode(self._names[index])
-
-    def size(self, index: int) -> tuple[int, int]:
-        """Height and width, from the header alone."""
-        with opened(self.file(index)) as image:
-            width, height = upright_size(image) if self.upright else image.size
-        return height, width
-
-    @cached_property
-    def file_digests(self) -> list[str]:
-        """Of each file's bytes."""
-        return [file_digest(self.file(index))[:32] for index in range(len(self))]
-
-    @cached_property
-    def digests(self) -> tuple[bytes, bytes]:
-        """Of the names and lengths, which hold in any copy; and of those and the times of writing.
-
-        Neither reads the pixels, as ImageNet's take an hour to read.
-        """
-        portable = hashlib.sha256(repr(self.levels).encode() if self.levels else b"")
-        local = portable.copy()
-        for index, name in enumerate(self._names):
-            try:
-                stat = self.file(index).stat()
-            except FileNotFoundError as error:
-                raise InputError(
-                    f"{error.filename} is listed in the data set, and is missing. Unpack the "
-                    "archive again."
-                ) from None
-            portable.update(b"%s %d\n" % (name, stat.st_size))
-            local.update(b"%s %d %d\n" % (name, stat.st_size, stat.st_mtime_ns))
-        return portable.digest(), local.digest()

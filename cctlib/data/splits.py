@@ -47,6 +47,12 @@ def split(data: ImageSet, spec: DataSpec, seed: int = 0) -> Splits:
     return Splits(train, validation, test)
 
 
+def evened(ids: Tensor, labels: Tensor) -> Tensor:
+    """The ids, with each class's repeated until it has about as many as the commonest class."""
+    counts = labels[ids].bincount()
+    return ids.repeat_interleave((counts.max() / counts[labels[ids]]).round().long())
+
+
 def unlabelled(data: ImageSet, train: Tensor, spec: DataSpec, seed: int = 0) -> Tensor | None:
     """Flags the training images whose concept labels `spec.labelled` withholds, if any.
 

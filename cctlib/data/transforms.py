@@ -1,33 +1,45 @@
 """Turns stored images into a backbone's input, and carries part locations along."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from cctlib.data import warps
+from cctlib.data.warps import AREAS
 from cctlib.spec import Augmentation
 
 WARPED = ("flip-rotate-reflect", "stretch-crop-flip")  # `geometry` only stretches; see `warps`
+PLAIN = 12  # levels by which a plain border's pixels may differ from its corner
+SPECKS = 0.02  # the share of them that may differ more
+Share = Annotated[float, Field(ge=0.05, le=1)]
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    size: int
-    mean: tuple[float, ...]  # one value a channel
-    std: tuple[float, ...]
-    interpolation: str
-    crop: float | None = None  # share of the short side in the centre crop; None stretches
-    central: float = 1  # the share of each side that is kept after stretching
+    """The bounds are checked when a saved model is opened."""
 
-    @property
-    def key(self) -> dict[str, Any]:
-        """For the name of a feature cache, which a new option must leave as it is."""
-        return {name: x for name, x in asdict(self).items() if (name, x) != ("central", 1)}
+    size: int
+    mean: tuple[Annotated[float, Field(ge=0, le=1)], ...]  # one value a channel
+    std: tuple[Annotated[float, Field(ge=0.01, le=1)], ...]
+    interpolation: Annotated[str, Field(pattern="^(bilinear|bicubic|nearest)$")]
+    crop: Annotated[float, Field(ge=0.05, le=2)] | None = None  # of the short side; None stretches
+    central: Share = 1  # of each side, that is kept after stretching
+    trim: bool = False  # this and the next: see `BackboneSpec`
+    grey: bool = False
+
+    def window(self, image: Tensor) -> tuple[int, int, int, int]:
+        """What is kept of an image: left, top, right, bottom."""
+        x, y, width, height = self.inside(image)
+        left, top, right, bottom = self.frame(height - y, width - x)
+        return x + left, y + top, x + right, y + bottom
+
+    def inside(self, image: Tensor) -> list[int]:
+        return inside_borders(image).tolist() if self.trim else [0, 0, *image.shape[:-3:-1]]
 
     def frame(self, height: int, width: int) -> tuple[int, int, int, int]:
         """What is kept of an image of that size: left, top, right, bottom."""
@@ -37,6 +49,34 @@ class Preprocessing:
         side = max(1, round(min(height, width) * self.size / int(self.size / self.crop)))
         left, top = (width - side) // 2, (height - side) // 2
         return left, top, left + side, top + side
+
+
+def inside_borders(images: Tensor) -> Tensor:
+    """What is left without plain borders: uint8 (..., channels, height, width) -> (..., 4).
+
+    A border is rows and columns of the corner's colour. Two are cut, as one may frame another.
+    """
+    height, width = images.shape[-2:]
+    ys, xs = (torch.arange(side, device=images.device) for side in (height, width))
+    box = torch.stack([xs[0], ys[0], xs[-1] + 1, ys[-1] + 1]).expand(*images.shape[:-3], 4)
+    for _ in range(2):
+        left, top, right, bottom = box.split(1, -1)
+        corner = (top * width + left)[..., None].expand(*images.shape[:-2], 1)
+        colour = images.flatten(-2).gather(-1, corner)[..., None].short()
+        differs = ((images.short() - colour).abs() > PLAIN).any(-3)
+        differs = differs & ((ys >= top) & (ys < bottom))[..., None]
+        differs = differs & ((xs >= left) & (xs < right))[..., None, :]
+        x0, x1 = span(differs.sum(-2, dtype=torch.int32) > SPECKS * (bottom - top))
+        y0, y1 = span(differs.sum(-1, dtype=torch.int32) > SPECKS * (right - left))
+        enough = (8 * (x1 - x0) > width) & (8 * (y1 - y0) > height)  # or it is plain throughout
+        box = torch.where(enough[..., None], torch.stack([x0, y0, x1, y1], -1), box)
+    return box
+
+
+def span(flags: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the first flag of the last axis starts, and where the last one ends."""
+    places = torch.arange(flags.shape[-1], device=flags.device)
+    return torch.where(flags, places, places[-1]).amin(-1), (flags * places).amax(-1) + 1
 
 
 class Transform:
@@ -57,7 +97,7 @@ class Transform:
         self.geometry = v2.Compose(
             {
                 "none": [resize, v2.CenterCrop(size)],
-                "resized-crop": [v2.RandomResizedCrop(size, warps.AREAS, interpolation=mode)],
+                "resized-crop": [v2.RandomResizedCrop(size, AREAS, interpolation=mode)],
                 "flip-rotate": [stretch, flip, *rotate],
                 "flip-rotate-reflect": [stretch],
                 "crop-flip": [v2.Resize(larger, mode), v2.RandomCrop(size), flip],
@@ -71,8 +111,9 @@ class Transform:
         return self.normalise(self.framed(images))
 
     def framed(self, images: Tensor) -> Tensor:
-        """The geometry alone, so still uint8."""
-        return self.geometry(images).as_subclass(Tensor)
+        """The geometry alone, so still uint8. Borders are trimmed from one image at a time."""
+        left, top, right, bottom = self.preprocessing.inside(images)
+        return self.geometry(images[..., top:bottom, left:right]).as_subclass(Tensor)
 
     def with_parts(self, image: Tensor, parts: Tensor) -> tuple[Tensor, Tensor]:
         """Transform one image and its parts (parts, 2), which are x, y in pixels.
@@ -83,8 +124,9 @@ class Transform:
         return self.normalise(image), shares
 
     def framed_with_parts(self, image: Tensor, parts: Tensor) -> tuple[Tensor, Tensor]:
-        height, width = image.shape[-2:]
-        image, moved = self.geometry(tv_tensors.Image(image), _key_points(parts, (height, width)))
+        left, top, right, bottom = self.preprocessing.inside(image)
+        points = _key_points(parts - parts.new_tensor([left, top]), (bottom - top, right - left))
+        image, moved = self.geometry(tv_tensors.Image(image[:, top:bottom, left:right]), points)
         return image.as_subclass(Tensor), _shares(parts, moved)
 
     def parts_alone(self, size: tuple[int, int], parts: Tensor) -> Tensor:
@@ -94,9 +136,8 @@ class Transform:
     def normalise(self, images: Tensor) -> Tensor:
         """From values of 0 to 255, with the channels that the backbone takes."""
         mean, std = self.preprocessing.mean, self.preprocessing.std
-        if len(mean) != images.shape[-3]:
-            grey = len(mean) == 1
-            images = (v2.Grayscale() if grey else v2.RGB())(images)
+        if self.preprocessing.grey or len(mean) != images.shape[-3]:
+            images = v2.functional.rgb_to_grayscale(images, len(mean))
         centred = (images / 255).sub_(_by_channel(tuple(mean), images.device))
         return centred.div_(_by_channel(tuple(std), images.device))
 

@@ -1,1 +1,4 @@
-"""One decision and its picture; the audit."""
+"""One decision and its picture; the audit of a model. Only the pictures load Matplotlib."""
+
+from cctlib.explain.auditing import Audit, agreement, audit, audit_functions, audit_head
+from cctlib.explain.decision import Concept, Explanation

@@ -1,14 +1,9 @@
 """One model's accuracy as concepts are kept, deleted or corrected."""
 
-from typing import TYPE_CHECKING
-
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from cctlib.explain.style import styled
-
-if TYPE_CHECKING:
-    from cctlib.explain.audit import Audited
 
 # Each panel's curve, the same in random order if there is one, and what its x-axis counts.
 CURVES = [
@@ -20,16 +15,16 @@ BLUE = "#0072b2"
 
 
 @styled()
-def audit_figure(audit: "Audited") -> Figure:
+def audit_figure(curves: dict[str, dict[int, float]]) -> Figure:
     """A panel for each curve that the audit has."""
-    panels = [panel for panel in CURVES if panel[0] in audit.curves]
+    panels = [panel for panel in CURVES if panel[0] in curves]
     figure = Figure((3.4 * len(panels), 3))
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (name, at_random, label) in zip(row, panels, strict=True):
-        curve = audit.curves[name]
+        curve = curves[name]
         axes.plot([*curve], [*curve.values()], "o-", color=BLUE)
-        if at_random in audit.curves:
-            curve = audit.curves[at_random]
+        if at_random in curves:
+            curve = curves[at_random]
             axes.plot([*curve], [*curve.values()], color=BLUE, linewidth=0.9, alpha=0.45)
         axes.set(xlabel=label, xscale="log", axisbelow=True)
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

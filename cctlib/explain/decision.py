@@ -1,7 +1,7 @@
 """What a trained model says about one photo."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -12,7 +12,6 @@ from torch import Tensor
 
 from cctlib.errors import InputError
 from cctlib.files import write_bytes
-from cctlib.models.output import HeadOutput
 from cctlib.training.build import Names
 
 if TYPE_CHECKING:
@@ -21,14 +20,6 @@ if TYPE_CHECKING:
 CLASSES_KEPT = 5
 EDITED = "The attention was edited."
 FORMATS = ("png", "pdf", "svg")
-
-
-def chances(logits: Tensor, smoothing: float, temperature: float | None = None) -> Tensor:
-    """Class probabilities: calibrated, or else less what label smoothing hands to each class."""
-    if temperature:
-        return (logits / temperature).softmax(0).cpu()
-    earned = (logits.softmax(0).cpu() - smoothing / len(logits)).clamp(min=0)
-    return earned / earned.sum()
 
 
 class Concept(NamedTuple):
@@ -42,10 +33,10 @@ class Concept(NamedTuple):
 class Explanation:
     """Draws itself in a notebook. Concepts are listed by falling attention."""
 
-    output: HeadOutput  # for this one photo
+    output: Any  # a `HeadOutput`, or another `SummedOutput`, for this one photo
     names: Names
     grid: tuple[int, int]  # rows and columns of patches
-    smoothing: float  # the label smoothing that the model was trained with
+    calibrate: Callable[[Tensor], Tensor]  # from logits to probabilities
     model: str
     image: Tensor  # the part of the photo that the model saw
     corner: tuple[int, int]  # where that part starts in the photo
@@ -64,7 +55,7 @@ class Explanation:
     @property
     def chances(self) -> Tensor:
         """Every class's probability, in the order of `names.classes`."""
-        return chances(self.output.logits[0], self.smoothing, self.temperature)
+        return self.calibrate(self.output.logits[0]).cpu()
 
     @cached_property
     def probabilities(self) -> dict[str, float]:
@@ -197,6 +188,10 @@ class Explanation:
             raise InputError(f"{concept!r} is a global concept. Leave patch out.")
         return stream, self.names.of(stream).index(concept)
 
+    def strongest(self, count: int) -> list[tuple[str, float]]:
+        """The largest votes for the answer."""
+        return [vote for vote in self.votes if vote[1] > 0][:count]
+
     def to_dict(self) -> dict[str, Any]:
         """All but the pixels and the maps, ready for JSON."""
         plain = ("prediction", "probabilities", "logit", "bias", "centred_logit", "centred_bias")
@@ -210,9 +205,10 @@ class Explanation:
         return found
 
     def figure(self) -> "Figure":
-        from cctlib.explain import picture  # loads Matplotlib
+        """The picture, as a Matplotlib figure."""
+        from cctlib.explain.picture import draw  # loads Matplotlib
 
-        return picture.explanation(self)
+        return draw(self)
 
     def save(self, file: str | Path) -> None:
         """Write the figure as PNG, PDF or SVG, by the file's suffix."""
@@ -223,9 +219,9 @@ class Explanation:
         write_bytes(path, self._render(kind, 180))
 
     def _render(self, kind: str, dpi: int) -> bytes:
-        from cctlib.explain import style
+        from cctlib.explain.style import render
 
-        return style.render(self.figure(), kind, dpi)
+        return render(self.figure(), kind, dpi)
 
     def _repr_png_(self) -> bytes:
         return self._render("png", 100)

@@ -15,9 +15,10 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
 from cctlib.data.base import NO_CONCEPT
-from cctlib.explain.decision import Concept, Explanation
-from cctlib.explain.style import footnote, look_of, styled
+from cctlib.explain.style import footnote, styled
+from cctlib.registry import label_of
 
+# `shown` is an `Explanation` throughout, and a `concept` is one of its own.
 POINTERS = 7
 LONGEST = 640  # pixels a side that are worth drawing
 BARS = 5
@@ -47,6 +48,14 @@ def frame(axes: Axes) -> None:
     axes.spines[:].set(visible=True, color="#bbbbbb")
 
 
+def headline(figure: Figure, title: str, shown: Any) -> None:
+    """The title; and above it any notice, such as that the photo is unfamiliar."""
+    figure.suptitle(title, weight="bold", x=0.01, ha="left")
+    if shown.notice:
+        box = {"fc": YELLOW, "ec": "none", "pad": 4}
+        figure.text(0.015, 1.02, textwrap.fill(shown.notice, 110), va="bottom", bbox=box)
+
+
 def show_photo(axes: Axes, image: Tensor) -> None:
     """Draw in the image's own pixel coordinates."""
     height, width = image.shape[1:]
@@ -58,18 +67,18 @@ def show_photo(axes: Axes, image: Tensor) -> None:
     frame(axes)
 
 
-def caption(concept: Concept, truth: Truth) -> str:
+def caption(concept: Any, truth: Truth) -> str:
     verdict = f" {mark(truth[concept.name])}" if concept.name in truth else ""
     return f"{textwrap.shorten(concept.name, 44)} ({concept.attention:.2f}){verdict}"
 
 
-def pointed(shown: Explanation) -> list[Concept]:
+def pointed(shown: Any) -> list[Any]:
     """The strongest spatial concepts that lead on some patch: one a patch, and one a kind."""
     if not shown.maps:
         return []
     leaders = torch.stack([*shown.maps.values()]).argmax(0).unique().tolist()
     seen = {[*shown.maps][number] for number in leaders} - {NO_CONCEPT}
-    chosen: list[Concept] = []
+    chosen: list[Any] = []
     for concept in (each for each in shown.spatial_concepts if each.name in seen):
         kind = concept.name.partition(":")[0]
         if all(c.place != concept.place and c.name.partition(":")[0] != kind for c in chosen):
@@ -77,7 +86,7 @@ def pointed(shown: Explanation) -> list[Concept]:
     return chosen[:POINTERS]
 
 
-def square(axes: Axes, shown: Explanation) -> float:
+def square(axes: Axes, shown: Any) -> float:
     """Draw the photo in the middle of a square, and return the square's side."""
     show_photo(axes, shown.image)
     height, width = shown.image.shape[1:]
@@ -87,7 +96,7 @@ def square(axes: Axes, shown: Explanation) -> float:
     return side
 
 
-def point(axes: Axes, shown: Explanation, truth: Truth, low: float = 0.05) -> None:
+def point(axes: Axes, shown: Any, truth: Truth, low: float = 0.05) -> None:
     """Labels stand right of the photo, down to the share `low` of its height."""
     side = square(axes, shown)
     concepts = pointed(shown)
@@ -137,24 +146,23 @@ def _votes(axes: Axes, votes: Sequence[tuple[str, float]]) -> None:
 
 
 @styled()
-def explanation(shown: Explanation) -> Figure:
+def draw(shown: Any) -> Figure:
     """One photo: pointers to its spatial concepts; the classes, global concepts and votes."""
-    look = look_of(shown.model)
     room = 2.5 if shown.spatial_concepts else 0.01  # for the pointers' labels
     panels = ["classes", "attention", "votes"] if shown.global_concepts else ["classes", "votes"]
     figure = Figure((7.7 + room, 4.4))
     rows: Any = [["photo", "room", panel] for panel in panels]
     places = figure.subplot_mosaic(rows, width_ratios=[3.8, room, 1.7])
-    figure.suptitle(f"{look.label}: {shown.prediction}", weight="bold", x=0.01, ha="left")
+    headline(figure, f"{label_of(shown.model)}: {shown.prediction}", shown)
     point(places["photo"], shown, {})
     places["room"].set_axis_off()
     _shares(places["classes"], [*shown.probabilities.items()], "class probability", "#555555")
     if shown.global_concepts:
         strongest = [(each.name, each.attention) for each in shown.global_concepts[:BARS]]
-        _shares(places["attention"], strongest, "attention to global concepts", look.colour)
+        _shares(places["attention"], strongest, "attention to global concepts", FOR)
     _votes(places["votes"], shown.votes[:BARS])
     notes = [POINTED, VOTED] if shown.maps else [VOTED]
     if shown.model in LEAKY:
         notes.append(LEAK)
-    footnote(figure, " ".join([*notes, shown.notice]))
+    footnote(figure, " ".join(notes))
     return figure

@@ -8,19 +8,6 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
-from cctlib.explain.legend import MODELS, Look, look_of
-
-__all__ = [
-    "MODELS",
-    "SETTINGS",
-    "Look",
-    "footnote",
-    "legend_entries",
-    "look_of",
-    "render",
-    "styled",
-]
-
 # Fonts for the names that DejaVu cannot draw, if the machine has one.
 CJK = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic")
 SETTINGS: Any = {
@@ -43,15 +30,6 @@ SETTINGS: Any = {
 def styled() -> Any:
     """A decorator or context under which figures are made."""
     return mpl.rc_context(SETTINGS)
-
-
-def legend_entries(figure: Figure) -> dict[str, Any]:
-    """Each label in any panel, once, with its handle."""
-    return {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
 
 
 @styled()

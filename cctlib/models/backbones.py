@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +21,11 @@ BLOCK_NAME = re.compile(r"(^|\.)(blocks|layer\d)\.\d+$")
 class Tokens(NamedTuple):
     summary: Tensor  # (batch, dim)
     patches: Tensor  # (batch, rows, columns, dim)
+    regions: Tensor | None = None  # whatever else a head's `encode` gives
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Tokens":
+        regions = None if self.regions is None else change(self.regions)
+        return Tokens(change(self.summary), change(self.patches), regions)
 
     def pooled(self, side: int | None) -> "Tokens":
         """Average the patches down to a grid of `side` x `side`."""
@@ -28,7 +34,7 @@ class Tokens(NamedTuple):
         grid = self.patches.permute(0, 3, 1, 2)
         # MPS pools only grids that `side` divides.
         patches = F.adaptive_avg_pool2d(grid.cpu() if grid.is_mps else grid, side).to(grid.device)
-        return Tokens(self.summary, patches.permute(0, 2, 3, 1))
+        return self._replace(patches=patches.permute(0, 2, 3, 1))
 
 
 class Backbone(nn.Module):
@@ -36,6 +42,8 @@ class Backbone(nn.Module):
 
     dim: int
     own_pooling = False  # the summary is neither a CLS token nor the plain mean of the patches
+    any_size = True  # whether it takes images of other sizes than its own
+    revision = ""  # of its weights on the model hub
     _frozen: tuple[nn.Module, ...] = ()
 
     def finetune(self, blocks: Literal["none", "all"] | int) -> None:
@@ -66,9 +74,10 @@ class Backbone(nn.Module):
             if not isinstance(block.forward, partial):
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
-    def apart(self, images: Tensor, regions: Tensor, count: int) -> Tensor:
-        """Patch tokens that have seen only their own region. `regions` numbers the patches."""
-        raise InputError("head.isolate needs a plain ViT with a CLS token, such as DINOv2.")
+    def with_saliency(self, images: Tensor) -> tuple[Tokens, Tensor]:
+        """The tokens, and how much each patch matters to the summary: (batch, rows, columns)."""
+        tokens = self(images)
+        return tokens, tokens.patches.norm(dim=-1)
 
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
@@ -84,6 +93,7 @@ class TimmBackbone(Backbone):
         super().__init__()
         self.network = network
         self.dim = network.num_features
+        self.any_size = getattr(network, "dynamic_img_size", not hasattr(network, "patch_embed"))
         # BEiT and EVA-02 average their patches, and SigLIP has an attention pool.
         pooling = getattr(network, "global_pool", "token")
         self.own_pooling = hasattr(network, "num_prefix_tokens") and pooling not in ("token", "")
@@ -107,23 +117,18 @@ class TimmBackbone(Backbone):
             raise self._refusal()
         return Tokens(summary, patches)
 
-    def apart(self, images: Tensor, regions: Tensor, count: int) -> Tensor:
-        network = self.network
-        if type(network).__name__ != "VisionTransformer" or network.cls_token is None:
-            return super().apart(images, regions, count)
-        tokens = network.norm_pre(network._pos_embed(network.patch_embed(images)))
-        prefix = network.num_prefix_tokens  # each region gets its own CLS and register tokens
-        tokens = torch.cat([tokens[:, :prefix].repeat(1, count, 1), tokens[:, prefix:]], 1)
-        owners = torch.arange(count, device=regions.device).repeat_interleave(prefix)
-        owners = torch.cat([owners.expand(len(regions), -1), regions], 1)
-        barred = owners[:, None, :, None] != owners[:, None, None]
-        mask = torch.zeros_like(barred, dtype=tokens.dtype).masked_fill(barred, -torch.inf)
-        for block in network.blocks:
-            tokens = block(tokens, attn_mask=mask)
-        tokens = network.norm(tokens)
-        summaries = tokens.take_along_dim(prefix * regions[..., None], 1)
-        grid = network.patch_embed.dynamic_feat_size(images.shape[-2:])
-        return (tokens[:, prefix * count :] + summaries).unflatten(1, grid) / 2
+    def with_saliency(self, images: Tensor) -> tuple[Tokens, Tensor]:
+        """In a ViT, that is the CLS token's attention in the last block."""
+        if type(self.network).__name__ != "VisionTransformer" or self.network.cls_token is None:
+            return super().with_saliency(images)
+        attention = self.network.blocks[-1].attn
+        kept: list[Tensor] = []
+        with attention.qkv.register_forward_hook(lambda *call: kept.append(call[-1])):
+            tokens = self(images)
+        queries, keys, _ = kept[0].unflatten(-1, (3, attention.num_heads, -1)).unbind(2)
+        scores = (queries[:, :1] * keys).sum(-1) * attention.scale  # (batch, tokens, heads)
+        weights = scores.softmax(1).mean(-1)[:, self.network.num_prefix_tokens :]
+        return tokens, weights.unflatten(1, tokens.patches.shape[1:3])
 
     def _on_grid(self, features: Any, images: Tensor) -> Tensor:
         embedding = getattr(self.network, "patch_embed", None)

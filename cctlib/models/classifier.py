@@ -4,17 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cctlib.errors import InputError
 from cctlib.models.backbones import Backbone, Tokens
-from cctlib.models.evidence import Evidence, RivalOutput
-from cctlib.models.grounded_output import GroundedOutput
-from cctlib.models.output import HeadOutput
+from cctlib.models.base import Head
+from cctlib.models.evidence import Evidence, PlainOutput
+from cctlib.models.output import Output
+
+DEFAULT_HOOKS = Head()
 
 
 @dataclass(frozen=True)
-class LinearOutput:
+class LinearOutput(Output):
     logits: Tensor  # (batch, classes)
     concept_logits: Tensor | None  # (batch, concepts)
 
@@ -23,18 +26,15 @@ class LinearOutput:
         return None if self.concept_logits is None else self.concept_logits.softmax(-1)
 
 
-Output = HeadOutput | GroundedOutput | LinearOutput | RivalOutput
-
-
 def as_output(result: object, concepts: int) -> Output:
     """Whatever a head may return. With a unit for each of the `concepts`, evidence is of those."""
     if isinstance(result, Output):
         return result
     if isinstance(result, Tensor) and result.ndim == 2:
-        return RivalOutput(result)
+        return PlainOutput(result)
     if isinstance(result, Evidence) and result.presence.shape[1:] == result.votes.shape[-2:-1]:
         named = result.presence.shape[1] == concepts
-        return RivalOutput(result.logits, result, result.presence if named else None)
+        return PlainOutput(result.logits, result, result.presence if named else None)
     raise InputError(
         "A head returns logits (batch, classes), a HeadOutput, or an Evidence of presence (batch, "
         f"units) and votes (units, classes). This one returned another {type(result).__name__}, or "
@@ -42,7 +42,7 @@ def as_output(result: object, concepts: int) -> Output:
     )
 
 
-class LinearHead(nn.Module):
+class LinearHead(Head):
     """A linear classifier, and beside it a linear probe for the global concepts.
 
     The probe reads detached features, so the concept labels never reach the classifier.
@@ -76,8 +76,10 @@ class Classifier(nn.Module):
         pool: int | None = None,
         whiten: bool = False,
         concepts: int = 0,
+        zoom: int = 1,
     ) -> None:
         super().__init__()
+        self.zoom = zoom
         self.backbone = backbone
         self.head = head
         self.pool = pool
@@ -87,37 +89,39 @@ class Classifier(nn.Module):
         self.register_buffer("scale", torch.ones(2, backbone.dim))
         self.register_buffer("whitening", torch.eye(backbone.dim) if whiten else None)
 
-    def tokens(self, inputs: Tensor | Tokens) -> Tokens:
-        if isinstance(inputs, Tokens):
-            return inputs
-        tokens = self.backbone(inputs).pooled(self.pool)
-        return self.isolated(inputs, tokens) if getattr(self.head, "isolate", False) else tokens
+    @property
+    def hooks(self) -> Head:
+        """The head's steps beside `forward`. Any other module gets the defaults."""
+        return self.head if isinstance(self.head, Head) else DEFAULT_HOOKS
 
-    def isolated(self, images: Tensor, tokens: Tokens) -> Tokens:
-        """The images' `tokens`, and below their patches those of each region encoded alone."""
-        regions = self.head.regions
-        with torch.autocast(images.device.type, enabled=False):  # as the head will draw them
-            winners = regions.winners(self.scaled(tokens).patches.flatten(1, 2).float())
-        alone = self.backbone.apart(images, winners, regions.parts + 1)
-        return Tokens(tokens.summary, torch.cat([tokens.patches, alone], 1))
+    def unzoomed(self, images: Tensor) -> Tensor:
+        """Whole images at the backbone's own size."""
+        return F.avg_pool2d(images, self.zoom) if self.zoom > 1 else images
+
+    def tokens(self, inputs: Tensor | Tokens) -> Tokens:
+        return inputs if isinstance(inputs, Tokens) else self.hooks.encode(self, inputs)
 
     def scaled(self, inputs: Tensor | Tokens) -> Tokens:
         """What the head reads. Patches that it does not need are left as they are."""
-        summary, patches = self.tokens(inputs)
+        summary, patches, regions = self.tokens(inputs)
         summary = (summary - self.centre[0]) / self.scale[0]
         if self.whitening is not None:
             summary = summary @ self.whitening
         if self.head.needs_patches:
             patches = (patches - self.centre[1]).div_(self.scale[1])
-        return Tokens(summary, patches)
+        return Tokens(summary, patches, regions)
 
     def forward(self, inputs: Tensor | Tokens) -> Output:
-        summary, patches = self.scaled(inputs)
-        if getattr(self.head, "full_precision", False):
-            with torch.autocast(summary.device.type, enabled=False):
-                return as_output(self.head(summary.float(), patches.float()), self.concepts)
-        read = patches if self.head.needs_patches else None
-        return as_output(self.head(summary, read), self.concepts)
+        tokens = self.scaled(inputs)
+        if not self.hooks.full_precision:
+            return self._answer(tokens)
+        with torch.autocast(tokens.summary.device.type, enabled=False):
+            return self._answer(tokens.map(Tensor.float))
+
+    def _answer(self, tokens: Tokens) -> Output:
+        patches = tokens.patches if self.head.needs_patches else None
+        more = () if tokens.regions is None else (tokens.regions,)
+        return as_output(self.head(tokens.summary, patches, *more), self.concepts)
 
     def learned_state(self, with_backbone: bool) -> dict[str, Tensor]:
         """A copy of the weights, on the CPU."""

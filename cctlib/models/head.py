@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cctlib.errors import InputError
+from cctlib.models.base import Head
 from cctlib.models.output import HeadOutput
 from cctlib.models.relations import Relations
 from cctlib.models.slots import STEPS, Variant
@@ -19,7 +20,7 @@ class Read(NamedTuple):
     mask: Tensor | None  # (batch, length)
 
 
-class ConceptHead(nn.Module):
+class ConceptHead(Head):
     """CT's or CCT's head, for any backbone.
 
     Args:
@@ -41,7 +42,7 @@ class ConceptHead(nn.Module):
         sealed: each concept's vote is a row of one learned table, and the heads' attention is
             averaged before it meets that table. The slots then shape only the keys.
         vote_scale: a sealed table is its weights times this, so that it learns so much faster.
-        top_k: each token keeps only its strongest so many concepts.
+        top_k: each token keeps only its k strongest concepts.
         relations: the two streams' slots exchange information before the cross-attention.
         feature_dropout: on the summary and the patches.
     """
@@ -111,6 +112,11 @@ class ConceptHead(nn.Module):
 
     def stream(self, name: str) -> Stream:
         return cast(Stream, self.streams[name])
+
+    def vote_tables(self) -> dict[str, Tensor | None]:
+        """CT's heads are added up, as if they attended alike."""
+        votes = {name: self.stream(name).votes for name in self.streams}
+        return {name: None if table is None else table.sum(0) for name, table in votes.items()}
 
     def forward(
         self, summary: Tensor, patches: Tensor | None = None, mask: Tensor | None = None

@@ -8,12 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cctlib.errors import InputError
-from cctlib.models.classifier import LinearOutput, Output
-from cctlib.models.grounded_output import DecisionsOutput
-from cctlib.models.output import HeadOutput
-from cctlib.models.registry import loss_named
+from cctlib.models.classifier import LinearOutput
+from cctlib.models.output import HeadOutput, Output
 from cctlib.models.regularisers import balance_loss, latent_losses, location_loss
 from cctlib.models.stream import strongest
+from cctlib.registry import LOSSES
 
 
 class Loss(NamedTuple):
@@ -70,6 +69,16 @@ def explanation_loss(attention: Tensor, targets: Tensor, rows: Tensor | None = N
     return _mean_over_annotated(distance, targets, rows)
 
 
+def scores_loss(scores: Tensor, targets: Tensor, rows: Tensor | None = None) -> Tensor:
+    """The explanation loss for scores that sum to 1, and else binary cross-entropy."""
+    shared = ((scores.detach().sum(1) - 1).abs() < 0.02).all()
+    chances = scores.clamp(1e-6, 1 - 1e-6)
+    costs = -torch.where(targets > 0, chances, 1 - chances).log() * ~targets.isnan()
+    # Above 1 or under 0, a score is no probability, and the clamp would stop its gradient.
+    independent = (costs + (scores - chances).square()).sum(1).mean()
+    return torch.where(shared, explanation_loss(scores, targets, rows), independent)
+
+
 def entropy_loss(attention: Tensor) -> Tensor:
     return -(attention * (attention + 1e-8).log()).mean()
 
@@ -107,7 +116,7 @@ def concept_loss(
     `rows` replaces each stream's count of annotated rows, when this batch is part of a larger one.
     `smoothing` smooths the class labels in the total; the cross-entropy returned is the plain one.
     `given` weighs the cross-entropy with the true global concepts in place of the attention.
-    `concise` adds the cross-entropy from each stream's so many most attended concepts alone.
+    `concise` adds the cross-entropy from each stream's N most attended concepts alone.
     The weights from `location` to `balance` add our terms on the spatial stream to the total.
     `losses` weighs terms from `register_loss`.
     """
@@ -119,14 +128,9 @@ def concept_loss(
     cross_entropy = total = F.cross_entropy(output.logits.to(dtype), labels)
     if smoothing:
         total = F.cross_entropy(output.logits.to(dtype), labels, label_smoothing=smoothing)
-    registered = registered_terms(output, labels, targets, losses or {})
-    total = total + registered
+    total = total + registered_terms(output, labels, targets, losses or {})
     distance = entropy = ours = cross_entropy.new_zeros(())
 
-    if isinstance(output, DecisionsOutput) and "global" in targets:
-        table, distance, places = output.losses(labels, targets, smoothing)
-        total = table + explanation * distance + location * places + registered
-        return Loss(total, cross_entropy, distance, entropy)
     if not isinstance(output, HeadOutput):
         marks = targets.get("global")
         probed = output.concept_logits if isinstance(output, LinearOutput) else None
@@ -134,7 +138,7 @@ def concept_loss(
             probe = F.cross_entropy(probed.to(dtype), _shares(marks), reduction="sum")
             total = total + _mean_over_annotated(probe, marks, rows.get("global"))
         elif marks is not None and output.concept_scores is not None:
-            distance = explanation_loss(output.concept_scores.to(dtype), marks, rows.get("global"))
+            distance = scores_loss(output.concept_scores.to(dtype), marks, rows.get("global"))
         return Loss(total + explanation * distance, cross_entropy, distance, entropy)
 
     if unknown := targets.keys() - output.streams.keys():
@@ -174,7 +178,7 @@ def registered_terms(
 ) -> Tensor | float:
     total: Tensor | float = 0.0
     for name, weight in weights.items():
-        term = loss_named(name)(output, labels, targets)
+        term = LOSSES.named(name)(output, labels, targets)
         if not isinstance(term, Tensor) or term.ndim:
             raise InputError(f"The loss term {name!r} must give one number. End it with .mean().")
         total = total + weight * term

@@ -21,8 +21,18 @@ def centred(votes: Tensor) -> Tensor:
     return (votes - votes.mean(-1, keepdim=True)) * classes / max(classes - 1, 1)
 
 
-class Centred:
-    """For an output whose `logits` are its `bias` plus its `contributions`."""
+class Output:
+    """What the loop and the audit read of any head's answer. All but the logits may be None."""
+
+    logits: Tensor  # (batch, classes)
+    concept_scores: Any = None  # (batch, global concepts)
+    evidence: Any = None  # an `Evidence`, for the audit
+    audited: Any = None  # or the `Votes` that the audit edits, if the output makes its own
+    places: Any = None  # (batch, concepts, patches): where each concept is read
+
+
+class SummedOutput(Output):
+    """One whose `logits` are its `bias` plus its `contributions`, so that it can be explained."""
 
     @property
     def centred_logits(self: Any) -> Tensor:
@@ -40,7 +50,7 @@ class Centred:
 
 
 @dataclass(frozen=True)
-class HeadOutput(Centred):
+class HeadOutput(SummedOutput):
     """Logits and their explanation. Each dictionary has the keys "global" and/or "spatial"."""
 
     logits: Tensor  # (batch, classes)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cctlib.errors import InputError
 from cctlib.files import output_dir
-from cctlib.runs.recipe import setting_of
+from cctlib.runs.recipes import setting_of
 from cctlib.runs.record import Record
 from cctlib.runs.runner import Runner
 from cctlib.spec import Spec

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from cctlib.models.registry import code_of
+from cctlib.registry import code_of
 from cctlib.runs.record import DataFacts, Record, pack
 from cctlib.runs.scoring.scores import score
 from cctlib.training.device import describe

@@ -1,33 +1,30 @@
 """Asks for runs: a run with a record costs nothing, and any other is trained."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
-from typing import get_args
 
 from filelock import FileLock
 
-from cctlib.data import catalog
 from cctlib.data.base import CLASS_LABELS
 from cctlib.errors import CCTError, InputError, MissingRecordError, MissingWeightsError
 from cctlib.files import cache_dir, digest, project_dir, write_bytes
-from cctlib.models.registry import code_of
 from cctlib.progress import duration, log, say, warn
-from cctlib.runs.benchmark import Benchmark
-from cctlib.runs.confidence import calibrated
-from cctlib.runs.crops import typical_crops
+from cctlib.registry import DATASETS, HEADS, code_of
+from cctlib.runs.loading import load
 from cctlib.runs.measure import measure
-from cctlib.runs.recipe import setting_of
+from cctlib.runs.model_file import read_card, read_whole
+from cctlib.runs.parallel import spread
+from cctlib.runs.recipes import setting_of
 from cctlib.runs.record import Record
-from cctlib.runs.saved import TrainedModel, halve, load, read_card, read_whole
-from cctlib.runs.spread import spread
-from cctlib.spec import ModelName, RivalName, Spec
+from cctlib.runs.trained import TrainedModel
+from cctlib.spec import Spec
 from cctlib.training.device import devices
+from cctlib.training.distributed import Ranks, join
 from cctlib.training.features import weights_digest
 from cctlib.training.job import Job
 from cctlib.training.loop import fit
-from cctlib.training.ranks import Ranks, join
 
 
 class Runner:
@@ -51,7 +48,7 @@ class Runner:
         self.results = Path(out).expanduser().absolute() / "results"
         self.fresh = fresh
         self.train = train
-        self._folders = list(dict.fromkeys([self.results, project_dir() / "results"]))
+        self.folders = list(dict.fromkeys([self.results, project_dir() / "results"]))
         self._redone = redone
         self._trained = {note.name for note in redone.glob("*")} if redone else set()
         self._checked: set[tuple[str, str]] = set()
@@ -59,20 +56,15 @@ class Runner:
 
     def find(self, spec: Spec) -> Record | None:
         """The run's record, if there is one. This never trains."""
-        for folder in self._folders:
+        for folder in self.folders:
             if (file := folder / "runs" / f"{spec.key}.json").exists():
                 return Record.open(file)
         return None
 
     def records(self) -> list[Record]:
         """Every record at hand."""
-        files = {f.name: f for folder in self._folders[::-1] for f in folder.glob("runs/*.json")}
+        files = {f.name: f for folder in self.folders[::-1] for f in folder.glob("runs/*.json")}
         return [Record.open(files[name]) for name in sorted(files) if not name.startswith(".")]
-
-    def benchmark(self, name: str) -> Benchmark | None:
-        """A benchmark's record, if there is one. This never measures."""
-        files = (folder / "benchmarks" / f"{name}.json" for folder in self._folders)
-        return next((Benchmark.open(file) for file in files if file.exists()), None)
 
     def _current(self, spec: Spec) -> Record | None:
         record = None if self.fresh and spec.key not in self._trained else self.find(spec)
@@ -102,7 +94,7 @@ class Runner:
         specs = list(specs)
         if self.train and len(devices()) > 1 and join().size == 1:
             # Another process would not know what this one has registered.
-            ours = [s for s in specs if s.model in get_args(ModelName) and not s.train.losses]
+            ours = [s for s in specs if HEADS.named(s.model).from_plugin and not s.train.losses]
             waiting = {spec.key: spec for spec in ours if not self._current(spec)}
             if len(waiting) > 1:
                 spread([*waiting.values()], self.results.parent, self.fresh, self._note)
@@ -115,19 +107,10 @@ class Runner:
 
     def model(self, record: Record) -> TrainedModel:
         """The very weights that made `record`."""
-        return load(self._model_file(record))
+        return load(self.model_file(record))
 
-    def ship(self, record: Record, name: str) -> None:
-        """Copy a run's weights from the cache into `results/heads`; a large head's as float16."""
-        source = self._model_file(record)
-        target = self.results / "heads" / f"{name}.safetensors"
-        if source != target:
-            write_bytes(target, source.read_bytes())
-        if record.spec.model in (*get_args(RivalName), "cct-grounded"):
-            halve(target)
-
-    def _model_file(self, record: Record) -> Path:
-        shipped = [file for folder in self._folders for file in folder.glob("heads/*.safetensors")]
+    def model_file(self, record: Record) -> Path:
+        shipped = [file for folder in self.folders for file in folder.glob("heads/*.safetensors")]
         damaged = ""
         for file in [*shipped, _cached_model(record.spec, record.weights)]:
             try:
@@ -155,11 +138,18 @@ class Runner:
             )
         say(f"Training {name} on {job.device.type}: about {estimate}.")
 
-        def keep(trained: TrainedModel, record: Record) -> None:
+        fitted = fit(job, checkpoint := checkpoint_of(job))
+        trained = TrainedModel(job.model, spec, job.names, job.preprocessing)
+        trained = job.model.hooks.finish(trained, job)
+
+        def keep() -> Record:
+            record = measure(job, fitted, weights_digest(trained.state()))
             trained.save(_cached_model(spec, record.weights))
             record.save(self.results / "runs" / f"{spec.key}.json")
+            forget(checkpoint)
+            return record
 
-        _, record = train_job(job, keep)
+        record = ranks.from_first(keep)
         self._note(spec)
         outcome = f"{record.metrics['accuracy']:.1f}% {spec.evaluate} accuracy"
         say(f"{name}: {outcome}{', diverged' if record.diverged else ''}", "trained")
@@ -173,7 +163,7 @@ class Runner:
             return
         self._checked.add((name, fingerprint))
         try:
-            mine = catalog.load(name, spec.attributes).fingerprint
+            mine = DATASETS.named(name)(spec).fingerprint
         except CCTError:  # redrawing needs no data
             return
         if mine != fingerprint:
@@ -184,32 +174,17 @@ class Runner:
             )
 
 
-def train_job(
-    job: Job, keep: Callable[[TrainedModel, Record], None] = lambda *_: None
-) -> tuple[TrainedModel, Record]:
-    """Train and measure. The checkpoint stays until `keep` has stored what is to be kept."""
-    code = filter(None, [code_of(job.spec)])
-    data = [job.data.fingerprint, job.data.pixel_stamp, job.cache.folder.name]
-    inputs = digest([*data, weights_digest(job.regions), str(job.dtype), *code])
-    checkpoint = cache_dir() / "checkpoints" / f"{job.spec.key}-{inputs}.pt"
-    fitted = fit(job, checkpoint)
-    trained = TrainedModel(
-        job.model,
-        job.spec,
-        job.names,
-        job.preprocessing,
-        crops=typical_crops(job),
-        confidence=calibrated(job),
-    )
+def checkpoint_of(job: Job) -> Path:
+    """A file that only this very training would go on from."""
+    images = [job.data.image_key(index) for index in job.splits.train.tolist()]
+    start = weights_digest(job.model.head.state_dict())
+    inputs = [job.data.fingerprint, images, job.cache.folder.name, start, code_of(job.spec)]
+    return cache_dir() / "checkpoints" / f"{job.spec.key}-{digest([*inputs, str(job.dtype)])}.pt"
 
-    def finish() -> Record:
-        record = measure(job, fitted, weights_digest(trained.state()))
-        keep(trained, record)
-        for file in checkpoint.parent.glob(f"*{checkpoint.name}*"):  # and what a kill left of one
-            file.unlink(missing_ok=True)
-        return record
 
-    return trained, job.ranks.from_first(finish)
+def forget(checkpoint: Path) -> None:
+    for file in checkpoint.parent.glob(f"*{checkpoint.name}*"):  # and what a kill left of one
+        file.unlink(missing_ok=True)
 
 
 def _cached_model(spec: Spec, weights: str) -> Path:

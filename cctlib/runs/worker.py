@@ -1,4 +1,4 @@
-"""One process of `spread`: trains the spec on its standard input."""
+"""One process of `parallel.spread`: trains the spec on its standard input."""
 
 import sys
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -12,12 +13,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from cctlib.data import warps
+import cctlib.data.warps as warps
 from cctlib.data.base import ImageSet
 from cctlib.data.transforms import WARPED, Preprocessing, Transform
 from cctlib.errors import InputError
 from cctlib.models.backbones import Tokens
 from cctlib.spec import Augmentation, TrainSpec
+from cctlib.training.features import FeatureCache
 
 CPU = torch.device("cpu")
 MOST_WORKERS = 16  # unless CCT_WORKERS asks for more
@@ -52,7 +54,7 @@ class Batch(NamedTuple):
         if isinstance(self.inputs, Pixels):
             inputs = self.inputs.finished(rows, device)
         elif isinstance(self.inputs, Tokens):
-            inputs = Tokens(*(_moved(each, rows, device) for each in self.inputs))
+            inputs = self.inputs.map(lambda each: _moved(each, rows, device))
         else:
             inputs = _moved(self.inputs, rows, device)
         targets = {name: _moved(each, rows, device) for name, each in self.targets.items()}
@@ -83,7 +85,7 @@ class Batches(Dataset[Batch]):
     supervised: tuple[str, ...]  # the streams that get targets
     needs_patches: bool
     augment: Augmentation = "none"
-    features: np.ndarray | None = None  # a `FeatureCache`, in place of the images
+    features: FeatureCache | None = None  # in place of the images
     unlabelled: Tensor | None = None  # flags the images whose concept labels are withheld
     donors: Tensor | None = None  # for each image, the one whose concept labels it takes
 
@@ -101,10 +103,7 @@ class Batches(Dataset[Batch]):
                 torch.default_generator.manual_seed(order.seed)
                 inputs, points = self._pixels(ids, parts is not None)
         else:
-            tokens = self.features[ids.numpy(), : None if self.needs_patches else 1]
-            rows = torch.from_numpy(tokens)
-            grid = (-1, self.grid[1]) if self.needs_patches else (0, 0)
-            inputs = Tokens(rows[:, 0].float(), rows[:, 1:].float().unflatten(1, grid))
+            inputs = self.features.read(ids, self.needs_patches)
             points = self.points(ids) if parts else None
         targets = {"global": self.concepts(ids)} if "global" in self.supervised else {}
         if parts and points is not None:
@@ -149,7 +148,7 @@ class Batches(Dataset[Batch]):
     def _whole_on_device(self) -> bool:
         """Images of one size need no work on the host. A warp only enlarges, and bilinearly."""
         images, wanted = self.data.images, self.preprocessing
-        if not isinstance(images, Tensor) or self.data.crop:
+        if not isinstance(images, Tensor) or self.data.crop or wanted.trim:
             return False
         enlarged = max(images.shape[2:]) <= wanted.size and wanted.interpolation == "bilinear"
         return self.augment == "none" or (self.augment == "resized-crop" and enlarged)
@@ -166,6 +165,7 @@ class Batches(Dataset[Batch]):
                 sampler=[],
                 num_workers=count,
                 persistent_workers=count > 0,
+                multiprocessing_context="fork" if count else None,
                 pin_memory=device.type == "cuda",
                 generator=torch.Generator(),  # or starting it would move the training's dropout
             )
@@ -191,21 +191,32 @@ class _Unfinished(Dataset[Batch]):
 
 
 def workers(device: torch.device, busy: bool = True) -> int:
-    """`CCT_WORKERS`; else this process's spare cores, if a GPU trains and the host is `busy`."""
+    """`CCT_WORKERS`; else this process's spare cores, if a GPU trains and the host is `busy`.
+
+    Workers that are not forked would run the user's script again, so only Linux has any.
+    """
+    if sys.platform != "linux":
+        return 0
     if named := os.environ.get("CCT_WORKERS"):
         if not named.strip().isdecimal():
             raise InputError(f"CCT_WORKERS must be a whole number, 0 or more, not {named!r}.")
         return int(named)
     if device.type != "cuda" or not busy:
         return 0
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(MOST_WORKERS, (cores or 1) // int(os.getenv("LOCAL_WORLD_SIZE", 1)) - 1))
+    cores = len(os.sched_getaffinity(0))
+    return max(1, min(MOST_WORKERS, cores // int(os.getenv("LOCAL_WORLD_SIZE", 1)) - 1))
 
 
 @lru_cache(maxsize=4)
 def _unaugmented_points(data: ImageSet, preprocessing: Preprocessing) -> Tensor:
-    place = Transform(preprocessing).parts_alone
-    return torch.stack([place(data.size(n), data.points(n)) for n in range(len(data))])
+    transform = Transform(preprocessing)
+
+    def placed(index: int) -> Tensor:
+        if preprocessing.trim:  # only the pixels say where the borders end
+            return transform.framed_with_parts(data.image(index), data.points(index))[1]
+        return transform.parts_alone(data.size(index), data.points(index))
+
+    return torch.stack([*map(placed, range(len(data)))])
 
 
 def steps_per_epoch(images: int, train: TrainSpec) -> int:

@@ -6,16 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from cctlib.data.base import OWN, ImageSet
+from cctlib.data.base import ImageSet
 from cctlib.errors import InputError
+from cctlib.models.backbones import Backbone
 from cctlib.models.classifier import Classifier
-from cctlib.models.ours import SLOTS
-from cctlib.models.registry import Sizes, head_named
-from cctlib.rivals.names import RIVALS
+from cctlib.registry import HEADS, Sizes
 from cctlib.spec import BackboneSpec, Spec, Strict
 from cctlib.training.pretrained import build_backbone, preprocessing_for
-
-__all__ = ["RIVALS", "SLOTS"]  # importing those two registers cctlib's own models
 
 
 class Names(Strict):
@@ -32,18 +29,17 @@ class Names(Strict):
 def names_for(spec: Spec, data: ImageSet) -> Names:
     head = spec.head
     classes = data.class_names[: spec.data.classes]
-    told = head_named(spec.model).concepts
-    if told != "all":
-        known = data.concept_names if told == "global" else ()
+    entry = HEADS.named(spec.model)
+    if entry.concepts in ("global", "none"):
+        known = data.concept_names if entry.concepts == "global" else ()
         return Names(classes=classes, global_concepts=known, spatial_concepts=())
     if head.latent_concepts:
-        word = "part" if spec.model == "cct-grounded" else "latent"
-        latent = tuple(f"{word} {number + 1}" for number in range(head.latent_concepts))
+        latent = tuple(f"{entry.latent} {number + 1}" for number in range(head.latent_concepts))
         return Names(classes=classes, global_concepts=(), spatial_concepts=latent)
-    if spec.model == "cct-grounded":  # every concept is a decision, and has a place
-        every = data.as_decisions
-        pointed = every.located.names if every.located and data.name == OWN else ()
-        return Names(classes=classes, global_concepts=every.concept_names, spatial_concepts=pointed)
+    if entry.concepts == "independent":
+        return Names(
+            classes=classes, global_concepts=data.concept_names, spatial_concepts=data.pointed
+        )
     spatial = data.parts.names if data.parts and head.streams != "global" else ()
     whole = data.concept_names if head.streams != "spatial" else ()
     return Names(classes=classes, global_concepts=whole, spatial_concepts=spatial)
@@ -52,7 +48,7 @@ def names_for(spec: Spec, data: ImageSet) -> Names:
 def build_head(
     spec: Spec, dim: int, classes: int, global_concepts: int, spatial_concepts: int
 ) -> Any:
-    head = head_named(spec.model).build(
+    head = HEADS.named(spec.model).build(
         spec, Sizes(dim, classes, global_concepts, spatial_concepts)
     )
     if not isinstance(head, torch.nn.Module):
@@ -64,17 +60,18 @@ def build_head(
     return head
 
 
-def build_model(spec: Spec, names: Names) -> Classifier:
+def build_model(spec: Spec, names: Names, backbone: Backbone | None = None) -> Classifier:
     """A new model, the same for the same spec. The caller's random state is left alone."""
     with torch.random.fork_rng(devices=[]):
         # A frozen, untrained backbone is one network for all seeds, and so has one feature cache.
         torch.default_generator.manual_seed(0 if spec.backbone.finetune == "none" else spec.seed)
-        backbone = build_backbone(spec.backbone)
+        backbone = backbone or build_backbone(spec.backbone)
         torch.default_generator.manual_seed(spec.seed + 1_000_003)
         counts = map(len, (names.classes, names.global_concepts, names.spatial_concepts))
         head = build_head(spec, backbone.dim, *counts)
-        whiten = bool(spec.backbone.whiten)
-        return Classifier(backbone, head, spec.backbone.pool, whiten, len(names.global_concepts))
+    concepts = len(names.global_concepts)
+    own = spec.backbone
+    return Classifier(backbone, head, own.pool, bool(own.whiten), concepts, own.zoom)
 
 
 class Shape(NamedTuple):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cctlib.files import atomic
 from cctlib.progress import say, warn
-from cctlib.training.ranks import Ranks
+from cctlib.training.distributed import Ranks
 
 INTERVAL = 180  # seconds; the most that a kill costs
 AGREE_EVERY = 50  # steps; several processes must agree to save, and asking waits for the GPU

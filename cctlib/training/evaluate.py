@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from cctlib.models.classifier import Classifier, Output
+from cctlib.models.classifier import Classifier
 from cctlib.models.losses import Loss, annotated_rows, concept_loss, explanation_loss
-from cctlib.models.output import HeadOutput
+from cctlib.models.output import HeadOutput, Output
 from cctlib.training.batches import Batch
-from cctlib.training.ranks import Ranks
+from cctlib.training.distributed import Ranks
 
 Totals = dict[str, tuple[float, float]]  # each score's sum, and how many it is the sum of
 

@@ -1,11 +1,10 @@
 """The on-disk cache of a frozen backbone's tokens."""
 
 import hashlib
-import math
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,150 +15,129 @@ from torch import Tensor
 from cctlib.data.base import ImageSet
 from cctlib.data.transforms import Preprocessing, Transform
 from cctlib.errors import CCTError
-from cctlib.files import cache_dir, digest, write_text
-from cctlib.models.backbones import Backbone, Tokens
+from cctlib.files import cache_dir, cache_limit, digest
+from cctlib.models.backbones import Tokens
+from cctlib.models.classifier import Classifier
 from cctlib.progress import bar
 from cctlib.spec import BackboneSpec
 from cctlib.training.inference import frozen_pass, prepared
 
-CHUNK = 256  # images; the most that a kill can cost
+CHUNK = 256  # images that one process takes at a time
 
 
 class FeatureCache:
-    """Tokens of the images of a data set, as float16 in one memory-mapped file.
+    """A file for each image, named by its content: float16 tokens, and then their checksum.
 
-    A row is the summary token, then the patches. The file is filled in chunks, and a chunk counts
-    only if the checksum beside it matches, so a killed extraction resumes and a damaged chunk is
-    computed again. Processes that want the same features share the chunks out between them.
+    So a killed extraction resumes, and only a new, changed or damaged image is computed again.
+    Processes that want the same features share the work.
     """
 
     def __init__(
-        self, backbone: Backbone, spec: BackboneSpec, preprocessing: Preprocessing, data: ImageSet
+        self, model: Classifier, spec: BackboneSpec, preprocessing: Preprocessing, data: ImageSet
     ) -> None:
-        self.backbone = backbone.eval()
+        self.model = model
+        self.spec = spec
         self.data = data
-        self.pool = spec.pool
-        self.bf16 = spec.bf16
         self.transform = Transform(preprocessing)
-        self._key: dict[str, object] = {
-            "architecture": [spec.name, spec.options],
-            "weights": weights_digest(backbone.state_dict()),
-            "preprocessing": preprocessing.key,
-            "data": data.pixel_stamp,
-        }
-        options = {"bf16": spec.bf16, "own_pooling": backbone.own_pooling}
-        self._key |= {name: True for name, chosen in options.items() if chosen}
-        _, rows, columns, self.dim = next(self.compute(range(1))).patches.shape
-        self._whole_grid = (rows, columns)
+        self.sample = next(self.compute([0]))  # for the shapes
+        self._files: dict[int, str] = {}  # of the images that are known to be whole
 
     @property
     def grid(self) -> tuple[int, int]:
-        return (self.pool, self.pool) if self.pool else self._whole_grid
+        _, rows, columns, _ = self.sample.patches.shape
+        return rows, columns
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return len(self.data), 1 + math.prod(self.grid), self.dim
-
-    @property
+    @cached_property
     def folder(self) -> Path:
-        name = digest(self._key | {"pool": self.pool})
-        return cache_dir() / "features" / f"{self.data.name}-{name}"
+        backbone = self.model.backbone
+        made_by = [weights_digest(backbone.state_dict()), backbone.own_pooling]
+        made_by += [self.spec.model_dump(include={"name", "options", "pool", "bf16"})]
+        made_by += [repr(self.transform.preprocessing), self.model.hooks.encoding]
+        return cache_dir() / "features" / f"{self.data.name}-{digest(made_by)}"
 
-    @property
-    def file(self) -> Path:
-        return self.folder / "tokens.f16"
-
-    @property
-    def _row_bytes(self) -> int:
-        return 2 * math.prod(self.shape[1:])
+    def file(self, index: int) -> Path:
+        return self.folder / f"{self.data.image_key(index)}.f16"
 
     def compute(self, ids: Sequence[int]) -> Iterator[Tokens]:
-        """Unpooled, and rounded as the cache rounds them. Threads decode ahead of the backbone."""
-        device = next(self.backbone.parameters()).device
+        """Batch by batch. Threads decode ahead of the backbone."""
+        device = self.model.centre.device
         for batch in prepared(lambda n: self.transform(self.data.image(n)), ids, device):
-            with torch.no_grad(), frozen_pass(device, self.bf16):
-                summary, patches = self.backbone(torch.stack(batch).to(device))
-            yield Tokens(summary.cpu().half().float(), patches.cpu().half().float())
+            with torch.no_grad(), frozen_pass(device, self.spec.bf16):
+                tokens = self.model.eval().tokens(torch.stack(batch).to(device))
+            yield tokens.map(lambda part: part.cpu().half())
 
-    def _tokens(self, start: int) -> Iterator[Tokens]:
-        """A chunk's unpooled tokens: from an unpooled cache if it has them, which is the same."""
-        ids = range(len(self.data))[start : start + CHUNK]
-        whole = copy(self)
-        whole.pool = None
-        if self.pool and whole._holds(start):
-            stored = np.memmap(whole.file, np.float16, "r", shape=whole.shape)
-            rows = torch.tensor(stored[ids.start : ids.stop]).float()
-            yield Tokens(rows[:, 0], rows[:, 1:].unflatten(1, whole.grid))
-        else:
-            yield from self.compute(ids)
-
-    def _starts(self, ids: Tensor | None) -> list[int]:
-        """The first image of each chunk that holds any of `ids`; None stands for all."""
-        ids = torch.arange(len(self.data)) if ids is None else ids
-        return ((ids // CHUNK).unique() * CHUNK).tolist()
-
-    def missing(self, ids: Tensor | None = None) -> list[int]:
-        """The chunks that are still to be computed, or are damaged."""
-        return [start for start in self._starts(ids) if not self._holds(start)]
-
-    def untouched(self, ids: Tensor) -> int:
-        """Roughly how many images are still to be computed. This reads no features."""
-        return CHUNK * sum(not self._checksum_file(start).exists() for start in self._starts(ids))
-
-    def open(self, ids: Tensor | None = None) -> np.ndarray:
-        """Compute what is missing of `ids`, and map the file: (images, 1 + patches, dim)."""
+    def fill(self, ids: Tensor) -> None:
+        """Compute whatever is missing of these images."""
+        missing = [n for n in ids.unique().tolist() if not self._holds(n)]
+        if not missing:
+            return
         self.folder.mkdir(parents=True, exist_ok=True)
-        with self.file.open("ab") as file:
-            if file.tell() < (length := len(self.data) * self._row_bytes):
-                file.truncate(length)  # a hole, which takes no room until it is filled
-        if missing := self.missing(ids):
-            total = len(self._starts(ids))
-            with bar(f"{self.data.name} features", total, "chunk", total - len(missing)) as shown:
-                busy = []
-                for start in missing:
-                    try:
-                        self._fill(start, wait=False)
-                    except Timeout:
-                        busy.append(start)
-                    shown.update()
-                for start in busy:
-                    self._fill(start, wait=True)
-        return np.memmap(self.file, np.float16, "r", shape=self.shape)
+        chunks = [(missing[n : n + CHUNK], 0) for n in range(0, len(missing), CHUNK)]
+        with bar(f"{self.data.name} features", len(missing), "image") as shown:
+            for chunk, timeout in chunks:
+                try:
+                    with FileLock(self.file(chunk[0]).with_suffix(".lock"), timeout):
+                        for _ in self._write([n for n in chunk if not self._holds(n)]):
+                            shown.update()
+                except Timeout:  # another process has it; come back at the end, and wait
+                    chunks.append((chunk, -1))
+        evict(keep=set(self._files.values()))
 
-    def _checksum_file(self, start: int) -> Path:
-        return self.folder / f"{start}.crc"
+    def read(self, ids: Tensor, patches: bool = True) -> Tokens:
+        """The tokens of images that `fill` has seen. Without `patches`, those are left empty."""
+        wanted = _in_order(self.sample)[: None if patches else -1]
+        sizes = [part.numel() for part in wanted]
+        rows = np.empty((len(ids), sum(sizes)), np.float16)
+        for row, index in zip(rows, ids.tolist(), strict=True):
+            with open(self._files[index], "rb", buffering=0) as file:
+                file.readinto(row)
+        flat = torch.from_numpy(rows).split(sizes, 1)
+        parts = [x.float().view(-1, *like.shape[1:]) for x, like in zip(flat, wanted, strict=True)]
+        grid = parts.pop() if patches else parts[0].new_empty(len(ids), 0, 0, sizes[0])
+        return Tokens(parts[0], grid, *parts[1:])
 
-    def _holds(self, start: int) -> bool:
-        try:
-            expected = self._checksum_file(start).read_bytes()
-            with self.file.open("rb") as file:
-                file.seek(start * self._row_bytes)
-                return expected == b"%d" % zlib.crc32(file.read(CHUNK * self._row_bytes))
-        except FileNotFoundError:
-            return False
+    def _holds(self, index: int) -> bool:
+        if index not in self._files and (file := self.file(index)).exists():
+            content = file.read_bytes()
+            if len(content) > 4 and content[-4:] == _checksum(content[:-4]):
+                os.utime(file)  # it is in use, so it is the last to be evicted
+                self._files[index] = str(file)
+        return index in self._files
 
-    def _rows(self, tokens: Tokens) -> Tensor:
-        summary, patches = tokens.pooled(self.pool)
-        rows = torch.cat([summary[:, None], patches.flatten(1, 2)], 1).half()
-        if not rows.isfinite().all():
-            raise CCTError(
-                "The backbone's features are not finite in float16, so they cannot be cached. "
-                "Check its weights."
-            )
-        return rows
+    def _write(self, ids: list[int]) -> Iterator[int]:
+        waiting = iter(ids)
+        for tokens in self.compute(ids):
+            rows = torch.cat([part.flatten(1) for part in _in_order(tokens)], 1)
+            if not rows.isfinite().all():
+                raise CCTError(
+                    "The backbone's features are not finite in float16, so they cannot be cached. "
+                    "Check its weights."
+                )
+            for row, index in zip(rows, waiting, strict=False):
+                if not self._holds(index):  # a copy of this image may be there, and being read
+                    content = row.numpy().tobytes()
+                    self.file(index).write_bytes(content + _checksum(content))
+                    self._files[index] = str(self.file(index))
+                yield index
 
-    def _fill(self, start: int, wait: bool) -> None:
-        with FileLock(self.folder / f"{start}.lock", timeout=-1 if wait else 0):
-            if self._holds(start):
-                return
-            content = torch.cat([*map(self._rows, self._tokens(start))]).numpy().tobytes()
-            # A plain write: on a full disk it raises, where a write through the map would crash.
-            with self.file.open("rb+") as file:
-                file.seek(start * self._row_bytes)
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            write_text(self._checksum_file(start), str(zlib.crc32(content)))
+
+def _in_order(tokens: Tokens) -> list[Tensor]:
+    """The patches come last, as many heads do not read them."""
+    return [part for part in (tokens.summary, tokens.regions, tokens.patches) if part is not None]
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
+
+
+def evict(keep: set[str]) -> None:
+    """Delete the features that were used longest ago, until the rest fit the limit."""
+    files = [(file, file.stat()) for file in cache_dir().glob("features/*/*.f16")]
+    excess = sum(stat.st_size for _, stat in files) - cache_limit()
+    for file, stat in sorted(files, key=lambda pair: pair[1].st_mtime):
+        if excess > 0 and str(file) not in keep:
+            file.unlink(missing_ok=True)
+            excess -= stat.st_size
 
 
 def weights_digest(state: Mapping[str, Tensor]) -> str:

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from cctlib.data.splits import evened
 from cctlib.progress import bar
 from cctlib.spec import TrainSpec
 from cctlib.training.batches import shuffled, steps_per_epoch
 from cctlib.training.checkpoint import Checkpoint, random_state, set_random_state
 from cctlib.training.device import matmul_precision
 from cctlib.training.evaluate import Meter, evaluate
-from cctlib.training.grounding import find_typical_parts
 from cctlib.training.job import Job
 from cctlib.training.objective import Learner, switched_on
 
@@ -140,8 +140,9 @@ def _train_epoch(job: Job, run: _Run, epoch: int, shown: Any) -> dict[str, float
     train = job.spec.train
     ranks = job.ranks
     learner = run.learner
-    orders = shuffled(job.splits.train, train, job.spec.seed, epoch)
-    steps = len(orders)
+    steps = steps_per_epoch(len(job.splits.train), train)
+    ids = evened(job.splits.train, job.data.labels) if train.balanced else job.splits.train
+    orders = shuffled(ids, train, job.spec.seed, epoch)[:steps]
     total = train.epochs * steps
     orders = orders[run.step :]
     with _seeded(job, epoch), matmul_precision(train.precision, job.device):
@@ -158,10 +159,8 @@ def _train_epoch(job: Job, run: _Run, epoch: int, shown: Any) -> dict[str, float
                 run.save(meter)
         run.step = 0
         model.eval()
-        if learner.rival and ranks.first:
-            learner.rival.after_epoch(epoch + 1, train.epochs, job.training_patches)
-        if job.grounded and ranks.first:
-            find_typical_parts(model, job.in_order(job.splits.train))
+        if ranks.first:
+            model.hooks.after_epoch(epoch + 1, train.epochs, job.examples)
     ranks.copy_first(model)  # its batch norms' statistics, and its pushed prototypes
     return meter.means(ranks)
 

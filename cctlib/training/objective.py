@@ -15,12 +15,11 @@ from torch.nn.parallel import DistributedDataParallel
 from cctlib.models.classifier import Classifier
 from cctlib.models.losses import annotated_rows, concept_loss, registered_terms
 from cctlib.progress import warn
-from cctlib.rivals.base import Rival
 from cctlib.spec import TrainSpec
 from cctlib.training.batches import Batch
 from cctlib.training.device import quick_attention
+from cctlib.training.distributed import Ranks
 from cctlib.training.evaluate import Meter
-from cctlib.training.ranks import Ranks
 
 WEIGHTS = {"explanation", "sparsity", "smoothing", "given", "concise"}
 WEIGHTS |= {"location", "consistency", "distinctness", "balance", "losses"}
@@ -42,13 +41,12 @@ class Objective(nn.Module):
         mixed = self.dtype != torch.float32
         with torch.autocast(part.labels.device.type, self.dtype) if mixed else nullcontext():
             output = self.run(part.inputs)
-        rival = self.model.head
-        if isinstance(rival, Rival):  # it has a loss of its own
-            if meter:
-                meter.add(output, part, concept_loss(output, part.labels))
-            own = rival.loss(output, part.labels, part.targets.get("global"))
-            return own + registered_terms(output, part.labels, part.targets, self.weights["losses"])
-        loss = concept_loss(output, part.labels, part.targets, rows=rows, **self.weights)
+        own = self.model.hooks.loss(output, part.labels, part.targets)
+        if own is None:
+            loss = concept_loss(output, part.labels, part.targets, rows=rows, **self.weights)
+        else:
+            more = registered_terms(output, part.labels, part.targets, self.weights["losses"])
+            loss = concept_loss(output, part.labels)._replace(total=own + more)
         if meter:
             meter.add(output, part, loss)
         return loss.total
@@ -64,7 +62,7 @@ class Learner:
         self.dtype = dtype
         self.ranks = ranks or Ranks()
         self.device = model.centre.device
-        self.rival = model.head if isinstance(model.head, Rival) else None
+        self.hooks = model.hooks
         self.objective: Any = Objective(model, train, dtype)
         if self.ranks.size > 1:  # slots that read one token leave two matrices unused
             self.objective = DistributedDataParallel(
@@ -82,8 +80,7 @@ class Learner:
     def _groups(self, model: Classifier) -> list[dict[str, Any]]:
         """The weights that learn, by the multiple of the rate at which they do."""
         paces = dict.fromkeys(model.backbone.parameters(), self.train.backbone_pace)
-        if self.rival:
-            paces |= dict.fromkeys(self.rival.prototype_weights(), self.rival.prototype_pace)
+        paces |= model.hooks.paces()
         groups = defaultdict(list)
         for weight in model.parameters():
             if weight.requires_grad:
@@ -94,16 +91,14 @@ class Learner:
         """Scale the rate by `factor`, at that share of the way through the training."""
         for group in self.optimiser.param_groups:
             group["lr"] = self.train.lr * group.get("pace", 1) * factor
-        if self.rival:
-            self.rival.progress = progress
+        self.hooks.progress = progress
 
     def step(self, batch: Batch, meter: Meter | None = None, counts: bool = True) -> None:
         self.optimiser.zero_grad()
         self.backward(batch, meter, counts)
         self.scaler.step(self.optimiser)
         self.scaler.update()
-        if self.rival:
-            self.rival.after_step()
+        self.hooks.after_step()
 
     def backward(self, batch: Batch, meter: Meter | None = None, counts: bool = True) -> None:
         """The gradient of all processes' images as one batch, however that batch is split.

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,19 +27,28 @@ class HubModel(NamedTuple):
     architecture: str
     norm_eps: float
     preprocessing: Preprocessing
+    revision: str  # pinned, so that a change on the hub changes no result
 
 
 DINO = Preprocessing(224, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, "bicubic", 0.875)
 HUB_MODELS = {
-    "facebook/dinov2-small": HubModel("vit_small_patch14_dinov2", 1e-6, DINO),
-    "facebook/dinov2-base": HubModel("vit_base_patch14_dinov2", 1e-6, DINO),
+    "facebook/dinov2-small": HubModel(
+        "vit_small_patch14_dinov2", 1e-6, DINO, "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+    ),
+    "facebook/dinov2-base": HubModel(
+        "vit_base_patch14_dinov2", 1e-6, DINO, "f9e44c814b77203eaa57a6bdbbd535f21ede1415"
+    ),
     "google/vit-base-patch16-224": HubModel(
-        "vit_base_patch16_224", 1e-12, Preprocessing(224, (0.5,) * 3, (0.5,) * 3, "bilinear")
+        "vit_base_patch16_224",
+        1e-12,
+        Preprocessing(224, (0.5,) * 3, (0.5,) * 3, "bilinear"),
+        "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
     ),
 }
 COMPACT = Preprocessing(28, (0.1307,), (0.3081,), "bilinear")
 COMPACT_COLOUR = Preprocessing(32, (0.5,) * 3, (0.25,) * 3, "bilinear")
 CIFAR = Preprocessing(32, (0.507, 0.487, 0.441), (0.267, 0.256, 0.276), "bilinear")
+RESIZABLE = ["vision_transformer", "vision_transformer_hybrid", "deit", "eva"]  # timm's families
 OUR_OWN: dict[str, type[Backbone]] = {"compact": CompactTransformer, "wide-resnet": WideResNet}
 
 # Names in Hugging Face's ViT and DINOv2 checkpoints, and timm's for the same tensors.
@@ -76,12 +86,18 @@ def preprocessing_for(spec: BackboneSpec) -> Preprocessing:
     if spec.stretch:
         own = replace(own, crop=None, central=spec.central)
     interpolation = spec.interpolation or own.interpolation
-    return replace(own, size=spec.size or own.size, interpolation=interpolation)
+    size = (spec.size or own.size) * spec.zoom
+    return replace(own, size=size, interpolation=interpolation, trim=spec.trim, grey=spec.grey)
 
 
-def build_backbone(spec: BackboneSpec) -> Backbone:
-    """The backbone that `spec` names. It is random only if the spec says `untrained`."""
+def build_backbone(spec: BackboneSpec, revision: str = "") -> Backbone:
+    """The backbone that `spec` names. It is random only if the spec says `untrained`.
+
+    `revision` is that of its weights on the model hub, if they must be the same as before.
+    """
     backbone: Backbone
+    hub = HUB_MODELS.get(spec.name)
+    fetched = None
     if spec.name in OUR_OWN:
         if spec.weights == "pretrained":
             raise MissingWeightsError(
@@ -91,27 +107,32 @@ def build_backbone(spec: BackboneSpec) -> Backbone:
         options: dict[str, Any] = spec.options
         backbone = network = OUR_OWN[spec.name](**options)
     else:
-        network = _timm_network(spec)
+        fetched = _fetched(spec.name, revision) if spec.weights == "pretrained" else None
+        network = _timm_network(spec, None if hub else fetched)
         backbone = TimmBackbone(network)
-    if file := spec.weights_file:
-        _load(network, file)
-    elif spec.weights == "pretrained" and spec.name in HUB_MODELS:
-        try:
-            file = Path(_fetched(spec.name))
-        except Exception as error:  # the hub's client raises many unrelated kinds
-            raise _unavailable(spec.name, error) from error
+        backbone.revision = fetched.parent.name if fetched else ""
+    if file := spec.weights_file or (hub and fetched):
         _load(network, file)
     backbone.finetune(spec.finetune)
     return backbone
 
 
-def _fetched(name: str, file: str = "model.safetensors") -> str:
+def _fetched(name: str, revision: str) -> Path:
+    if name in HUB_MODELS:
+        repository, file = name, "model.safetensors"
+        revision = revision or HUB_MODELS[name].revision
+    else:
+        config = _timm_config(name)
+        repository, file = config.hf_hub_id, config.hf_hub_filename or "model.safetensors"
+    where: dict[str, Any] = {"repo_id": repository, "filename": file, "revision": revision or None}
     try:
-        return hf_hub_download(name, file, local_files_only=True)
-    except LocalEntryNotFoundError:
+        with suppress(LocalEntryNotFoundError):
+            return Path(hf_hub_download(**where, local_files_only=True))
         # Once, and briefly: the download itself would retry a silent server for minutes.
-        get_hf_file_metadata(hf_hub_url(name, file), timeout=10)
-        return hf_hub_download(name, file)
+        get_hf_file_metadata(hf_hub_url(**where), timeout=10)
+        return Path(hf_hub_download(**where))
+    except Exception as error:  # the hub's client raises many unrelated kinds
+        raise _unavailable(name, error) from error
 
 
 def _timm_config(name: str) -> Any:
@@ -127,15 +148,18 @@ def _timm_config(name: str) -> Any:
     )
 
 
-def _timm_network(spec: BackboneSpec) -> Any:
+def _timm_network(spec: BackboneSpec, weights: Path | None) -> Any:
     hub = HUB_MODELS.get(spec.name)
     name = hub.architecture if hub else spec.name.removeprefix("timm/")
     options: dict[str, Any] = {"num_classes": 0, **spec.options}
     if _timm_config(name).fixed_input_size:
-        options["img_size"] = preprocessing_for(spec).size
-    if spec.weights == "pretrained" and not hub:
+        options["img_size"] = preprocessing_for(spec).size // spec.zoom
+    if spec.zoom > 1 and timm.models.is_model_in_modules(name, RESIZABLE):
+        options["dynamic_img_size"] = True  # crops are smaller than whole images
+    if weights:
+        source = {"file": str(weights), "custom_load": False}
         try:
-            return timm.create_model(name, pretrained=True, **options)
+            return timm.create_model(name, True, pretrained_cfg_overlay=source, **options)
         except Exception as error:
             raise _unavailable(name, error) from error
     network = timm.create_model(name, **options)
@@ -148,8 +172,9 @@ def _timm_network(spec: BackboneSpec) -> Any:
 def _unavailable(name: str, error: Exception) -> MissingWeightsError:
     reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
     return MissingWeightsError(
-        f"Cannot get the weights of {name!r} ({reason}). Check the connection to huggingface.co, "
-        "or download them elsewhere and set the backbone's weights to that file."
+        f"Cannot get the weights of {name!r} ({reason}). Check the connection to huggingface.co. "
+        "Or download them elsewhere, and name that file with --weights (backbone.weights in a "
+        "spec). --profile smoke tries things out with no download."
     )
 
 

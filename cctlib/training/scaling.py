@@ -19,7 +19,7 @@ def standardise(model: Classifier, batches: Iterable[Batch], whiten: float = 0) 
     for batch in batches:
         both = model.eval().tokens(batch.inputs)
         summaries.append(both.summary.to("cpu", copy=True))
-        for row, tokens in enumerate(both):
+        for row, tokens in enumerate(both[:2]):
             flat = tokens.flatten(0, -2).cpu().double()
             sums[row, 0] += len(flat)
             sums[row, 1:] += torch.stack([flat.sum(0), flat.square_().sum(0)])

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from cctlib import Record
-from cctlib.data.base import CLASS_LABELS
-from cctlib.rivals.names import RIVALS
-from cctlib.runs.scoring.latent import ALIVE, DUPLICATE
+from cctlib.data import CLASS_LABELS
 from cctlib.spec import BackboneSpec
+from cctpaper.measures.latent import ALIVE, DUPLICATE
+from cctpaper.rivals.catalog import RIVALS
 
 INTERVALS = "Ours: mean ± 95% interval over seeds."
 CROPPED = "Images are cropped to the true box, in training and in testing."

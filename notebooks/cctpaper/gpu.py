@@ -1,20 +1,26 @@
 """`make gpu`: the benchmarks, then the paper's recipes, cheapest first. Run it again to go on."""
 
 import argparse
+import gc
 import math
+import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+import torch
+
 import cctlib
-from cctlib.cli.parameters import Parameters
-from cctlib.data import catalog
 from cctlib.errors import CCTError, InputError, MissingDataError
+from cctlib.files import output_dir
 from cctlib.progress import say
 from cctlib.spec import Profile
-from cctlib.training.device import choose_device
+from cctlib.training import choose_device
+from cctpaper.benchmarks.record import find_benchmark
 from cctpaper.benchmarks.suite import ON_A_GPU, measure
+from cctpaper.datasets import catalog
 
 PUBLISHED = ("linear", "ct", "cct-sa")
 
@@ -65,7 +71,7 @@ def work(runner: cctlib.Runner, profile: Profile) -> list[str]:
     failures = []
     for name in ON_A_GPU if profile == "paper" else ("step-smoke",):
         try:
-            if not runner.benchmark(name):
+            if not find_benchmark(runner, name):
                 measure(name, runner)
         except CCTError as error:
             failures.append(str(error))
@@ -74,11 +80,33 @@ def work(runner: cctlib.Runner, profile: Profile) -> list[str]:
         try:
             if waiting:
                 catalog.load(waiting[0].data.name)
-            runner.run_all(waiting)
+            failures += _trained(runner, waiting)
         except MissingDataError as error:
             say(f"Passing over {stage.recipe} {stage.setting}".strip() + f": {error}")
         except CCTError as error:
             failures.append(str(error))
+    return failures
+
+
+def _trained(runner: cctlib.Runner, specs: list[cctlib.Spec]) -> list[str]:
+    """A run that is out of memory is tried with its blocks recomputed, and else passed over."""
+    with suppress(torch.OutOfMemoryError):
+        runner.run_all(specs)
+        return []
+    failures = []
+    for spec in specs:
+        for recompute in "0", "1":
+            gc.collect()
+            torch.cuda.empty_cache()
+            os.environ["CCT_RECOMPUTE"] = recompute
+            with suppress(torch.OutOfMemoryError):
+                runner.run(spec)
+                break
+        else:
+            failures.append(
+                f"{spec.key} does not fit in this GPU's memory. Raise train.accumulate."
+            )
+    del os.environ["CCT_RECOMPUTE"]
     return failures
 
 
@@ -95,8 +123,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.hours is not None and not 0 < options.hours < math.inf:
         parser.error("--hours must be a number above 0")
     try:
-        given = {"profile": options.profile, "out": options.out}
-        runner = cctlib.Runner(Parameters.parse(given, "these options").root)
+        runner = cctlib.Runner(output_dir(options.out, options.profile))
         if options.profile == "paper" and choose_device().type == "cpu":
             raise InputError("PyTorch finds no GPU. PROFILE=smoke tries this command on a CPU.")
         if options.hours:

@@ -7,16 +7,15 @@ import pandas as pd
 import torch
 
 from cctlib import Runner, Spec, recipe
-from cctlib.data import catalog
-from cctlib.data.splits import split
-from cctlib.explain.style import look_of
-from cctlib.rivals.constraint import NestedRival
-from cctlib.rivals.names import RIVALS
-from cctlib.runs.frame import COLUMNS
+from cctlib.data import split
+from cctlib.runs import COLUMNS
 from cctlib.spec import Profile
-from cctlib.training.build import build_head, shape_of
-from cctlib.training.pretrained import preprocessing_for
+from cctlib.training import build_head, preprocessing_for, shape_of
 from cctpaper.captions import describe_backbone
+from cctpaper.datasets import catalog
+from cctpaper.legend import look_of
+from cctpaper.rivals.catalog import RIVALS
+from cctpaper.rivals.constraint import NestedRival
 
 RECIPES = ("mnist", "cifar100", "cub", "imagenet")
 PROFILES: tuple[Profile, ...] = ("paper", "laptop")

@@ -10,18 +10,19 @@ from typing import Any, Self
 import pandas as pd
 
 import cctlib
+from cctapp.tables import csv_text
 from cctlib import Record, Runner, Spec, recipe
-from cctlib.cli.parameters import REDONE_VARIABLE, from_notebook
 from cctlib.errors import InputError, MissingRecordError, MissingWeightsError
-from cctlib.explain.text import csv_text
-from cctlib.files import MARKER, cache_dir, project_dir
+from cctlib.files import MARKER, cache_dir, project_dir, write_bytes
 from cctlib.progress import say, warn
-from cctlib.runs import frame
-from cctlib.runs.benchmark import Benchmark
+from cctlib.runs import COLUMNS, curves, halve, history
 from cctlib.spec import Profile
 from cctpaper import summary
+from cctpaper.benchmarks.record import Benchmark, find_benchmark
 from cctpaper.looks import labelled
 from cctpaper.outputs import Outputs, Runs
+from cctpaper.parameters import REDONE_VARIABLE, from_notebook
+from cctpaper.rivals.catalog import RIVALS
 
 HERE = Path(__file__).parent
 
@@ -94,7 +95,7 @@ class Lab(Outputs):
             records = [*filter(None, map(self.runner.find, specs))]
         else:
             records = self.runner.run_all(specs)
-        apart = [frame.COLUMNS[".".join(field)] for field in swept]
+        apart = [COLUMNS[".".join(field)] for field in swept]
         return self.frame_of(records, apart).assign(setting=setting)
 
     def tuning(self, name: str, setting: str = "", rivals: bool = False) -> pd.DataFrame:
@@ -105,7 +106,7 @@ class Lab(Outputs):
             records = [*filter(None, map(self.runner.find, specs))]
         else:
             records = self.runner.run_all(specs)
-        fields = [column for column in frame.COLUMNS.values() if column != "dataset"]
+        fields = [column for column in COLUMNS.values() if column != "dataset"]
         return self.frame_of(records, fields).assign(setting=setting)
 
     def frame_of(self, records: Sequence[Record], apart: Sequence[str] = ()) -> pd.DataFrame:
@@ -115,14 +116,14 @@ class Lab(Outputs):
 
     def history(self, runs: pd.DataFrame) -> pd.DataFrame:
         """A row for each epoch of these runs. `passes` counts those over the training images."""
-        epochs = frame.history(self.records(runs))
+        epochs = history(self.records(runs))
         epochs = epochs.join(runs.drop(columns=epochs.columns, errors="ignore"))
         length = epochs.epoch_steps * epochs.batch / epochs.train_images
         return epochs.assign(passes=epochs.epoch * length.fillna(1))
 
     def curves(self, runs: pd.DataFrame) -> pd.DataFrame:
         """A row for each point of these runs' curves: its `curve`, `count` and `value`."""
-        return frame.curves(self.records(runs)).join(runs)
+        return curves(self.records(runs)).join(runs)
 
     def _overridden(self, spec: Spec, swept: Sequence[tuple[str, str]] = ()) -> Spec:
         epochs = self.parameters.epochs
@@ -144,7 +145,7 @@ class Lab(Outputs):
         """A benchmark's record. It is measured if there is none, or under `fresh`."""
         if fresh is None:
             fresh = self.parameters.fresh and self.profile != "smoke"
-        found = None if fresh else self.runner.benchmark(name)
+        found = None if fresh else find_benchmark(self.runner, name)
         if found:
             return found
         if self.checking:
@@ -180,9 +181,15 @@ class Lab(Outputs):
         first = {run.spec.model: run for run in latest_first if run.spec.model != "linear"}
         for model, record in first.items():
             try:
-                self.runner.ship(record, f"{prefix}-{model}")
+                source = self.runner.model_file(record)
             except MissingWeightsError as error:
                 warn(str(error))
+                continue
+            target = self.runner.results / "heads" / f"{prefix}-{model}.safetensors"
+            if source != target:
+                write_bytes(target, source.read_bytes())
+            if model in (*RIVALS, "cct-grounded"):  # their heads are the largest
+                halve(target)
 
     def finish(self) -> None:
         """Rewrite `summary.csv` and the headline table from all the records."""
@@ -190,7 +197,7 @@ class Lab(Outputs):
             return
         smoke = self.profile == "smoke"
         known = [run for run in self.runner.records() if (run.spec.profile == "smoke") == smoke]
-        streams = None if smoke else self.runner.benchmark("streams")
+        streams = None if smoke else find_benchmark(self.runner, "streams")
         text = csv_text(summary.summary(known, streams))
         self._save(self.root / "results" / "summary", {".csv": text.encode()})
         self.table("headline", summary.headline(known, self.profile))

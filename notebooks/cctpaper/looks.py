@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from cctlib.explain.style import MODELS, Look
-from cctlib.runs.frame import COLUMNS
+from cctlib.runs import COLUMNS
+from cctpaper.legend import MODELS, Look
 
 _FILE = yaml.safe_load((files("cctpaper") / "titles.yaml").read_bytes())
 TITLES: dict[str, str] = _FILE["tables"]

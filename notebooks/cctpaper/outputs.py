@@ -18,11 +18,11 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text as Words
 from scipy.spatial import KDTree
 
+from cctapp.tables import Table, Text
 from cctlib import Record, Runner
-from cctlib.data.photos import ImageFiles
+from cctlib.data import ImageFiles
 from cctlib.errors import MissingDataError, MissingWeightsError
 from cctlib.explain import style
-from cctlib.explain.text import Table, Text
 from cctlib.files import cache_dir, project_dir, write_bytes
 from cctlib.progress import log
 from cctpaper.captions import INTERVALS, briefly

@@ -5,7 +5,7 @@ from importlib.resources import files
 import pandas as pd
 import yaml
 
-from cctlib.explain.style import MODELS
+from cctpaper.legend import MODELS
 
 _FILE = yaml.safe_load((files("cctpaper") / "published.yaml").read_bytes())
 NOTES: dict[str, str] = _FILE["notes"]  # by data set: where its figures are from

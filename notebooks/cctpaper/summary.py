@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import pandas as pd
 
 import cctlib
-from cctlib.explain.legend import look_of
-from cctlib.explain.text import Table
-from cctlib.rivals.names import RIVALS
-from cctlib.runs.benchmark import Benchmark, ratios
+from cctapp.tables import Table
 from cctpaper import published
+from cctpaper.benchmarks.record import Benchmark, ratios
 from cctpaper.captions import INTERVALS, briefly, provenance
+from cctpaper.legend import look_of
 from cctpaper.looks import TITLES, labelled
+from cctpaper.rivals.catalog import RIVALS
 from cctpaper.stats import ci95, estimate
 
 KEYS = ["dataset", "model", "backbone", "profile", "setting"]

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from cctlib.errors import InputError
-from cctlib.explain.legend import MODELS
-from cctlib.runs.benchmark import Benchmark
+from cctpaper.benchmarks.record import Benchmark
+from cctpaper.legend import MODELS
 
 QUARTILES = {  # for `.agg(**QUARTILES)`
     "median": ("ms", "median"),

@@ -11,7 +11,7 @@ from bs4 import BeautifulSoup
 
 import cctlib
 from cctlib.cli import main
-from cctlib.data.scenes import write_example
+from cctpaper.datasets.scenes import write_example
 from cctlib.errors import InputError, MissingDataError
 from cctlib.own import report as own_report
 from cctpaper.demos.mind import ChangeItsMind

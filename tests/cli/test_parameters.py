@@ -1,7 +1,7 @@
 import pytest
 
 from cctlib.cli import main
-from cctlib.cli.parameters import Parameters
+from cctpaper.parameters import Parameters
 from cctlib.errors import InputError
 from cctlib.files import project_dir
 

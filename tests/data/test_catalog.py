@@ -17,8 +17,8 @@ import pytest
 import torch
 
 from cctlib.cli import main
-from cctlib.data import catalog, mnist
-from cctlib.data.catalog import Download
+from cctpaper.datasets import catalog, mnist
+from cctpaper.datasets.download import Download
 from cctlib.errors import InputError, MissingDataError
 from cctlib.files import data_dir
 

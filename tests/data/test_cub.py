@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import cctlib
-from cctlib.data import catalog, cub
-from cctlib.data.cub_concepts import PAPER_IDS
+from cctpaper.datasets import catalog, cub
+from cctpaper.datasets.cub_concepts import PAPER_IDS
 from cctlib.errors import CCTWarning, InputError, MissingDataError
 from cctlib.files import data_dir
 from cctlib.spec import AttributeRule

@@ -5,7 +5,8 @@ from PIL import Image
 
 import cctlib
 from cctlib.cli import main
-from cctlib.data import catalog, photos
+from cctpaper.datasets import catalog
+from cctlib.data import photos
 from cctlib.errors import InputError, MissingDataError
 from cctlib.files import data_dir
 from cctlib.training.features import CHUNK

@@ -3,10 +3,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.data.splits import split
 from cctlib.errors import InputError
-from cctlib.runs.recipe import recipe
+from cctlib.runs.recipes import recipe
 from cctlib.spec import DataSpec
 
 

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.data.base import ImageSet, Parts
 from cctlib.data.transforms import Preprocessing, Transform
 from cctlib.training.batches import Batches, Order

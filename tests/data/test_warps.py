@@ -7,7 +7,8 @@ import torch
 from torchvision.transforms.v2 import functional as TF
 
 from cctlib import recipe
-from cctlib.data import catalog, warps
+from cctpaper.datasets import catalog
+from cctlib.data import warps
 from cctlib.data.transforms import Transform
 from cctlib.training.batches import Batches, Order
 from cctlib.training.pretrained import preprocessing_for

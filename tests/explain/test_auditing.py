@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import cctlib
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.errors import InputError
 from cctlib.training.batches import Order
 from cctlib.training.job import Job

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 import cctlib
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctpaper.demos import waterfall
 
 MODELS = ["scenes-ct", "scenes-cct-boqsa", "scenes-cct-sealed"]

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 
 import cctlib
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 
 SCRIPT = """
 import sys

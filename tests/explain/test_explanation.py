@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 
 import cctlib
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.errors import InputError
 from cctlib.explain.decision import Explanation
-from cctlib.runs.saved import TrainedModel
+from cctlib.runs.trained import TrainedModel
 from cctlib.training.job import Job
 from cctpaper.galleries import panels
 

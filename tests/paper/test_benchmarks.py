@@ -5,10 +5,11 @@ import torch
 
 import cctlib
 from cctlib.errors import InputError
-from cctlib.runs.benchmark import Benchmark
+from cctpaper.benchmarks.record import Benchmark
 from cctpaper.benchmarks import images, steps, streams
 from cctpaper.benchmarks.measuring import alternate, peak_megabytes
-from cctpaper.released import results, speed
+from cctlib.runs.frame import results
+from cctpaper.released import speed
 
 WHOLE = {"backbone": {"pool": None}}
 TINY = streams.Case("cct-sa", 3, 4, 5, dim=8, batch=2)

@@ -6,7 +6,8 @@ import pytest
 
 import cctlib
 from cctlib.files import PACKAGE
-from cctpaper import Lab, gpu
+from cctpaper.lab import Lab
+from cctpaper import gpu
 
 
 def test_make_gpu_stops_in_time_goes_on_and_fills_the_tables(tmp_path, monkeypatch, capsys):

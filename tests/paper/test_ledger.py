@@ -13,14 +13,15 @@ import cctlib
 from cctlib.errors import InputError
 from cctlib.files import PACKAGE, project_dir
 from cctlib.models.output import HeadOutput
-from cctlib.runs.benchmark import Benchmark
+from cctpaper.benchmarks.record import Benchmark
 from cctlib.runs.record import pack
-from cctpaper import ledger, paired, published
+from cctpaper import ledger, published
+from cctpaper.stats import paired
 from cctpaper.ledger import book
 from cctpaper.ledger.book import FAILS, HOLDS, INCONCLUSIVE, SMALL, UNTESTED
 from cctpaper.ledger.claims import claims_of
 from cctpaper.ledger.judging import Claim, Finding, judge, verdict
-from cctpaper.ledger.shelf import Shelf
+from cctpaper.ledger.evidence import Evidence
 from cctpaper.stats import Estimate
 
 FOR = Estimate(2, 1)
@@ -75,7 +76,7 @@ class Invented:
         return self.benchmarks.get(name)
 
     def row(self, start):
-        entry = judge(named(start), Shelf(self.find, "laptop", self.benchmark))
+        entry = judge(named(start), Evidence(self.find, "laptop", self.benchmark))
         return ledger.frame({"": [entry]}).iloc[0]
 
     def topic(self, topic, profile="laptop"):
@@ -287,7 +288,7 @@ def test_other_backbones_add_rows_and_the_same_runs_never_count_twice(runs):
 
 @pytest.mark.parametrize("claim", CLAIMS, ids=lambda claim: claim.statement[:70])
 def test_every_source_of_every_row_can_be_filled_by_a_recipe(runs, claim):
-    """The shelf asks only for runs that a recipe plans, and here each has a record."""
+    """The evidence asks only for runs that a recipe plans, and here each has a record."""
     real = RUNNER.find(cctlib.recipe("cub").spec("cct-boqsa", setting="latent"))
     measured = RUNNER.find(cctlib.recipe("cifar100").spec("cct-sa")).metrics | real.metrics
     del measured["accuracy"]
@@ -297,7 +298,7 @@ def test_every_source_of_every_row_can_be_filled_by_a_recipe(runs, claim):
         return made.model_copy(update={"curves": real.curves})
 
     for source in claim.sources:
-        entry = judge(claim._replace(sources=[source]), Shelf(find, "laptop", RUNNER.benchmark))
+        entry = judge(claim._replace(sources=[source]), Evidence(find, "laptop", RUNNER.benchmark))
         assert entry.verdict != UNTESTED, source
 
 
@@ -441,30 +442,30 @@ def test_the_released_functions_give_the_ledgers_numbers():
     rule, claims, evidence = (
         import_module(f"cctlib.analysis.{name}") for name in ("ledger", "claims", "evidence")
     )
-    shelf = rule.Shelf(RUNNER.find, "laptop", RUNNER.benchmark)
-    # The ledger prefers the paper profile's records, which that shelf does not serve.
+    evidence = rule.Evidence(RUNNER.find, "laptop", RUNNER.benchmark)
+    # The ledger prefers the paper profile's records, which that evidence does not serve.
     alike = SimpleNamespace(benchmark=RUNNER.benchmark)
     alike.find = lambda spec: RUNNER.find(spec) if spec.profile == "laptop" else None
     margins = ledger.frame(ledger.judged(alike, "laptop")).margin.dropna().round(9).tolist()
     found = [
-        evidence.accuracy(shelf, "mnist", "ct", "accuracy", "97.9 ± 0.4"),
-        evidence.parameters(shelf, "ct", "5.7M"),
-        evidence.ahead(shelf, "mnist", "cct-sa", ["ct"], evidence.early_accuracy),
+        evidence.accuracy(evidence, "mnist", "ct", "accuracy", "97.9 ± 0.4"),
+        evidence.parameters(evidence, "ct", "5.7M"),
+        evidence.ahead(evidence, "mnist", "cct-sa", ["ct"], evidence.early_accuracy),
         evidence.ablation(
-            shelf, "rate", lambda spec: spec.train.lr == 1e-4, lambda spec: spec.train.lr != 1e-4
+            evidence, "rate", lambda spec: spec.train.lr == 1e-4, lambda spec: spec.train.lr != 1e-4
         ),
         evidence.proposition(None),
     ]
     for name, function in inspect.getmembers(evidence, inspect.isfunction):
-        if [*inspect.signature(function).parameters] == ["shelf"] and name != "at_1000_classes":
-            found.append(function(shelf))
+        if [*inspect.signature(function).parameters] == ["evidence"] and name != "at_1000_classes":
+            found.append(function(evidence))
     assert len(found) == 15
     assert all(round(finding.margin.mean, 9) in margins for finding in found)
     with pytest.raises(rule.NoRecords):
-        evidence.at_1000_classes(shelf)
+        evidence.at_1000_classes(evidence)
 
-    def own(shelf):
-        return evidence.ahead(shelf, "cub", "cct-sa", ["ct"], "accuracy")
+    def own(evidence):
+        return evidence.ahead(evidence, "cub", "cct-sa", ["ct"], "accuracy")
 
     assert rule.judge(rule.Claim("", "", own), RUNNER.find).verdict == rule.HOLDS
     assert rule.judge(claims.quoted()[0], RUNNER.find).verdict == rule.UNTESTED

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cctlib import Runner
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.errors import MissingDataError
 from cctpaper.galleries import lookup as pictures
 from cctpaper.galleries.examples import Case

@@ -6,9 +6,11 @@ from scipy import stats
 
 import cctlib
 from cctlib.files import project_dir
-from cctpaper import Lab, captions, inventory
+from cctpaper.lab import Lab
+from cctpaper import captions, inventory
 from cctpaper.galleries import examples
-from cctpaper.released import reports, results
+from cctpaper.released import reports
+from cctlib.runs.frame import results
 
 
 def test_intervals_use_students_t():

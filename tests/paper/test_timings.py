@@ -1,7 +1,7 @@
 import pytest
 
 from cctlib.errors import InputError
-from cctlib.runs.benchmark import Benchmark
+from cctpaper.benchmarks.record import Benchmark
 from cctpaper import timings
 
 ROWS = [

@@ -6,9 +6,9 @@ from torch.testing import assert_close
 
 import cctlib
 from cctlib.errors import InputError
-from cctlib.rivals.constraint import NestedRival
-from cctlib.rivals.names import RIVALS
-from cctlib.rivals.prototypes import nearest_costs
+from cctpaper.rivals.constraint import NestedRival
+from cctpaper.rivals.catalog import RIVALS
+from cctpaper.rivals.prototypes import nearest_costs
 from cctlib.training.job import Job
 from cctlib.training.objective import Learner
 

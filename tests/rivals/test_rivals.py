@@ -10,10 +10,10 @@ from torch.testing import assert_close
 import cctlib
 from cctlib.errors import InputError
 from cctlib.models.wide_resnet import WideResNet
-from cctlib.rivals import botcl, dl2, protopformer
-from cctlib.rivals.constraint import NestedRival, satisfied
-from cctlib.rivals.names import RIVALS
-from cctlib.rivals.prototypes import PushedRival, best_match, nearest_costs
+from cctpaper.rivals import botcl, dl2, protopformer
+from cctpaper.rivals.constraint import NestedRival, satisfied
+from cctpaper.rivals.catalog import RIVALS
+from cctpaper.rivals.prototypes import PushedRival, best_match, nearest_costs
 from cctlib.runs.scoring.votes import votes_of
 from cctlib.spec import PushedName, RivalName
 from cctlib.training.job import Job

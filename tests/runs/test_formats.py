@@ -9,7 +9,7 @@ import torch
 
 import cctlib
 from cctlib import Record
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.errors import InputError, MissingWeightsError
 from cctlib.files import atomic
 from cctlib.runs import saved

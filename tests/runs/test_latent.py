@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from cctlib.models.stream import StreamOutput
-from cctlib.runs.scoring.latent import Survey, neighbours
+from cctpaper.measures.latent import Survey, neighbours
 
 LABELS = torch.arange(3).repeat_interleave(10)
 

@@ -2,7 +2,7 @@ import pytest
 
 from cctlib.errors import InputError
 from cctlib.files import PACKAGE
-from cctlib.runs.recipe import differences, names, recipe, setting_of
+from cctlib.runs.recipes import differences, names, recipe, setting_of
 from cctlib.spec import HeadSpec, Spec
 
 

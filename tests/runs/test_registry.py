@@ -6,7 +6,7 @@ from torch import nn
 
 import cctlib
 from cctlib.errors import InputError
-from cctlib.models import registry
+from cctlib import registry
 from cctlib.spec import ModelName
 from cctlib.training.job import Job
 from cctlib.training.loop import fit

@@ -5,7 +5,7 @@ import torch
 
 import cctlib
 from cctlib import Runner
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.data.splits import split
 from cctlib.errors import CCTWarning, InputError, MissingRecordError, MissingWeightsError
 from cctlib.runs import runner as runner_module

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.errors import InputError
 from cctlib.training.features import FeatureCache
 from cctlib.training.job import Job

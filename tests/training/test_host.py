@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from cctlib import recipe
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.errors import InputError
 from cctlib.files import PACKAGE
 from cctlib.training import device, job

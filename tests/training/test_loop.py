@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.errors import CCTWarning, InputError
 from cctlib.training import loop
 from cctlib.training.batches import CPU, Order, shuffled

@@ -5,8 +5,8 @@ import re
 import pytest
 import torch
 
-from cctlib.data import catalog
-from cctlib.runs.recipe import recipe
+from cctpaper.datasets import catalog
+from cctlib.runs.recipes import recipe
 from cctlib.training.job import Job
 from cctlib.training.loop import fit
 

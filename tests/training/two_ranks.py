@@ -6,12 +6,12 @@ from dataclasses import replace
 import torch
 
 import cctlib
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 from cctlib.training.batches import Order
 from cctlib.training.evaluate import Meter
 from cctlib.training.job import Job
 from cctlib.training.objective import Learner
-from cctlib.training.ranks import join
+from cctlib.training.distributed import join
 
 CASES = {  # images in the batch, and changes to the spec
     "uneven": (11, {}),

@@ -2,7 +2,7 @@
 
 A logit is the bias plus the sum of gamma (attention) times beta (a concept's vote), so each test
 swaps one of the two and counts what is still right. Results are in percent unless named otherwise.
-For a rival, gamma is the presence of each of its prototypes or concepts.
+For `Evidence`, gamma is the presence of each prototype or concept.
 """
 
 from collections import defaultdict
@@ -13,8 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cctlib.models.classifier import Output
-from cctlib.runs.scoring.votes import Votes, to_one, votes_of
+from cctlib.runs.scoring.votes import Votes, to_one
 
 COUNTS = (1, 2, 3, 5, 10, 20, 30, 50, 75)  # of concepts, along each curve
 SMALLEST_GROUP = 5  # images, on average; in smaller groups anything looks consistent
@@ -32,7 +31,7 @@ def _ranks(scores: Tensor) -> Tensor:
 
 @torch.no_grad()
 def audit(
-    outputs: Callable[[], Iterable[Output]],
+    batches: Callable[[], Iterable[Votes]],
     labels: Tensor,
     targets: Tensor | None = None,
     class_of_concept: Tensor | None = None,
@@ -40,22 +39,24 @@ def audit(
     """Audit a head on a set of images.
 
     Args:
-        outputs: gives the head's outputs, batch by batch in the order of `labels`; called twice.
+        batches: gives the head's votes, batch by batch in the order of `labels`; called twice.
         targets: the true global concepts (images, concepts), if the head has that stream.
         class_of_concept: each global concept's class, if concepts nest in classes.
     """
-    gammas, means = [], (torch.zeros(()), torch.zeros(()))
-    for votes in filter(None, map(votes_of, outputs())):
+    gammas = []
+    means: list[Tensor] = []
+    for votes in batches():
         gammas.append(votes.gamma)
-        beta, bias = votes.sums()
-        means = means[0] + beta / len(labels), means[1] + bias / len(labels)
-    gamma, random = torch.cat(gammas), torch.Generator().manual_seed(0)
+        shares = [total / len(labels) for total in votes.sums()]
+        means = [*map(torch.add, means, shares)] or shares
+    gamma = torch.cat(gammas)
+    random = torch.Generator().manual_seed(0)
     cycle = torch.randperm(len(labels), generator=random)
     other = cycle.roll(1)[cycle.argsort()]  # no image is paired with itself
 
     hits: dict[tuple[str, int], list[Tensor]] = defaultdict(list)
     start = 0
-    for votes in filter(None, map(votes_of, outputs())):
+    for votes in batches():
         rows = slice(start, start := start + len(votes.gamma))
         truth = labels[rows]
         trials = [
@@ -67,10 +68,10 @@ def audit(
         answers = votes.predict(torch.stack([attention for *_, attention in trials], 1))
         for (name, count, _), answer in zip(trials, answers.T, strict=True):
             hits[name, count].append(answer == truth)
-        with_mean_votes = votes.predict(votes.gamma, means)
-        hits["mean_value_accuracy", 0].append(with_mean_votes == truth)
+        if means:
+            hits["mean_value_accuracy", 0].append(votes.predict(votes.gamma, means) == truth)
         if class_of_concept is not None:
-            in_task = class_of_concept < votes.bias.shape[-1]  # a run may have fewer classes
+            in_task = class_of_concept < votes.classes  # a run may have fewer classes
             wrong = ((class_of_concept != truth[:, None]) & in_task).float()
             forced = torch.multinomial(wrong, 1, generator=random)
             attention = votes.with_global(F.one_hot(forced, votes.sizes[0]))

@@ -1,11 +1,12 @@
 """One batch as attention times votes, in the form that the audit edits."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-from cctlib.models.classifier import Output
 from cctlib.models.evidence import Evidence
-from cctlib.models.output import HeadOutput
+from cctlib.models.output import HeadOutput, Output
 
 
 def to_one(weights: Tensor) -> Tensor:
@@ -26,12 +27,16 @@ class Votes:
         self.bias = output.bias.cpu().expand(len(self.gamma), 1, -1)
         self.sizes = [stream.attention.shape[-1] for stream in streams]
 
-    def sums(self) -> tuple[Tensor, Tensor]:
+    @property
+    def classes(self) -> int:
+        return self.bias.shape[-1]
+
+    def sums(self) -> tuple[Tensor, ...]:
         """Of the votes and of the bias, over the images."""
         shared = self.beta.ndim == 2
         return self.beta * len(self.gamma) if shared else self.beta.sum(0), self.bias.sum(0)
 
-    def predict(self, gamma: Tensor, means: tuple[Tensor, Tensor] | None = None) -> Tensor:
+    def predict(self, gamma: Tensor, means: Sequence[Tensor] = ()) -> Tensor:
         """The class, for attention (batch, heads, concepts) or several such: (batch, n, ...)."""
         beta, bias = means or (self.beta, self.bias)
         rows = gamma.flatten(-2).view(len(gamma), -1, self.gamma[0].numel())
@@ -57,7 +62,7 @@ class Votes:
 
 
 class Presences(Votes):
-    """A rival's. Its units do not share a total, so nothing is rescaled."""
+    """Of `Evidence`, whose units share no total, so nothing is rescaled."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.gamma = evidence.presence[:, None].cpu()
@@ -80,5 +85,4 @@ def votes_of(output: Output) -> Votes | None:
     """None for a model that has neither concepts nor prototypes before its logits."""
     if isinstance(output, HeadOutput):
         return Votes(output)
-    evidence = getattr(output, "evidence", None)
-    return evidence and Presences(evidence)
+    return output.audited or (output.evidence and Presences(output.evidence))

@@ -5,7 +5,7 @@ import sys
 
 from cctlib.errors import CCTError
 from cctlib.files import output_dir
-from cctlib.runs.runner import Runner
+from cctlib.runs import Runner
 from cctpaper.benchmarks.suite import BENCHMARKS, measure
 
 parser = argparse.ArgumentParser("python -m cctpaper.benchmarks", description=__doc__)

@@ -7,16 +7,17 @@ from random import Random
 
 import numpy as np
 import torch
+from cctlib.explain.audit import Audited
+from cctlib.own.workflow import serving
 from PIL import Image
 
 import cctlib
-from cctlib.explain.audit import Audited
-from cctlib.own.suspects import marked, photos_of
-from cctlib.own.workflow import Trained, serving
-from cctlib.runs.benchmark import Row
-from cctlib.runs.confidence import calibration_error, logits_of, summaries_of
-from cctlib.training.job import Job
+from cctapp.calibration import calibration_error, logits_of, summaries_of
+from cctapp.result import Trained
+from cctapp.shortcuts.suspects import marked, photos_of
+from cctlib.training import Job
 from cctpaper.benchmarks.grounded_runs import write_small_folder
+from cctpaper.benchmarks.record import Row
 from cctpaper.planting import MARKS
 
 # What a folder shows; and its data set, first class and number of classes.

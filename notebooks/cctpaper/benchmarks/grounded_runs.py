@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 
 import cctlib
-from cctlib.data import catalog
-from cctlib.data.photos import ImageFiles
+from cctlib.data import ImageFiles
 from cctlib.errors import MissingWeightsError
 from cctlib.files import output_dir
-from cctlib.runs.benchmark import Row
+from cctpaper.benchmarks.record import Row
+from cctpaper.datasets import catalog
 
 # CUB's model and setting, each at its first seed.
 OCCLUDED = (

@@ -7,13 +7,11 @@ from pathlib import Path
 import torch
 
 import cctlib
-from cctlib.data.photos import as_pixels
-from cctlib.data.transforms import Transform
-from cctlib.runs.benchmark import Row
-from cctlib.training.device import choose_device
-from cctlib.training.inference import frozen_pass
+from cctlib.data import Transform, as_pixels
+from cctlib.training import choose_device, frozen_pass
 from cctpaper.benchmarks.grounded_runs import write_small_folder
 from cctpaper.benchmarks.measuring import alternate, empty_cache, seconds
+from cctpaper.benchmarks.record import Row
 
 BATCH = 8
 PREDICTED = 24  # photos, a tenth of the folder

@@ -15,15 +15,21 @@ from torchvision import transforms
 from cctlib import ConceptHead, Spec, concept_loss, recipe
 from cctlib.data.warps import AREAS
 from cctlib.models import plain
-from cctlib.runs.benchmark import Row
 from cctlib.spec import Profile
-from cctlib.training.batches import Batch, shuffled, workers
-from cctlib.training.build import build_head, shape_of
-from cctlib.training.device import choose_device, matmul_precision
-from cctlib.training.evaluate import Meter
-from cctlib.training.job import Job
-from cctlib.training.objective import Learner
+from cctlib.training import (
+    Batch,
+    Job,
+    Learner,
+    Meter,
+    build_head,
+    choose_device,
+    matmul_precision,
+    shape_of,
+    shuffled,
+    workers,
+)
 from cctpaper.benchmarks.measuring import Work, alternate
+from cctpaper.benchmarks.record import Row
 from cctpaper.benchmarks.steps import MARKED
 
 HEADS = (("cifar100", "cct-sa"), ("cifar100", "cct-boqsa"), ("cub", "cct-sa"), ("cub", "cct-boqsa"))

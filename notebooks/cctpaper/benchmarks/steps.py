@@ -7,19 +7,23 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from cctlib.models.backbones import Tokens
-from cctlib.models.classifier import Classifier
-from cctlib.runs.benchmark import Row
-from cctlib.runs.recipe import Task, recipe
-from cctlib.runs.runner import Runner
-from cctlib.spec import ModelName, Profile, Spec
-from cctlib.training.batches import Batch, steps_per_epoch
-from cctlib.training.build import Names, build_model, shape_of
-from cctlib.training.device import choose_device, choose_dtype
-from cctlib.training.job import Job
-from cctlib.training.loop import fit
-from cctlib.training.objective import Learner
+from cctlib.models import Classifier, Tokens
+from cctlib.runs import Runner, Task, recipe
+from cctlib.spec import Profile, Spec
+from cctlib.training import (
+    Batch,
+    Job,
+    Learner,
+    Names,
+    build_model,
+    choose_device,
+    choose_dtype,
+    fit,
+    shape_of,
+    steps_per_epoch,
+)
 from cctpaper.benchmarks.measuring import Work, alternate, peak_megabytes
+from cctpaper.benchmarks.record import Row
 
 COMPARED = ("cifar100", "cub", "imagenet")
 MARKED = 12  # patches of an image that have a spatial concept
@@ -94,7 +98,7 @@ def memory(sizes: tuple[int, ...] = (100, 200, 400, 700, 1000), batch: int = 80)
 def overhead(profile: Profile = "paper", batch: int = 16, rounds: int = 15) -> list[Row]:
     """CT and CCT on CIFAR-100, with the backbone trained too."""
     cifar, whole = recipe("cifar100"), {"backbone": {"finetune": "all"}, "train": {"batch": batch}}
-    models: list[ModelName] = ["ct", "cct-sa", "cct-boqsa"]
+    models = ["ct", "cct-sa", "cct-boqsa"]
     steps = {
         str(model): training_step(cifar.spec(model, profile).update(whole), cifar.task)
         for model in models

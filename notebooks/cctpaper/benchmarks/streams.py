@@ -8,13 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cctlib.models import plain
-from cctlib.models.stream import Stream
-from cctlib.runs.benchmark import Row
-from cctlib.training.build import SLOTS
-from cctlib.training.device import choose_device
-from cctlib.training.objective import can_compile
+from cctlib.models import Stream, plain
+from cctlib.models.catalog import SLOTS
+from cctlib.training import can_compile, choose_device
 from cctpaper.benchmarks.measuring import Work, alternate, peak_megabytes
+from cctpaper.benchmarks.record import Row
 
 
 class Case(NamedTuple):

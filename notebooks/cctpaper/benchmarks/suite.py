@@ -5,10 +5,8 @@ from collections.abc import Callable
 import torch
 
 from cctlib.progress import say
-from cctlib.runs.benchmark import Benchmark, Row
-from cctlib.runs.measure import COMMIT, versions
-from cctlib.runs.runner import Runner
-from cctlib.training.device import choose_device, describe
+from cctlib.runs import COMMIT, Runner, versions
+from cctlib.training import choose_device, describe
 from cctpaper.benchmarks import (
     debugging,
     grounded_runs,
@@ -17,14 +15,12 @@ from cctpaper.benchmarks import (
     papers,
     steps,
     streams,
-    waiting,
 )
-from cctpaper.benchmarks import startup as commands
+from cctpaper.benchmarks.record import Benchmark, Row
 
 BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
     "streams": lambda _: streams.streams(),
     "extraction": lambda _: images.extraction() + images.probes(),
-    "loader": lambda _: images.loader(),
     "overhead": lambda _: steps.overhead(),
     "scaling": lambda _: steps.by_images() + streams.by_size(),
     "footprint": lambda _: steps.footprint(),
@@ -32,10 +28,6 @@ BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
     "costs": steps.costs,
     "costs-paper": lambda runner: steps.costs(runner, "paper"),
     "costs-smoke": lambda runner: steps.costs(runner, "smoke", rounds=2),
-    "startup": lambda _: commands.startup(),
-    "notebooks": commands.notebooks,
-    "sliders": lambda _: waiting.sliders(),
-    "folders": lambda _: waiting.folders(),
     "pixels": lambda _: grounded_runs.pixels(),
     "small-folders": lambda _: grounded_runs.small_folders(),
     "shortcuts": lambda _: debugging.shortcuts(),

@@ -1,6 +1,6 @@
 """The slider demos, and an example folder of images to train on."""
 
-from cctlib.data.scenes import write_example
+from cctpaper.datasets.scenes import write_example
 from cctpaper.demos.atlas import Atlas
 from cctpaper.demos.compete import SlotsCompete
 from cctpaper.demos.correct import CorrectACell

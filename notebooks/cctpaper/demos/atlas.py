@@ -11,11 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cctlib.data.photos import as_pixels
+from cctapp.reading.listing import images_in
+from cctapp.reading.words import tidy
+from cctlib.data import as_pixels
 from cctlib.errors import InputError
-from cctlib.own.folder import images_in, tidy
 from cctlib.progress import bar
-from cctlib.runs.saved import TrainedModel
+from cctlib.runs import TrainedModel
 from cctpaper.demos.demo import LOOK, Demo, choice, slider
 from cctpaper.demos.samples import Options, drawn_for, opened_model, thumbnail, uploaded, uploader
 from cctpaper.demos.sheet import BLUE, GREY, Box, Label, Picture, Sheet, short

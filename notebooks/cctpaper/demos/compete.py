@@ -13,9 +13,8 @@ import torch.nn.functional as F
 from matplotlib.colors import to_rgb
 from torch import Tensor
 
-from cctlib.data import catalog
-from cctlib.models import plain
-from cctlib.models.slots import ConceptSlots, Variant
+from cctlib.models import ConceptSlots, Variant, plain
+from cctpaper.datasets import catalog
 from cctpaper.demos.demo import Demo, slider
 from cctpaper.demos.samples import thumbnail
 from cctpaper.demos.sheet import GREY, PALE, Box, Label, Picture, Sheet

@@ -7,9 +7,11 @@ import torch
 import torch.nn.functional as F
 from torchvision.transforms.v2.functional import resize
 
+from cctapp.grounded.crops import crop_of
+from cctapp.grounded.output import SEEN
+from cctapp.grounded.regions import in_pixels
+from cctapp.report.gallery import outlined
 from cctlib.errors import InputError
-from cctlib.own.gallery import outlined
-from cctlib.runs.crops import SEEN, cut, windows
 from cctpaper.demos.browser import Clickable
 from cctpaper.demos.demo import Demo, choice
 from cctpaper.demos.samples import Model, Picker, opened_model, thumbnail
@@ -17,6 +19,7 @@ from cctpaper.demos.sheet import BLUE, GREY, ORANGE, Box, Label, Line, Picture, 
 
 SIDE = 280  # pixels of the photo
 CROP = 62
+TARGETS = 16  # clickable squares a side
 
 
 class HideAPart(Demo):
@@ -62,9 +65,9 @@ class HideAPart(Demo):
         """The one place where the backbone runs."""
         self.shown = self.model.explain(self.picker.image)
         self._photo = resize(self.shown.image, [SIDE, SIDE]).expand(3, -1, -1)
-        shares = self.shown.output.regions[0].T.unflatten(1, self.shown.grid).cpu()
-        self._patches = shares.argmax(0)
-        self._pixels = F.interpolate(shares[None], (SIDE, SIDE), mode="bicubic")[0].argmax(0)
+        output = self.shown.output
+        owned = [output.masks[0, output.owners[0] == n].any(0) for n in range(len(self.shown.maps))]
+        self._masks = torch.stack(owned).cpu()
         self.controls["part"].options = self.shown.concept_names
         self.set(part=next(iter(self.shown.reasons)))
 
@@ -93,14 +96,18 @@ class HideAPart(Demo):
     def _draw_photo(self, sheet: Sheet) -> None:
         names = self.shown.concept_names
         gone = torch.tensor([names.index(name) for name in self.hidden], dtype=torch.long)
-        photo = self._photo.masked_fill(torch.isin(self._pixels, gone), 150)
-        photo = outlined(photo, self._pixels == names.index(self["part"]))
+        photo = self._photo.masked_fill(
+            in_pixels(self._masks[gone].any(0)[None, None], (SIDE, SIDE))[0], 150
+        )
+        photo = outlined(photo, self._masks[names.index(self["part"])])
         sheet.heading(8, 14, "Click a part")
         sheet.add(Picture(8, 30, SIDE, SIDE, thumbnail(photo, SIDE, SIDE)))
-        high, wide = (SIDE / count for count in self.shown.grid)
-        for row, column in (self._patches < len(names)).nonzero().tolist():
-            name = names[self._patches[row, column]]
-            sheet.add(Box(8 + wide * column, 30 + high * row, wide, high, pick=name))
+        share, part = F.adaptive_avg_pool2d(self._masks.float(), TARGETS).max(0)
+        side = SIDE / TARGETS
+        for row, column in (share > 0.3).nonzero().tolist():
+            sheet.add(
+                Box(8 + side * column, 30 + side * row, side, side, pick=names[part[row, column]])
+            )
         sheet.add(Label(8, 326, "A hidden part is grey, and has no vote.", 11, colour=GREY))
 
     def _draw_likeness(self, sheet: Sheet) -> None:
@@ -110,12 +117,12 @@ class HideAPart(Demo):
         if shown.output.values[0, part] < SEEN:
             sheet.add(Label(310, 44, "It is hardly in view in this photo.", 11))
             return
-        own = cut(shown.image, windows(shown.maps[self["part"]][None])[0], 96)
+        own = crop_of(shown.image, self._masks[part], 96)
         sheet.add(Label(310, 38, "here", 11), Picture(310, 48, CROP, CROP, thumbnail(own, 96, 96)))
         for top, label in (122, shown.answer), (204, shown.second):
-            likeness = shown.output.likeness[0, part, label]
+            vote = shown.output.votes[0, part, label]
             name = short(shown.names.classes[label], 26)
-            sheet.add(Label(310, top, f"typical {name}: likeness {likeness:.2f}", 11))
+            sheet.add(Label(310, top, f"typical {name}: vote {vote:+.2f}", 11))
             for n, tile in enumerate(shown.crops.of(label, part) if shown.crops else []):
                 pixels = thumbnail(resize(tile, [96, 96]), 96, 96)
                 sheet.add(Picture(310 + (CROP + 4) * n, top + 10, CROP, CROP, pixels))

@@ -9,14 +9,12 @@ import torch
 from torch import Tensor
 
 from cctlib.errors import InputError
-from cctlib.explain.decision import chances
-from cctlib.explain.legend import look_of
-from cctlib.models.backbones import Tokens
-from cctlib.models.output import HeadOutput
-from cctlib.runs.saved import TrainedModel
+from cctlib.models import HeadOutput, Tokens
+from cctlib.runs import TrainedModel
 from cctpaper.demos.demo import Demo, choice, slider
 from cctpaper.demos.samples import Picker, is_photo_for_a_toy, opened_model, thumbnail
 from cctpaper.demos.sheet import GREY, Label, Picture, Sheet, short
+from cctpaper.legend import look_of
 
 FAMILIES = {
     "drawn birds": ("scenes-ct", "scenes-cct-boqsa", "scenes-cct-sealed"),
@@ -136,8 +134,7 @@ class ChangeItsMind(Demo):
     def probabilities(self, number: int) -> dict[str, float]:
         """One model's, likeliest first."""
         model = self.models[number]
-        temperature = model.confidence.temperature if model.confidence else None
-        found = chances(self.output(number).logits[0], model.spec.train.smoothing, temperature)
+        found = model.probabilities(self.output(number).logits[0])
         return {model.names.classes[n]: found[n].item() for n in found.argsort(descending=True)[:4]}
 
     def sheet(self) -> Sheet:

@@ -12,12 +12,10 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
-from cctlib.data import catalog
-from cctlib.data.levels import Levels
-from cctlib.data.photos import as_pixels, opened
-from cctlib.data.splits import split
+from cctlib.data import Levels, as_pixels, data_for, opened, split
 from cctlib.errors import InputError, MissingDataError
-from cctlib.runs.saved import TrainedModel, load
+from cctlib.runs import TrainedModel, load
+from cctpaper.datasets import catalog
 from cctpaper.demos.browser import MOST_MEGABYTES, Upload
 from cctpaper.demos.demo import choice
 
@@ -38,7 +36,7 @@ def opened_model(name: Model) -> TrainedModel:
 
 def drawn_for(model: TrainedModel, count: int) -> Options:
     """A fixed draw from the test set of the model's data."""
-    data = catalog.for_spec(model.spec.data)
+    data = data_for(model.spec.data)
     ids = split(data, model.spec.data).test.numpy()
     drawn = enumerate(np.random.RandomState(1).permutation(ids)[:count].tolist(), 1)
     return {f"{n}: {data.class_names[data.labels[i]]}": partial(data.image, i) for n, i in drawn}

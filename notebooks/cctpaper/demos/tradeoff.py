@@ -11,10 +11,10 @@ import pandas as pd
 import cctlib
 from cctlib import Record
 from cctlib.errors import InputError
-from cctlib.explain.legend import look_of
 from cctpaper.captions import briefly
 from cctpaper.demos.demo import LOOK, Demo, choice
 from cctpaper.demos.sheet import GREY, INK, PALE, Box, Label, Line, Sheet, short
+from cctpaper.legend import look_of
 from cctpaper.looks import labelled, look
 from cctpaper.outputs import Outputs, Runs
 

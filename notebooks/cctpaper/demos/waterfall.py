@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cctlib.explain.decision import Explanation
-from cctlib.runs.saved import TrainedModel
+from cctlib.explain import Explanation
+from cctlib.runs import TrainedModel
 from cctpaper.demos.demo import Demo, choice, slider
 from cctpaper.demos.samples import Picker, is_photo_for_a_toy, opened_model, thumbnail
 from cctpaper.demos.sheet import BLUE, GREY, INK, ORANGE, Box, Label, Line, Picture, Sheet, short

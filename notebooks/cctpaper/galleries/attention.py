@@ -12,11 +12,12 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from cctlib.data.base import ImageSet
+from cctlib.data import ImageSet
 from cctlib.explain.picture import frame, mark
-from cctlib.explain.style import look_of, styled
-from cctlib.runs.saved import TrainedModel
+from cctlib.runs import TrainedModel
 from cctpaper.galleries.examples import Case
+from cctpaper.legend import look_of
+from cctlib.explain.style import styled
 
 MOST_BARS = 10  # more concepts than this are drawn as a grid
 SCALE = PowerNorm(0.5, 0, 1)  # a square root, so that the runners-up show

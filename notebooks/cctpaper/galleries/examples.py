@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cctlib.runs.record import Record
+from cctlib.runs import Record
 from cctpaper.galleries.latent_gallery import Case, by_latent_concept
 
 __all__ = ["Case", "at_random", "by_class", "by_concept", "by_latent_concept", "by_query"]

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from matplotlib.figure import Figure
+from torchvision.transforms.v2.functional import resize
 
-from cctlib.data.base import ImageSet
-from cctlib.explain.outlines import outline, smooth
-from cctlib.explain.picture import YELLOW, show_photo
-from cctlib.explain.style import footnote, styled
-from cctlib.runs.crops import cut, windows
-from cctlib.runs.saved import TrainedModel
+from cctapp.grounded.crops import crop_of
+from cctapp.report.gallery import outlined
+from cctlib.data import ImageSet
+from cctlib.explain.picture import show_photo
+from cctlib.explain.style import styled
+from cctlib.models.foreground import grown
+from cctlib.runs import TrainedModel
 from cctpaper.galleries.latent_gallery import Case
 
 ACROSS = 7
 CLEAR = 0.9  # the presence from which a part is shown
-CONTEXT = 0.6  # the share of an image's side that is shown
 SIDE = 128
 
 
@@ -37,14 +37,9 @@ def rows(
         turn = number * len(photos) // len(names)  # so that the rows show different images
         having = [x for x in photos[turn:] + photos[:turn] if x.output.values[0, number] > CLEAR]
         for column, shown in enumerate(having[:ACROSS]):
-            window = windows(shown.maps[name][None])[0]
-            window[2] = CONTEXT
-            share = smooth(shown.maps[name][None]).clamp(0, 1)
-            mask = torch.nn.functional.interpolate(share[None], shown.image.shape[1:])[0]
+            mask = shown.maps[name] > 0.5
+            photo = outlined(resize(shown.image, [2 * SIDE] * 2).expand(3, -1, -1), mask)
             tile = axes.inset_axes((column / ACROSS, 0, 0.96 / ACROSS, 1))
-            picture = cut(shown.image, window, SIDE)
-            show_photo(tile, picture)
-            outline(tile, picture, cut(mask, window, share.shape[-1])[0] - 0.5, YELLOW, 0.9)
+            show_photo(tile, crop_of(photo, grown(mask, len(mask) // 6), SIDE))
         axes.set_title(f"{name}: in {len(having)} of {len(photos)} images", loc="left", size=8.5)
-    footnote(figure, "Each part, outlined, in test images that were drawn at random.")
     return figure

@@ -12,12 +12,11 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
-from cctlib.data.base import ImageSet
-from cctlib.explain.decision import Explanation
+from cctlib.data import ImageSet
+from cctlib.explain import Explanation
 from cctlib.explain.style import styled
-from cctlib.runs.record import Record
-from cctlib.runs.saved import TrainedModel
-from cctlib.runs.scoring.latent import ALIVE
+from cctlib.runs import Record, TrainedModel
+from cctpaper.measures.latent import ALIVE
 
 SIDE = 96  # pixels of a thumbnail
 GAP = 8  # pixels between two pairs

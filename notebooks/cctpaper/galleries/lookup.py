@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cctlib.data import catalog
-from cctlib.data.base import ImageSet
-from cctlib.data.splits import split
+from cctlib.data import ImageSet, data_for, split
 from cctlib.errors import MissingDataError
-from cctlib.runs.record import Record
+from cctlib.runs import Record
 from cctpaper.galleries.examples import Case
 
 
@@ -22,7 +20,7 @@ class Found(NamedTuple):
 def find(record: Record, cases: Sequence[Case], manifests: Sequence[Path]) -> Found:
     """Look images up by position in the record's own copy, and by pixels or name in any other."""
     spec = record.spec
-    data = catalog.for_spec(spec.data)
+    data = data_for(spec.data)
     evaluated = getattr(split(data, spec.data), spec.evaluate).tolist()
     positions = [position for case in cases for position in case.shown]
     if data.fingerprint == record.data.fingerprint:

@@ -12,16 +12,15 @@ from matplotlib.patches import Rectangle
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
-from cctlib.data.base import ImageSet
-from cctlib.explain.legend import look_of
+from cctlib.data import ImageSet
+from cctlib.explain.picture import frame, mark
 from cctlib.explain.style import footnote, styled
-from cctlib.models.output import centred
-from cctlib.rivals.base import Rival
-from cctlib.rivals.prototypes import PushedRival
-from cctlib.runs.saved import TrainedModel
-from cctlib.runs.scoring.votes import votes_of
-from cctpaper.galleries.attention import frame, mark
+from cctlib.models import centred
+from cctlib.runs import TrainedModel, votes_of
 from cctpaper.galleries.examples import Case
+from cctpaper.legend import look_of
+from cctpaper.rivals.base import Rival
+from cctpaper.rivals.prototypes import PushedRival
 
 ACROSS = 4  # photos for each method
 BARS = 6

@@ -12,12 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from cctlib.data.base import ImageSet
-from cctlib.explain.decision import Concept, Explanation
+from cctlib.data import ImageSet
+from cctlib.explain import Concept, Explanation
 from cctlib.explain.picture import POINTERS, YELLOW, Truth, caption, mark, point, square
-from cctlib.explain.style import look_of, styled
-from cctlib.runs.saved import TrainedModel
+from cctlib.runs import TrainedModel
 from cctpaper.galleries.examples import Case
+from cctpaper.legend import look_of
+from cctlib.explain.style import styled
 
 # The paper's thresholds on the attention.
 LIT = 0.6

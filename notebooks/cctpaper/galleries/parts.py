@@ -10,11 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from cctlib.data.base import ImageSet
-from cctlib.data.transforms import Preprocessing, Transform
+from cctlib.data import ImageSet, Preprocessing, Transform
 from cctlib.explain.picture import HALO, YELLOW, show_photo
 from cctlib.explain.style import styled
-from cctlib.runs.saved import TrainedModel
+from cctlib.runs import TrainedModel
 from cctlib.spec import Augmentation
 from cctpaper.galleries.examples import Case
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from cctlib.data.base import ImageSet
+from cctlib.data import ImageSet
 from cctlib.explain.picture import mark, show_photo
 from cctlib.explain.style import styled
-from cctlib.runs.saved import TrainedModel
+from cctlib.runs import TrainedModel
 from cctpaper.galleries.latent_gallery import Case, concepts, masked, thumbnail
 
 __all__ = ["concepts", "masked", "retrieval"]

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from cctlib.data.base import ImageSet
-from cctlib.explain.legend import look_of
+from cctlib.data import ImageSet
+from cctlib.explain.picture import frame
 from cctlib.explain.style import styled
-from cctlib.models.output import centred
-from cctlib.runs.saved import TrainedModel
-from cctpaper.galleries.attention import frame
+from cctlib.models import centred
+from cctlib.runs import TrainedModel
 from cctpaper.galleries.examples import Case
+from cctpaper.legend import look_of
 
 
 @styled()

@@ -6,12 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-import yaml
 from pydantic import Field
 
-from cctlib.errors import InputError
-from cctlib.runs.frame import COLUMNS
-from cctlib.runs.recipe import refuse_repeats
+from cctlib.runs import COLUMNS, read_yaml
 from cctlib.spec import Spec, Strict
 
 FILE = Path(__file__).with_name("claims.yaml")
@@ -246,11 +243,7 @@ def book() -> Book:
 
 @cache
 def _parsed(file: Path, content: bytes) -> Book:
-    try:
-        refuse_repeats(yaml.compose(content, yaml.SafeLoader), file, set())
-        return Book.parse(yaml.safe_load(content), f"the claims in {file}")
-    except yaml.YAMLError as error:
-        raise InputError(f"{file} is not valid YAML: {error}") from error
+    return Book.parse(read_yaml(file), f"the claims in {file}")
 
 
 def say(phrase: str, **values: object) -> str:

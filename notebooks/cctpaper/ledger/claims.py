@@ -10,10 +10,11 @@ from cctlib import Runner
 from cctlib.errors import InputError
 from cctlib.spec import Profile
 from cctpaper import published
+from cctpaper.benchmarks.record import find_benchmark
 from cctpaper.ledger import design, measures
-from cctpaper.ledger.book import FILE, Check, Section, book, say
+from cctpaper.ledger.book import FILE, Check, book, say
+from cctpaper.ledger.evidence import Evidence
 from cctpaper.ledger.judging import Claim, Entry, Finding, judge, sources
-from cctpaper.ledger.shelf import Shelf
 from cctpaper.stats import Estimate
 
 Ledger = Mapping[str, Sequence[Entry]]  # by section's title
@@ -21,33 +22,29 @@ Ledger = Mapping[str, Sequence[Entry]]  # by section's title
 
 def judged(runner: Runner, profile: Profile, topic: str = "") -> Ledger:
     """Every row, or those of one topic, with its verdict. This never trains."""
-    return judged_on(Shelf(runner.find, profile, runner.benchmark), topic)
+    return judged_on(Evidence(runner.find, profile, partial(find_benchmark, runner)), topic)
 
 
-def judged_on(shelf: Shelf, topic: str = "") -> Ledger:
+def judged_on(evidence: Evidence, topic: str = "") -> Ledger:
     ledger = {}
     for section in book().sections.values():
         checks = [check for check in section.claims if not topic or topic in _topics(check)]
-        ledger[section.title] = [entry for check in checks for entry in _entries(check, shelf)]
+        ledger[section.title] = [entry for check in checks for entry in _entries(check, evidence)]
     return ledger
 
 
-def _entries(check: Check, shelf: Shelf) -> list[Entry]:
+def _entries(check: Check, evidence: Evidence) -> list[Entry]:
     """A row for each ground, but never two rows from the same runs."""
     entries: list[Entry] = []
     for claim in rows(check):
-        entry = judge(claim, shelf)
+        entry = judge(claim, evidence)
         if entry.finding:
             shown = entry.source not in [earlier.source for earlier in entries]
         else:
-            shown = not claim.extra and bool(sources(claim, shelf.profile))
+            shown = not claim.extra and bool(sources(claim, evidence.profile))
         if shown:
             entries.append(entry)
     return entries
-
-
-def claims_of(section: Section) -> list[Claim]:
-    return [claim for check in section.claims for claim in rows(check)]
 
 
 def rows(check: Check) -> list[Claim]:
@@ -80,14 +77,14 @@ def rows(check: Check) -> list[Claim]:
     return claims
 
 
-def measure(check: Check, shelf: Shelf) -> Finding:
+def measure(check: Check, evidence: Evidence) -> Finding:
     if hasattr(design, check.measure):
-        return getattr(design, check.measure)(check, shelf)
-    if shelf.strict and shelf.profile != "smoke":
+        return getattr(design, check.measure)(check, evidence)
+    if evidence.strict and evidence.profile != "smoke":
         # A fault in the recipe must show even while some side has no records.
         for side in filter(None, [check.ours, *check.theirs, check.spread_of]):
-            shelf.specs(check.recipe, side)
-    return getattr(measures, check.measure)(check, shelf)
+            evidence.specs(check.recipe, side)
+    return getattr(measures, check.measure)(check, evidence)
 
 
 def _topics(check: Check) -> tuple[str, ...]:

@@ -6,19 +6,19 @@ import numpy as np
 import torch
 
 from cctlib import ConceptHead, recipe
-from cctlib.runs.benchmark import ratios
-from cctlib.training.build import build_head, shape_of
+from cctlib.training import build_head, shape_of
+from cctpaper.benchmarks.record import ratios
 from cctpaper.ledger.book import Check, Side, say
+from cctpaper.ledger.evidence import Evidence, NoRecords
 from cctpaper.ledger.judging import Finding
 from cctpaper.ledger.measures import label
-from cctpaper.ledger.shelf import NoRecords, Shelf
 from cctpaper.stats import Estimate, estimate
 
 ROUNDING = 0.05  # of a published count, in millions
 
 
 @torch.no_grad()
-def proposition(check: Check, shelf: Shelf, images: int = 200, concepts: int = 10) -> Finding:
+def proposition(check: Check, evidence: Evidence, images: int = 200, concepts: int = 10) -> Finding:
     """Halve each concept's attention in a random CCT, and watch the class that it favours."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -43,7 +43,7 @@ def _millions(name: str, side: Side) -> float:
     return (shape.parameters + sum(weight.numel() for weight in head.parameters())) / 1e6
 
 
-def parameters(check: Check, shelf: Shelf) -> Finding:
+def parameters(check: Check, evidence: Evidence) -> Finding:
     """Whether our count rounds to the bar."""
     ours = _millions(check.recipe, check.ours)
     bar = cast(float, check.bar)
@@ -51,7 +51,7 @@ def parameters(check: Check, shelf: Shelf) -> Finding:
     return Finding(check.say(ours=f"{ours:.2f}"), margin, ours=ours, against=bar)
 
 
-def extra_parameters(check: Check, shelf: Shelf) -> Finding:
+def extra_parameters(check: Check, evidence: Evidence) -> Finding:
     ratio = _millions(check.recipe, check.ours) / _millions(check.recipe, check.theirs[0])
     more = 100 * (ratio - 1)
     bar = cast(float, check.bar)
@@ -59,13 +59,13 @@ def extra_parameters(check: Check, shelf: Shelf) -> Finding:
     return Finding(text, Estimate(bar - more, 0), ours=more, against=bar)
 
 
-def extra_time(check: Check, shelf: Shelf) -> Finding:
+def extra_time(check: Check, evidence: Evidence) -> Finding:
     """A step of the paper's whole network. Heads alone are another matter, and are named too."""
     models = (check.ours.model, check.theirs[0].model)
-    whole = shelf.benchmark(check.benchmark)
+    whole = evidence.benchmark(check.benchmark)
     (row,) = whole.rows
     more = estimate([100 * (x - 1) for x in ratios(row, *models)])
-    heads = shelf.benchmark("costs").row(data=check.recipe)
+    heads = evidence.benchmark("costs").row(data=check.recipe)
     frozen = say("frozen", times=f"{np.mean(ratios(heads, *models)):.0f}") if heads else ""
     bar = cast(float, check.bar)
     return Finding(
@@ -78,9 +78,9 @@ def extra_time(check: Check, shelf: Shelf) -> Finding:
     )
 
 
-def memory_growth(check: Check, shelf: Shelf) -> Finding:
+def memory_growth(check: Check, evidence: Evidence) -> Finding:
     """Whether the rival's memory grows by more than the bar, and ours by less."""
-    first, *_, last = shelf.benchmark("memory").rows
+    first, *_, last = evidence.benchmark("memory").rows
     growth = {name: last["megabytes"][name] / x for name, x in first["megabytes"].items()}
     if not {check.ours.model, check.theirs[0].model} <= growth.keys():
         raise NoRecords

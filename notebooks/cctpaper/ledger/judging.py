@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from cctlib import Record
 from cctlib.spec import Profile
 from cctpaper.ledger.book import FAILS, HOLDS, INCONCLUSIVE, SMALL, UNTESTED, Kind
+from cctpaper.ledger.evidence import Evidence, NoRecords
 from cctpaper.ledger.scale import at_scale, same_network
-from cctpaper.ledger.shelf import NoRecords, Shelf
 from cctpaper.stats import Estimate
 
 
@@ -33,7 +33,7 @@ class Claim(NamedTuple):
 
     statement: str
     published: str
-    measure: Callable[[Any], Finding]  # takes a Shelf
+    measure: Callable[[Any], Finding]  # takes a Evidence
     evidence: str = ""  # a file, from the project's root
     kind: Kind = "comparison"
     sources: Sequence[str] = ("paper", "laptop")
@@ -78,12 +78,12 @@ def sources(claim: Claim, profile: Profile) -> list[str]:
     return [source for source in claim.sources if source.startswith(("paper", profile))]
 
 
-def judge(claim: Claim, shelf: Shelf) -> Entry:
+def judge(claim: Claim, evidence: Evidence) -> Entry:
     """By the first of the claim's sources that has records."""
-    for source in sources(claim, shelf.profile):
+    for source in sources(claim, evidence.profile):
         profile, _, setting = source.partition("/")
         try:
-            finding = claim.measure(shelf._replace(profile=profile, setting=setting))  # type: ignore[arg-type]
+            finding = claim.measure(evidence._replace(profile=profile, setting=setting))  # type: ignore[arg-type]
         except NoRecords:
             continue
         return Entry(claim, finding, verdict(claim, finding), source)

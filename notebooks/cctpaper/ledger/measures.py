@@ -1,4 +1,4 @@
-"""The measurements on runs. Each takes a claim's `Check` and a `Shelf`, and gives a `Finding`."""
+"""The measurements on runs. Each takes a claim's `Check` and a `Evidence`, and gives a `Finding`."""
 
 import math
 from collections.abc import Sequence
@@ -7,24 +7,24 @@ from typing import cast
 
 import pandas as pd
 
-from cctlib.explain.style import MODELS
 from cctpaper.ledger import scoring
 from cctpaper.ledger.book import Check, say
+from cctpaper.ledger.evidence import Evidence, NoRecords, copies
 from cctpaper.ledger.judging import Finding, side
-from cctpaper.ledger.shelf import NoRecords, Shelf, copies
+from cctpaper.legend import MODELS
 from cctpaper.stats import Estimate, difference, estimate, paired
 
 ENOUGH = 3  # seeds; with fewer, Student's interval is too wide to say anything
 NOTED = ("images", "paired images", "borrowed seeds", "nothing")  # intervals that a row names
 
 
-def level(check: Check, shelf: Shelf) -> Finding:
+def level(check: Check, evidence: Evidence) -> Finding:
     """Our score against a bar."""
-    runs = best(shelf.frame(check.recipe, check.ours, check.score))
+    runs = best(evidence.frame(check.recipe, check.ours, check.score))
     bar = cast(float, check.bar)
     if isinstance(check.bar, str):
-        bar = shelf.column(runs, check.bar).mean()
-    beside = shelf.column(runs, check.beside).mean() if check.beside else math.nan
+        bar = evidence.column(runs, check.bar).mean()
+    beside = evidence.column(runs, check.beside).mean() if check.beside else math.nan
     ours = estimate(runs.value)
     over = "seeds"
     if len(runs) < ENOUGH:
@@ -37,20 +37,20 @@ def level(check: Check, shelf: Shelf) -> Finding:
     return _finding(text, ours.mean, bar, ours.ci95, over, runs)
 
 
-def gap(check: Check, shelf: Shelf) -> Finding:
+def gap(check: Check, evidence: Evidence) -> Finding:
     """Our score against the best of theirs."""
-    ours = shelf.frame(check.recipe, check.ours, check.score)
+    ours = evidence.frame(check.recipe, check.ours, check.score)
     theirs = []
     missing = []
     for rival in check.theirs:
         try:
-            theirs.append(shelf.frame(check.recipe, rival, check.score))
+            theirs.append(evidence.frame(check.recipe, rival, check.score))
         except NoRecords:
             missing.append(label(rival.name))
     base = None
     if check.spread_of:
         with suppress(NoRecords):
-            base = shelf.frame(check.recipe, check.spread_of, check.score)
+            base = evidence.frame(check.recipe, check.spread_of, check.score)
     return compared(check, ours, theirs, missing, base)
 
 
@@ -76,15 +76,15 @@ def compared(
     return _gap(check, ours, rival, half, over, which)._replace(missing=missing)
 
 
-def mean_gap(check: Check, shelf: Shelf) -> Finding:
+def mean_gap(check: Check, evidence: Evidence) -> Finding:
     """`gap`, of each seed's mean over all the points."""
-    ours, rival = _frames(check, shelf)
+    ours, rival = _frames(check, evidence)
     return _gap(check, ours, rival, *_interval(ours, rival))
 
 
-def gap_by_classes(check: Check, shelf: Shelf) -> Finding:
+def gap_by_classes(check: Check, evidence: Evidence) -> Finding:
     """The gap at each number of classes. The interval is over these sizes."""
-    ours, rival = _frames(check, shelf)
+    ours, rival = _frames(check, evidence)
     first, second = (runs.groupby(["classes", "point"]).value.mean() for runs in (ours, rival))
     means = pd.concat([first.groupby("classes").max(), second.groupby("classes").max()], axis=1)
     first, second = means.dropna().to_numpy().T
@@ -93,9 +93,9 @@ def gap_by_classes(check: Check, shelf: Shelf) -> Finding:
     return _finding(text, first.mean(), second.mean(), found.ci95, "sizes", ours, rival)
 
 
-def remains(check: Check, shelf: Shelf) -> Finding:
+def remains(check: Check, evidence: Evidence) -> Finding:
     """Our gain over the first of theirs, against half of our gain over the second."""
-    ours, own, released = map(best, _frames(check, shelf))
+    ours, own, released = map(best, _frames(check, evidence))
     gain, released_gain = (
         Estimate(ours.value.mean() - runs.value.mean(), _interval(ours, runs)[0])
         for runs in (own, released)
@@ -127,9 +127,9 @@ def label(model: str) -> str:
     return MODELS[model].label if model in MODELS else model
 
 
-def _frames(check: Check, shelf: Shelf) -> list[pd.DataFrame]:
+def _frames(check: Check, evidence: Evidence) -> list[pd.DataFrame]:
     sides = (check.ours, *check.theirs)
-    return _same_seeds(*(shelf.frame(check.recipe, each, check.score) for each in sides))
+    return _same_seeds(*(evidence.frame(check.recipe, each, check.score) for each in sides))
 
 
 def _same_seeds(*frames: pd.DataFrame) -> list[pd.DataFrame]:

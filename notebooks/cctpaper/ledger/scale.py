@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from cctlib import Record, Spec, recipe
-from cctlib.data.cifar import REORDERED
-from cctlib.runs.recipe import differences
-from cctlib.training.build import shape_of
-from cctlib.training.pretrained import preprocessing_for
+from cctlib.runs import differences
+from cctlib.training import preprocessing_for, shape_of
 from cctpaper.captions import describe_backbone
+from cctpaper.datasets.cifar import REORDERED
 from cctpaper.ledger.book import book, say
 
 

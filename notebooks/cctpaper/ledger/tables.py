@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 import yaml
 
+from cctapp.tables import Link, Table
 from cctlib.errors import InputError
-from cctlib.explain.text import Link, Table
 from cctpaper.captions import provenance
 from cctpaper.lab import Lab
 from cctpaper.ledger import scale

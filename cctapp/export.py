@@ -1,0 +1,148 @@
+"""Writes a model, with its preprocessing and its explanation, as one ONNX file."""
+
+import copy
+import json
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cctlib.data import Transform
+from cctlib.data.transforms import inside_borders
+from cctlib.errors import CCTError, InputError
+from cctlib.files import write_bytes
+from cctlib.models import PlainOutput
+from cctlib.models.output import SummedOutput
+from cctlib.runs import TrainedModel, load
+
+OUTPUTS = ["probabilities", "votes", "regions", "bias", "box"]
+
+
+def export(model: TrainedModel | str | Path, out: str | Path) -> Path:
+    """Write one ONNX file, which runs in onnxruntime with neither torch nor cctlib.
+
+    Its input `pixels` is uint8 (batch, height, width, 3). Its outputs are the `probabilities`; the
+    `votes` (batch, concepts, classes) and the `bias`, which add up to the logits; the `regions`
+    (batch, concepts, rows, columns); and the `box` (left, top, right, bottom) that those cover.
+    """
+    if not all(map(find_spec, ("onnx", "onnxscript"))):
+        raise CCTError("Export needs the ONNX packages. Run: pip install 'cctlib[onnx]'")
+    file = Path(out).expanduser()
+    if file.suffix.lower() != ".onnx" or file.is_dir():
+        raise InputError(f"Cannot export to {file}. Name a file that ends in .onnx.")
+    model = model if isinstance(model, TrainedModel) else load(model)
+    whole = Deployed(model).eval()
+    pixels = torch.zeros(2, 97, 131, 3, dtype=torch.uint8)
+    free = torch.export.Dim.DYNAMIC
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        whole(pixels)  # refuses a model that has no votes, in our own words
+        program: Any = torch.onnx.export(
+            whole,
+            (pixels,),
+            input_names=["pixels"],
+            output_names=OUTPUTS,
+            dynamic_shapes=[{0: free, 1: free, 2: free}],
+            dynamo=True,
+            verbose=False,
+        )
+    about = {"classes": model.names.classes, "concepts": whole.concepts, "model": model.spec.model}
+    program.model.metadata_props.update({name: json.dumps(x) for name, x in about.items()})
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    write_bytes(file, program.model_proto.SerializeToString())
+    return file
+
+
+class Deployed(nn.Module):
+    """All of `predict` after the decoding, as tensor operations."""
+
+    def __init__(self, model: TrainedModel) -> None:
+        super().__init__()
+        self.model = model
+        self.network = copy.deepcopy(model.network).cpu()
+        self.concepts: list[str] = []
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        images, box = self.framed(pixels.permute(0, 3, 1, 2))
+        tokens = self.network.tokens(Transform(self.model.preprocessing).normalise(images))
+        output: Any = self.network(tokens)
+        output = output.summed() if isinstance(output, PlainOutput) and output.evidence else output
+        if not isinstance(output, SummedOutput):
+            raise InputError(
+                f"A {self.model.spec.model} model has no votes, so it is not exported."
+            )
+        output: Any = output  # type: ignore[no-redef]
+        votes = torch.cat([*output.contributions.values()], 1)
+        names = [name for stream in output.contributions for name in self.model.names.of(stream)]
+        self.concepts = names or [f"unit {n + 1}" for n in range(votes.shape[1])]
+        probabilities = self.model.probabilities(output.logits)
+        return (
+            probabilities,
+            votes,
+            _regions(output, tokens.patches.shape[1:3]),
+            output.bias + 0,
+            box,
+        )
+
+    def framed(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Transform.framed` has it, and the box of the photo that this shows."""
+        wanted = self.model.preprocessing
+        sides = torch.stack(
+            [torch.ones_like(images[0, 0, 0]).sum(), torch.ones_like(images[0, 0, :, 0]).sum()]
+        )
+        box = torch.cat([0 * sides, sides]).expand(images.shape[0], 4)
+        box = (inside_borders(images) if wanted.trim else box).double()
+        starts, lengths = box[:, :2], box[:, 2:] - box[:, :2]
+        if wanted.crop:
+            resized = (
+                int(wanted.size / wanted.crop) * lengths / lengths.amin(1, keepdim=True)
+            ).floor()
+        else:
+            resized = torch.full_like(lengths, round(wanted.size / wanted.central))
+        skipped = ((resized - wanted.size) / 2).round()
+        steps = lengths / resized
+        images = images.float()
+        for axis in 0, 1:  # across, and then down
+            own = (x[:, axis, None, None] for x in (starts, lengths, skipped, steps))
+            weights = _filter(images.shape[-1], wanted.size, wanted.interpolation, *own)
+            images = (weights[:, None] @ images.mT + 0.5).floor().clamp(0, 255)
+        seen = torch.cat([starts + skipped * steps, starts + (skipped + wanted.size) * steps], 1)
+        return images, seen.float()
+
+
+def _filter(
+    count: int, size: int, kind: str, start: Tensor, length: Tensor, skipped: Tensor, step: Tensor
+) -> Tensor:
+    """PyTorch's antialiased resizing of bytes, as a matrix (batch, size, count).
+
+    Its weights are rounded as there, since one level in a pixel can move a region's edge.
+    """
+    places = torch.arange(count, dtype=torch.float64) + 0.5 - start
+    centres = (torch.arange(size, dtype=torch.float64)[:, None] + skipped + 0.5) * step
+    gap = (places - centres).abs() / step.clamp(min=1)
+    near, far = (1.5 * gap - 2.5) * gap * gap + 1, ((2.5 - 0.5 * gap) * gap - 4) * gap + 2
+    weights = near.where(gap < 1, far) * (gap < 2) if kind == "bicubic" else (1 - gap).clamp(min=0)
+    weights = weights * ((places > 0) & (places < length))
+    weights = weights / weights.sum(-1, keepdim=True).clamp(min=1e-9)
+    unit = 2 ** (15 - weights.amax((1, 2), keepdim=True).float().log2() - 1e-5).floor().clamp(
+        max=22
+    )
+    return ((weights * unit).round() / unit).float()
+
+
+def _regions(output: Any, grid: torch.Size) -> Tensor:
+    """Where each concept is read or attended to. A global concept's is the whole photo."""
+    if hasattr(output, "maps"):
+        return output.maps
+    maps = [
+        each.mean(1).mT.unflatten(2, grid)
+        if each.shape[2] > 1
+        else torch.ones_like(each[:, 0].mT)[..., None].expand(-1, -1, *grid)
+        for each in output.attention.values()
+    ]
+    return torch.cat(maps, 1)

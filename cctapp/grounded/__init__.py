@@ -1,0 +1,1 @@
+"""The grounded CCT, our own model, whose picture is its whole decision."""

@@ -1,0 +1,149 @@
+"""Classifies many photos, a batch at a time, with a row for each."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cctapp.photos import photos_in
+from cctapp.tables import csv_text
+from cctlib.data import Photo, Transform, as_pixels
+from cctlib.errors import InputError
+from cctlib.files import atomic
+from cctlib.models import Tokens
+from cctlib.progress import bar, warn
+from cctlib.runs import TrainedModel, load, votes_of
+from cctlib.training import choose_device, frozen_pass
+from cctlib.training.inference import prepared
+
+COLUMNS = ["image", "prediction", "probability", "unfamiliar", "error", "reasons"]
+REASONS = 3
+WRITTEN = 256  # rows at a time
+Row = dict[str, Any]
+
+
+def predict(
+    model: TrainedModel | str | Path, *photos: Any, min_probability: float = 0
+) -> pd.DataFrame:
+    """A row for each photo, and for each image in a folder. A bad image's has only its `error`.
+
+    Args:
+        photos: paths of files or folders, PIL images or arrays; or lists of them.
+        min_probability: under which the `prediction` is left empty, for a person to fill in.
+    """
+    model = model if isinstance(model, TrainedModel) else load(model)
+    return _frame(model, _rows(model, photos_in(photos), min_probability))
+
+
+def write_predictions(
+    model: TrainedModel, paths: Sequence[str], file: Path, least: float = 0
+) -> pd.Series:
+    """Stream `predict`'s table to a CSV file, and count the cells of its first columns."""
+    if file.is_dir():
+        raise InputError(f"{file} is a folder. Name a file, such as {file / 'predictions.csv'}.")
+    if file.exists() and file.stat().st_size and not _is_as_written(file):
+        raise InputError(
+            f"{file} is not cctlib's to replace: it is another table, or has been edited. Move it, "
+            "or choose another name."
+        )
+    rows = _rows(model, photos_in(paths), least)
+    counts = pd.Series(0, ["image", "prediction", "error", "unfamiliar"])
+    with (
+        atomic(file) as scratch,
+        scratch.open("w", encoding="utf-8", errors="replace", newline="") as out,
+    ):
+        out.write(csv_text(_frame(model, [])))
+        while len(some := _frame(model, islice(rows, WRITTEN))):
+            out.write(csv_text(some.round(6).astype(object), header=False))
+            counts += [*some[counts.index[:3]].count(), some.unfamiliar.sum()]
+    return counts
+
+
+def _is_as_written(file: Path) -> bool:
+    """Whether it has our columns and no more, and still the predictions of its probabilities."""
+    try:
+        table = pd.read_csv(file, dtype=str, keep_default_na=False)
+        classes = table.columns[len(COLUMNS) :]
+        shares = table[classes].replace("", "0").astype(float)
+    except ValueError:
+        return False
+    ours = [*table.columns[: len(COLUMNS)]] == COLUMNS and classes.str.startswith(
+        "probability: "
+    ).all()
+    if not ours or not isinstance(table.index, pd.RangeIndex) or not len(classes):
+        return False
+    answers = shares.idxmax(axis=1).str.removeprefix("probability: ")
+    given = table.prediction.where(
+        table.prediction == answers, table.prediction.str.removeprefix("'")
+    )
+    return bool((given.eq("") | given.eq(answers)).all())
+
+
+def _frame(model: TrainedModel, rows: Iterable[Row]) -> pd.DataFrame:
+    classes = [f"probability: {name}" for name in model.names.classes]
+    frame = pd.DataFrame([*rows], columns=COLUMNS + classes, dtype=object)
+    return frame.astype(dict.fromkeys(["probability", *classes], float) | {"unfamiliar": "boolean"})
+
+
+def _rows(model: TrainedModel, photos: Sequence[Photo], least: float) -> Iterator[Row]:
+    if not isinstance(least, Real) or not 0 <= least <= 1:
+        raise InputError(f"The least probability must be a number from 0 to 1, not {least!r}.")
+    if model.spec.data.crop_to_box:
+        warn("This model was trained on images cropped to the subject. Crop yours likewise.")
+    transform = Transform(model.preprocessing)
+    home = model.network.centre.device
+    device = choose_device()
+
+    def read(number: int) -> tuple[str, Tensor | str]:
+        photo = photos[number]
+        name = str(photo) if isinstance(photo, str | os.PathLike) else f"photo {number + 1}"
+        try:
+            return name, transform.framed(as_pixels(photo, model.levels)).expand(3, -1, -1)
+        except InputError as error:
+            return name, str(error)
+
+    try:
+        network = model.network.to(device).eval()
+        with bar("predicting", len(photos), "image") as shown:
+            for batch in prepared(read, range(len(photos)), device):
+                if images := [image for _, image in batch if isinstance(image, Tensor)]:
+                    with torch.no_grad(), frozen_pass(device):
+                        tokens = network.tokens(transform.normalise(torch.stack(images).to(device)))
+                    each = (tokens.map(lambda x, n=n: x[n : n + 1]) for n in range(len(images)))  # type: ignore[misc]
+                for name, image in batch:
+                    found = (
+                        {"error": image}
+                        if isinstance(image, str)
+                        else _row(model, next(each), least)
+                    )
+                    yield {"image": name} | found
+                shown.update(len(batch))
+    finally:
+        model.network.to(home)
+
+
+@torch.no_grad()
+def _row(model: TrainedModel, tokens: Tokens, least: float) -> Row:
+    output = model.network(tokens)
+    shares = model.probabilities(output.logits[0])
+    names = model.names.classes
+    row: Row = {f"probability: {name}": x for name, x in zip(names, shares.tolist(), strict=True)}
+    row["probability"] = shares.max().item()
+    if model.confidence:
+        row["unfamiliar"] = bool(model.confidence.unfamiliar(tokens.summary))
+    if row["probability"] >= least:
+        row["prediction"] = names[int(output.logits.argmax())]
+        if votes_of(output):
+            shown = model.explained(
+                torch.zeros(3, 8, 8, dtype=torch.uint8), tokens
+            )  # draws nothing
+            row["reasons"] = "; ".join(
+                f"{name} ({vote:+.2f})" for name, vote in shown.strongest(REASONS)
+            )
+    return row

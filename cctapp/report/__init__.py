@@ -1,0 +1,1 @@
+"""What training on a folder ends with: a summary, and one self-contained HTML page."""

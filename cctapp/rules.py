@@ -1,0 +1,121 @@
+"""Short rules over a model's concepts, one for each class, that say what the model does."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.tree import DecisionTreeClassifier
+from torch import Tensor
+
+from cctapp.origin import Origin
+from cctlib.data import ImageSet, Splits, data_for
+from cctlib.errors import InputError
+from cctlib.runs import TrainedModel
+from cctlib.training import Job, Names
+
+MOST = 800  # training images that rules are found on, and as many test images
+MOST_CLASSES = 200
+Rule = tuple[tuple[int, bool], ...]  # each condition's concept, and whether it must be present
+
+
+def rules(model: TrainedModel, data: ImageSet | None = None, conditions: int = 4) -> pd.DataFrame:
+    """A row for each class: a rule of at most so many `conditions`, found on training images.
+
+    On held-out images, in percent: `coverage` is the share of the class's images that meet the
+    rule; `precision` the share of those meeting it that are of the class; and `agreement` the share
+    of all on which meeting it and the model's naming the class go together. A model from
+    `cctlib train` keeps its rules, so it needs no `data`.
+    """
+    if not isinstance(conditions, int) or conditions < 1:
+        raise InputError(f"conditions must be a whole number, 1 or more, not {conditions!r}.")
+    found = pd.DataFrame(Origin.of(model).rules)
+    if model.names.global_concepts and (data is not None or conditions != 4 or found.empty):
+        data, test = data_for(model.spec.data, data).unseen_by(model)
+        train, test = (
+            _some(ids[data.labels[ids] < len(model.names.classes)])
+            for ids in (torch.arange(data.train_count), test)
+        )
+        spec = model.spec.update({"data": {"all_global": False}})  # as the data is so already
+        job = Job(spec, data, model.network, splits=Splits(train, train[:1], test))
+        job.extract(job.used)
+        found = rules_of(job, model.names, conditions)
+    if found.empty:
+        raise InputError("Rules need concepts that are yes or no. Train cct-grounded with a table.")
+    return worded(found, model.names)
+
+
+def worded(found: pd.DataFrame, names: Names) -> pd.DataFrame:
+    """From `rules_of`, whose classes and concepts are numbers, as names may change."""
+    texts = [
+        " AND ".join(("" if present else "NOT ") + names.global_concepts[n] for n, present in rule)
+        for rule in found.rule
+    ]
+    classes = [names.classes[label] for label in found["class"]]
+    return found.assign(**{"class": classes, "rule": texts}).astype(
+        {"precision": float, "coverage": float}
+    )
+
+
+def _some(ids: Tensor) -> Tensor:
+    return ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))[:MOST]]
+
+
+@torch.no_grad()
+def _decisions(job: Job, ids: Tensor) -> tuple[Any, np.ndarray]:
+    """Each image's concepts, unless they are not yes or no; and the model's answers."""
+    outputs = [job.model.eval()(batch.inputs) for batch in job.in_order(ids)]
+    answers = torch.cat([each.logits.argmax(1) for each in outputs]).cpu().numpy()
+    if outputs[0].concept_scores is None or not outputs[0].evidence:
+        return None, answers
+    return torch.cat([each.evidence.presence > 0.5 for each in outputs]).cpu().numpy(), answers
+
+
+def rules_of(job: Job, names: Names, conditions: int = 4) -> pd.DataFrame:
+    """Empty if the model's concepts are not yes or no."""
+    known, answers = (
+        _decisions(job, _some(job.splits.train)) if names.global_concepts else (None, None)
+    )
+    if known is None or answers is None:
+        return pd.DataFrame()
+    test = _some(job.splits.test)
+    held, said = _decisions(job, test)
+    labels = job.data.labels[test].numpy()
+    rows = []
+    for label in np.unique(answers)[:MOST_CLASSES].tolist():
+        rule = _best(known, answers == label, conditions)
+        met, own = _meets(held, rule), labels == label
+        shares = {"coverage": met[own], "precision": own[met], "agreement": met == (said == label)}
+        scores = {name: 100 * float(x.mean()) if len(x) else None for name, x in shares.items()}
+        rows.append({"class": label, "rule": rule} | scores)
+    return pd.DataFrame(rows, dtype=object)
+
+
+def _meets(concepts: np.ndarray, rule: Rule) -> np.ndarray:
+    return (concepts[:, [n for n, _ in rule]] == [present for _, present in rule]).all(1)
+
+
+def _best(concepts: np.ndarray, wanted: np.ndarray, conditions: int) -> Rule:
+    """Of the paths through a few shallow trees, the shortest of those that agree most."""
+    trees = [
+        DecisionTreeClassifier(
+            max_depth=conditions, class_weight=weights, max_features=share, random_state=n
+        )
+        for n, share in enumerate([1.0, 0.5, 0.5, 0.5])
+        for weights in (None, "balanced")
+    ]
+    paths = {path for tree in trees for path in _paths(tree.fit(concepts, wanted).tree_)}
+
+    def merit(rule: Rule) -> tuple[int, int, int, Rule]:
+        agree = int((_meets(concepts, rule) == wanted).sum())
+        return agree, -len(rule), sum(present for _, present in rule), rule
+
+    return max(paths - {()} or paths, key=merit)
+
+
+def _paths(tree: Any, node: int = 0, path: Rule = ()) -> Iterator[Rule]:
+    yield path
+    if tree.children_left[node] >= 0:
+        for child, present in (tree.children_left[node], False), (tree.children_right[node], True):
+            yield from _paths(tree, child, (*path, (int(tree.feature[node]), present)))

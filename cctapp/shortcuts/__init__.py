@@ -1,0 +1,1 @@
+"""Finds what marks a class and is not the object, and takes it out of the training photos."""

@@ -1,0 +1,71 @@
+"""The steps that a head may take beside `forward`. Training and saving know no others."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from cctlib.models.backbones import Tokens
+
+
+class Examples(NamedTuple):
+    """The training images, unaugmented."""
+
+    ids: Tensor
+    labels: Tensor
+    concepts: Tensor  # (images, global concepts), as the training sees them
+    concept_names: tuple[str, ...]
+    class_of_concept: Tensor | None
+    seed: int
+    read: Callable[[Tensor], Iterator[tuple[Tensor, Tokens, Tensor]]]
+
+    def __call__(self, ids: Tensor | None = None) -> Iterator[tuple[Tensor, Tokens, Tensor]]:
+        """Batch by batch: the ids, the scaled tokens and the labels of these images, or of all."""
+        return self.read(self.ids if ids is None else ids)
+
+
+class Head(nn.Module):
+    """A base for heads that need more than `forward(summary, patches)`. Override what you need."""
+
+    needs_patches = True
+    full_precision = False  # whether it stays in float32 under mixed precision
+    encoding: str | None = ""  # names what `encode` gives, for the cache; None if that changes
+    progress = 1.0  # the share of the training that is done; the loop keeps it
+
+    def encode(self, model: Any, images: Tensor) -> Tokens:
+        """From the images to what the head reads. `model` is the `Classifier` that holds it."""
+        return model.backbone(model.unzoomed(images)).pooled(model.pool)
+
+    def prepare(self, examples: Examples) -> None:
+        """Called once before the first step."""
+
+    def loss(self, output: Any, labels: Tensor, targets: Mapping[str, Tensor]) -> Tensor | None:
+        """The head's own loss, or None for `concept_loss`."""
+        return None
+
+    def paces(self) -> dict[nn.Parameter, float]:
+        """Weights that learn at a multiple of the rate."""
+        return {}
+
+    def after_step(self) -> None:
+        """Called after each step of the optimiser."""
+
+    def after_epoch(self, epoch: int, epochs: int, examples: Examples) -> None:
+        """Called before each validation, in evaluation mode. Epochs count from 1."""
+
+    def finish(self, model: Any, job: Any) -> Any:
+        """The `TrainedModel` that a `Runner` keeps, given the one that the training left."""
+        return model
+
+    def explain(self, model: Any, plain: Any) -> Any:
+        """What a `TrainedModel` says of one photo, given the `Explanation` that any head gets."""
+        return plain
+
+    def regions_of(self, output: Any) -> tuple[Tensor, Tensor] | None:
+        """If its votes come from regions: their masks (batch, regions, rows, columns) over the
+        whole image, and their votes (batch, regions, classes)."""
+        return None
+
+    def vote_tables(self) -> dict[str, Tensor | None]:
+        """Each stream's votes (concepts, classes), or None where they depend on the image."""
+        return {}

@@ -1,1 +1,0 @@
-"""A user's own folder: reading it, training on it, and the report."""

@@ -1,0 +1,109 @@
+"""Opens a saved model, and trusts nothing in its file."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from cctlib.errors import CCTError, InputError, MissingWeightsError
+from cctlib.files import project_dir, shipped_dir
+from cctlib.runs.model_file import (
+    Card,
+    backbone_digest,
+    check_card,
+    crops_file,
+    damaged,
+    holds_backbone,
+    read_whole,
+)
+from cctlib.runs.recipes import names, recipe
+from cctlib.runs.trained import Confidence, TrainedModel
+from cctlib.training.build import build_model
+from cctlib.training.pretrained import build_backbone
+
+UNTRAINED = {"backbone": {"weights": "untrained"}}
+
+
+def load(model: str | Path) -> TrainedModel:
+    """Open a model's file; or if there is none, a shipped model, such as "cub" or "mnist-ct"."""
+    file = Path(model).expanduser()
+    if not file.is_file():
+        file = _shipped(str(model))
+    card, state = read_whole(file)
+    inside = state.pop("crops", None)
+    try:
+        check_card(card)
+        confidence = _confidence(state)
+        _check_shapes(card, state)
+    except CCTError as error:
+        raise InputError(f"Cannot open {file}. {error}") from None
+    except Exception as error:  # a header can make a constructor fail in any way
+        raise damaged(file) from error
+
+    whole = holds_backbone(card.spec)
+    spec = card.spec.update(UNTRAINED) if whole else card.spec
+    with torch.random.fork_rng(devices=[]):
+        backbone = build_backbone(spec.backbone, card.revision)
+    if card.backbone and card.backbone != backbone_digest(backbone):
+        raise MissingWeightsError(
+            f"The weights of {spec.backbone.name} here are not those that {file} was trained on. "
+            "Delete them from the Hugging Face cache, so that they are fetched again; or if they "
+            "have changed at their source, train the model again."
+        )
+    backbone.own_pooling = card.own_pooling
+    network = build_model(spec, card.names, backbone).eval()
+    network.load_state_dict(state, strict=False)
+    return TrainedModel(
+        network,
+        card.spec,
+        card.names,
+        card.preprocessing,
+        card.levels,
+        card.trained_on,
+        card.origin,
+        confidence,
+        crops=_crops_beside(file, card) if inside is None else inside,
+        crops_inside=inside is not None,
+    )
+
+
+def _confidence(state: dict[str, Tensor]) -> Confidence | None:
+    if "confidence" not in state:
+        return None
+    temperature, least = state.pop("confidence").tolist()
+    means = state.pop("familiar").float()
+    if temperature <= 0 or not len(means) or means.shape[1:] != state["centre"].shape[1:]:
+        raise ValueError("no calibration")
+    return Confidence(temperature, means, least)
+
+
+def _check_shapes(card: Card, state: dict[str, Tensor]) -> None:
+    """On tensors without memory, so that a header cannot ask for more than its file holds."""
+    with torch.device("meta"):
+        outline = build_model(card.spec.update(UNTRAINED), card.names).state_dict()
+    if not holds_backbone(card.spec):
+        outline = {name: x for name, x in outline.items() if not name.startswith("backbone.")}
+    shapes = [{name: tensor.shape for name, tensor in each.items()} for each in (outline, state)]
+    if shapes[0] != shapes[1] or not (state["scale"] > 0).all():
+        raise ValueError("the tensors are not those that the header describes")
+
+
+def _crops_beside(file: Path, card: Card) -> Tensor | None:
+    """They are stored under the digest of their model, so another model's are never shown."""
+    with suppress(OSError, safetensors.SafetensorError):
+        return safetensors.torch.load_file(crops_file(file)).get(card.weights)
+    return None
+
+
+def _shipped(name: str) -> Path:
+    homes = (shipped_dir(), project_dir())
+    files = {file.stem: file for home in homes for file in home.glob("results/heads/*.safetensors")}
+    wanted = recipe(name).default_head if name in names() else name
+    if wanted not in files:
+        raise MissingWeightsError(
+            f"There is no model file or shipped model named {name!r}. The shipped ones are: "
+            f"{', '.join(sorted(files)) or 'none'}."
+        )
+    return files[wanted]

@@ -1,0 +1,298 @@
+"""Recipes: YAML files that say which specs make up an experiment under each profile."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache, reduce
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cctlib.errors import InputError
+from cctlib.files import project_dir
+from cctlib.registry import HEADS, RECIPES
+from cctlib.spec import Name, Profile, Spec, Strict, merge
+
+Changes = dict[str, Any]
+
+
+class Layer(Strict):
+    """Part of a spec for all models, then a part for each."""
+
+    spec: Changes = {}
+    models: dict[Name, Changes] = {}
+
+
+class Setting(Layer):
+    """A named departure from the headline runs."""
+
+    extends: str = ""  # another setting to start from, or "paper" for that profile's runs
+    seeds: tuple[int, ...] = ()  # in place of the profile's
+    on_request: bool = False  # too long for a notebook to start: `cctlib run` trains it
+
+
+class Tuning(Strict):
+    """A search on validation data: each model tries the changes listed for it."""
+
+    setting: str = ""  # the runs that it chooses for; empty for the headline runs
+    spec: Changes = {}  # for all trials, such as a shorter budget
+    trials: dict[Name, list[Changes]] = {}
+
+
+class Sweep(Strict):
+    """An ablation: every combination of the values that `vary` lists, for each model."""
+
+    models: tuple[Name, ...]
+    vary: dict[str, dict[str, list[Any]]]  # laid out like a spec, as in {train: {lr: [1, 2]}}
+    setting: str = ""  # the runs that it departs from
+    spec: Changes = {}  # for all points
+    seeds: tuple[int, ...] = (0,)
+
+    @property
+    def fields(self) -> list[tuple[str, str]]:
+        return [(part, name) for part, names in self.vary.items() for name in names]
+
+    def points(self) -> Iterator[Changes]:
+        for values in product(*(self.vary[part][name] for part, name in self.fields)):
+            pairs = zip(self.fields, values, strict=True)
+            yield reduce(merge, ({part: {name: x}} for (part, name), x in pairs), self.spec)
+
+
+class Plan(Layer):
+    """One profile's runs. Its `models` are the headline runs."""
+
+    seeds: tuple[int, ...] = (0, 1, 2)
+    rivals: dict[Name, Changes] = {}  # other papers' methods; headline runs too
+    extensions: dict[Name, Changes] = {}  # headline runs that are made only when named
+    settings: dict[str, Setting] = {}
+    train_sizes: tuple[int, ...] = ()
+    tuning: Tuning = Tuning()
+    more_tuning: tuple[Tuning, ...] = ()  # for other settings
+    sweeps: dict[str, Sweep] = {}
+
+    @property
+    def all_models(self) -> dict[Name, Changes]:
+        return self.models | self.rivals | self.extensions
+
+
+class Task(Strict):
+    classes: int
+    global_concepts: int = 0
+    spatial_concepts: int = 0
+
+    def counts(self, spec: Spec) -> dict[str, int]:
+        moved = self.spatial_concepts * spec.data.all_global
+        return {
+            "classes": spec.data.classes or self.classes,
+            "global_concepts": self.global_concepts + moved,
+            "spatial_concepts": self.spatial_concepts - moved,
+        }
+
+
+class Recipe(Strict):
+    title: str
+    task: Task  # of the real data set, so that models can be counted without it
+    profiles: dict[Profile, Plan]
+    default_head: str = ""  # the shipped model that the recipe's own name loads
+
+    def plan(self, profile: Profile) -> Plan:
+        if profile not in self.profiles:
+            raise InputError(
+                f"{self.title} has no {profile!r} profile. Choose from: {', '.join(self.profiles)}."
+            )
+        return self.profiles[profile]
+
+    def spec(
+        self, model: str, profile: Profile = "laptop", seed: int = 0, setting: str = ""
+    ) -> Spec:
+        """A registered model that the recipe does not name takes what all its models share."""
+        plan = self.plan(profile)
+        known = model in plan.all_models or model in HEADS.loaded()
+        if not known or (setting and setting not in plan.settings):
+            raise InputError(
+                f"{self.title} ({profile}) has the models {list(plan.all_models)} and the settings "
+                f"{list(plan.settings)}; {model!r} with {setting!r} is not among them."
+            )
+        return self._spec(model, profile, seed, setting)
+
+    def _spec(self, model: str, profile: Profile, seed: int, setting: str) -> Spec:
+        layers = self._layers(self.plan(profile), setting)
+        parts = [part for layer in layers for part in (layer.spec, layer.models.get(model, {}))]
+        own: Changes = {"profile": profile, "model": model, "seed": seed}
+        return Spec.parse(reduce(merge, parts, own), f"the recipe of {self.title}")
+
+    def _layers(self, plan: Plan, setting: str, seen: tuple[str, ...] = ()) -> list[Layer]:
+        if setting == "paper" and setting not in plan.settings:
+            plan, setting = self.plan("paper"), ""
+        if not setting:
+            return [Layer(spec=plan.spec, models=plan.all_models)]
+        if setting not in plan.settings or setting in seen:
+            raise InputError(
+                f"In the recipe of {self.title}, {seen[-1]!r} cannot extend {setting!r}. Name "
+                "'paper', or another setting that does not extend it in turn."
+            )
+        own = plan.settings[setting]
+        return [*self._layers(plan, own.extends, (*seen, setting)), own]
+
+    def specs(
+        self,
+        profile: Profile = "laptop",
+        setting: str = "",
+        seeds: Sequence[int] | None = None,
+        models: Sequence[str] = (),
+    ) -> list[Spec]:
+        """Each of the `models` at every seed; by default the setting's, or else the profile's."""
+        plan = self.plan(profile)
+        own = plan.settings.get(setting, plan)
+        return [
+            self.spec(model, profile, seed, setting)
+            for model in models or own.models or plan.models
+            for seed in seeds or own.seeds or plan.seeds
+        ]
+
+    def rivals(self, profile: Profile = "laptop", seeds: Sequence[int] | None = None) -> list[Spec]:
+        """Every rival at every seed."""
+        plan = self.plan(profile)
+        return [self.spec(each, profile, n) for each in plan.rivals for n in seeds or plan.seeds]
+
+    def trials(
+        self, profile: Profile = "laptop", rivals: bool = False, setting: str = ""
+    ) -> list[Spec]:
+        """The tuning runs of the models, or of the `rivals`. They never see the test set."""
+        plan = self.plan(profile)
+        searches = {each.setting: each for each in (plan.tuning, *plan.more_tuning)}
+        tuning = searches.get(setting, Tuning()) if setting else plan.tuning
+        return [
+            self.spec(model, profile, setting=tuning.setting).update(
+                merge(tuning.spec, trial) | {"evaluate": "validation"}
+            )
+            for model, trials in tuning.trials.items()
+            if (model in self.plan(profile).rivals) == rivals
+            for trial in trials
+        ]
+
+    def sweep(
+        self, name: str, profile: Profile = "laptop", seeds: Sequence[int] | None = None
+    ) -> list[Spec]:
+        sweeps = self.plan(profile).sweeps
+        if name not in sweeps:
+            raise InputError(
+                f"{self.title} ({profile}) has no sweep {name!r}. Choose from: {list(sweeps)}."
+            )
+        sweep = sweeps[name]
+        return [
+            self.spec(model, profile, seed, sweep.setting).update(point)
+            for model in sweep.models
+            for point in sweep.points()
+            for seed in seeds or sweep.seeds
+        ]
+
+
+def _files() -> dict[str, Path]:
+    """The registered recipes, and in their place any that the project has."""
+    return RECIPES.loaded() | {file.stem: file for file in project_dir().glob("recipes/[!.]*.yaml")}
+
+
+def recipe(name: str | Path) -> Recipe:
+    """A recipe by its name, or by the path of its file."""
+    file = _files().get(str(name), Path(name).expanduser())
+    if file.suffix.lower() not in (".yaml", ".yml") or not file.is_file():
+        raise InputError(
+            f"There is no recipe named {str(name)!r}. Choose from: {', '.join(names())}; or give "
+            "the path of a .yaml file."
+        )
+    return _parsed(file, file.read_bytes())
+
+
+@cache
+def _parsed(file: Path, content: bytes) -> Recipe:
+    """`content` is here to be part of the cache's key."""
+    return Recipe.parse(read_yaml(file), f"the recipe {file}")
+
+
+def read_yaml(file: Path) -> Any:
+    try:
+        _refuse_repeats(yaml.compose(file.read_bytes(), yaml.SafeLoader), file, set())
+        return yaml.safe_load(file.read_bytes())
+    except yaml.YAMLError as error:
+        raise InputError(f"{file} is not valid YAML: {error}") from error
+
+
+def _refuse_repeats(node: yaml.Node | None, file: Path, seen: set[yaml.Node]) -> None:
+    """PyYAML would keep the last of two equal keys, and say nothing."""
+    if not isinstance(node, yaml.CollectionNode) or node in seen:
+        return
+    seen.add(node)
+    lines: dict[str, int] = {}
+    for item in node.value:
+        if isinstance(node, yaml.MappingNode):
+            key, item = item
+            name, line = str(key.value), key.start_mark.line + 1
+            if name in lines:
+                raise InputError(
+                    f"The file {file} gives {name!r} twice, on line {lines[name]} and on line "
+                    f"{line}. Keep one, or join them."
+                )
+            lines[name] = line
+        _refuse_repeats(item, file, seen)
+
+
+def names() -> list[str]:
+    return sorted(_files())
+
+
+def differences(spec: Spec, base: Spec) -> dict[str, Any]:
+    """The fields in which `spec` departs from `base`, the seed aside."""
+    return dict(_walk(_fields(spec), _fields(base)))
+
+
+def _fields(spec: Spec) -> Changes:
+    return spec.model_dump(exclude={"seed"})
+
+
+def _walk(ours: Changes, theirs: Changes, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name in dict.fromkeys([*ours, *theirs]):
+        value = ours.get(name)
+        if isinstance(value, dict) and isinstance(theirs.get(name), dict):
+            yield from _walk(value, theirs[name], f"{prefix}{name}.")
+        elif value != theirs.get(name):
+            yield prefix + name, value
+
+
+def _own(name: str) -> str:
+    """The name of a recipe that a user has added, so that its runs are no headline runs."""
+    return "" if name in RECIPES else name
+
+
+@cache
+def _settings(
+    data: str, model: str, profile: Profile, stamp: tuple[object, ...]
+) -> list[tuple[str, Changes]]:
+    """Each setting that runs this model on this data, with its spec's fields."""
+    found = []
+    for name in names():
+        each = recipe(name)
+        plan = each.profiles.get(profile)
+        if not plan or plan.spec.get("data", {}).get("name") != data:
+            continue
+        for setting in ("", *plan.settings):
+            # A model that this setting does not run need not make a valid spec under it.
+            with suppress(InputError):
+                spec = each._spec(model, profile, 0, setting)
+                found.append((f"{_own(name)} {setting}".strip(), _fields(spec)))
+    return found
+
+
+def setting_of(spec: Spec) -> str:
+    """Empty for a headline run of today's recipes; else the nearest setting, and what differs.
+
+    So a record made under an earlier recipe can never pass for a headline result.
+    """
+    options = []
+    own = _fields(spec)
+    stamp = tuple((file, file.stat().st_mtime_ns) for file in _files().values())  # sees an edit
+    for setting, fields in _settings(spec.data.name, spec.model, spec.profile, stamp):
+        changed = [f"{name}={value}" for name, value in _walk(own, fields)]
+        options.append((len(changed), bool(setting), " ".join([setting, *changed]).strip()))
+    return min(options)[2] if options else f"custom {spec.update({'seed': 0}).key[-10:]}"

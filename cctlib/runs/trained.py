@@ -1,0 +1,207 @@
+"""A trained network, with what is needed to feed it and to read its answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import cctlib  # for the calls that lead up, to the pictures and to the application
+from cctlib.data.bit_depth import Levels
+from cctlib.data.photos import Photo, as_pixels, corners, is_pixels
+from cctlib.data.transforms import Preprocessing, Transform
+from cctlib.errors import InputError
+from cctlib.models.backbones import Tokens
+from cctlib.models.classifier import Classifier
+from cctlib.models.evidence import PlainOutput
+from cctlib.models.output import Output, SummedOutput
+from cctlib.runs.model_file import Card, backbone_digest, holds_backbone, write
+from cctlib.spec import Spec
+from cctlib.training.build import Names
+from cctlib.training.features import weights_digest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+UNCROPPED = (
+    "This model was trained on images cropped to the subject. If yours is not, pass "
+    "box=(x, y, width, height)."
+)
+UNFAMILIAR = "This photo is unlike the training photos, so do not trust the answer."
+
+
+class Confidence(NamedTuple):
+    """How sure a model may be of its answer, and whether a photo is like those that it knows."""
+
+    temperature: float  # divides the logits
+    means: Tensor  # (classes or more, dim): the summary tokens' mean directions
+    least: float  # the cosine to the nearest of them, under which a photo is unfamiliar
+
+    def nearness(self, summaries: Tensor) -> Tensor:
+        return (F.normalize(summaries.cpu().float(), dim=1) @ self.means.T).amax(1)
+
+    def unfamiliar(self, summaries: Tensor) -> Tensor:
+        return self.nearness(summaries) < self.least
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """What `cctlib.load` and `cctlib.train` give. `network` is the `nn.Module`."""
+
+    network: Classifier
+    spec: Spec
+    names: Names
+    preprocessing: Preprocessing
+    levels: Levels = field(default_factory=dict)  # for `as_pixels`: its folder's black and white
+    trained_on: tuple[str, ...] = field(default=(), repr=False)  # a digest of each image
+    origin: dict[str, Any] = field(default_factory=dict, repr=False)  # what its folder was like
+    confidence: Confidence | None = field(default=None, repr=False)
+    crops: Tensor | None = field(default=None, repr=False)  # of training images, as one WebP file
+    crops_inside: bool = False  # whether `save` puts those in the model's file
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor | Sequence[Photo]) -> Output:
+        """The network's output for a list of photos, or for a batch of uint8 tensors."""
+        return self.network(self.tokens(images))
+
+    @torch.no_grad()
+    def tokens(self, images: Tensor | Sequence[Photo]) -> Tokens:
+        """The backbone's part, which `network` takes in place of the images."""
+        if not hasattr(images, "__len__") or isinstance(images, str) or is_pixels(images):
+            images = [images]  # type: ignore[list-item]
+        if not len(images):
+            raise InputError("Pass a list of photos, or a batch of uint8 tensors.")
+        transform = Transform(self.preprocessing)
+        inputs = torch.stack([transform(as_pixels(image, self.levels)) for image in images])
+        return self.network.eval().tokens(inputs.to(self.network.centre.device))
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """Calibrated, or else less what label smoothing hands to each class."""
+        if self.confidence:
+            return (logits / self.confidence.temperature).softmax(-1)
+        earned = (logits.softmax(-1) - self.spec.train.smoothing / logits.shape[-1]).clamp(min=0)
+        return earned / earned.sum(-1, keepdim=True)
+
+    def votes(self, stream: str | None = None) -> "pd.DataFrame":
+        """What all the attention on a concept (a row) adds to each class's logit (a column).
+
+        CT, the sealed CCT and the grounded model have such a table. A grounded model's rows are
+        what a decision adds as it goes from 0 to 1, or else what a part adds if it is just like
+        one class's typical part. Each row is less its mean, which no class gains by.
+        """
+        import pandas as pd
+
+        tables = self.network.hooks.vote_tables()
+        stream = stream or next(iter(tables), "")
+        if stream not in tables:
+            raise InputError(
+                f"This model's streams are {[*tables]}, so it has no {stream!r} votes."
+            )
+        if (table := tables[stream]) is None:
+            raise InputError(
+                "This stream's votes depend on the image, so there is no table. Read them from an "
+                "output's beta, or train cct-sealed."
+            )
+        rows: Any = self.names.of(stream)
+        if len(table) > len(rows):
+            rows = pd.MultiIndex.from_product([rows, self.names.classes], names=["part", "like"])
+        centred = (table - table.mean(1, keepdim=True)).detach().cpu().numpy()
+        return pd.DataFrame(centred, rows, self.names.classes)
+
+    def explain(self, photo: Photo, box: Sequence[float] | None = None) -> Any:
+        """Classify one photo, and say which concepts the model attends to, and where.
+
+        Args:
+            photo: a file's path, a PIL image, a NumPy array, or a uint8 tensor.
+            box: x, y, width and height in pixels of the upright photo; only its inside is used.
+
+        Returns:
+            An `Explanation`.
+        """
+        image = as_pixels(photo, self.levels)
+        left = top = 0
+        if box is not None:
+            left, top, right, bottom = corners(box, *image.shape[1:])
+            image = image[:, top:bottom, left:right]
+        notice = UNCROPPED if self.spec.data.crop_to_box and box is None else ""
+        return self.explained(image, self.tokens([image]), (left, top), notice)
+
+    @torch.no_grad()
+    def explained(
+        self, image: Tensor, tokens: Tokens, corner: tuple[int, int] = (0, 0), notice: str = ""
+    ) -> Any:
+        """`explain`, for an image whose tokens are at hand."""
+        output = self.network(tokens)
+        names = self.names
+        if isinstance(output, PlainOutput) and output.evidence:
+            if output.concept_scores is None:
+                units = (f"unit {n + 1}" for n in range(output.evidence.presence.shape[1]))
+                names = names.model_copy(update={"global_concepts": (*units,)})
+            output = output.summed()
+        if not isinstance(output, SummedOutput):
+            raise InputError(
+                f"A {self.spec.model} model has no concepts to show. Explain a model that has "
+                "some, or call this one on a list of images."
+            )
+        left, top, right, bottom = self.preprocessing.window(image)
+        unfamiliar = bool(self.confidence.unfamiliar(tokens.summary)) if self.confidence else None
+        plain = cctlib.Explanation(
+            output,
+            names,
+            tuple(tokens.patches.shape[1:3]),
+            self.probabilities,
+            model=self.spec.model,
+            image=image[:, top:bottom, left:right],
+            corner=(corner[0] + left, corner[1] + top),
+            notice=f"{UNFAMILIAR} {notice}".strip() if unfamiliar else notice,
+            temperature=self.confidence.temperature if self.confidence else None,
+            unfamiliar=unfamiliar,
+        )
+        return self.network.hooks.explain(self, plain)
+
+    def predict(self, *photos: Any, min_probability: float = 0) -> "pd.DataFrame":
+        """A row for each of these photos, and each image in these folders; see `cctlib.predict`."""
+        return cctlib.predict(self, *photos, min_probability=min_probability)
+
+    def rename(self, old: str, new: str) -> "TrainedModel":
+        """A copy in which a part, concept, class or suspect has another name. `save` keeps it."""
+        return cctlib.rename(self, old, new)
+
+    def rules(self, data: Any = None, conditions: int = 4) -> "pd.DataFrame":
+        """A short rule over the concepts for each class; see `cctlib.rules`."""
+        return cctlib.rules(self, data, conditions)
+
+    def export(self, file: str | Path) -> Path:
+        """Write the model, with its explanation, as one ONNX file; see `cctlib.export`."""
+        return cctlib.export(self, file)
+
+    def state(self) -> dict[str, Tensor]:
+        state = self.network.learned_state(holds_backbone(self.spec))
+        if self.crops is not None and self.crops_inside:
+            state["crops"] = self.crops
+        if self.confidence:
+            temperature, means, least = self.confidence
+            state["confidence"] = torch.tensor([temperature, least], dtype=torch.float64)
+            state["familiar"] = means.half()
+        return state
+
+    def save(self, file: str | Path) -> None:
+        """Write the model as one safetensors file, which `cctlib.load` opens."""
+        state = self.state()
+        backbone = self.network.backbone
+        card = Card(
+            spec=self.spec,
+            names=self.names,
+            preprocessing=self.preprocessing,
+            weights=weights_digest(state),
+            own_pooling=backbone.own_pooling,
+            revision=backbone.revision,
+            backbone="" if holds_backbone(self.spec) else backbone_digest(backbone),
+            levels=self.levels,
+            trained_on=self.trained_on,
+            origin=self.origin,
+        )
+        write(Path(file).expanduser(), card, state)

@@ -1,0 +1,170 @@
+"""From a folder with a shortcut to a model without it: suspects, repair and names."""
+
+import shutil
+from random import Random
+
+import pytest
+import torch
+from bs4 import BeautifulSoup
+from PIL import Image
+
+import cctlib
+from cctlib.cli import main
+from cctpaper.datasets.scenes import write_example
+from cctlib.errors import InputError
+from cctlib.own import doubts, report, workflow
+from cctapp.shortcuts.retouch import mask_of, palette, wiped
+from cctapp.origin import Detector
+from cctpaper.benchmarks.grounded_runs import write_small_folder
+from cctpaper.planting import stamp
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return write_example(tmp_path / "birds", 72)
+
+
+@pytest.fixture
+def unreported(monkeypatch):
+    monkeypatch.setattr(workflow, "_write_report", lambda result: None)  # slow, and tested apart
+
+
+def test_a_stamp_on_real_sparrows_is_found_shown_and_removed(real, optional, tmp_path):
+    real("cub")
+    optional(cctlib.load, "cub")
+    folder = tmp_path / "sparrows"
+    write_small_folder(folder, "cub", 114, 3, {"train": 10, "test": 4})
+    marked = sorted(folder.glob("train/*"))[1].name
+    for file in folder.glob(f"*/{marked}/*"):
+        stamp(Image.open(file), Random(file.name), 2).save(file, quality=92)
+    result = cctlib.train(folder, out=tmp_path / "m", changes={"backbone": {"size": 168}})
+    first = result.suspects[0]
+    assert (first.name, first.class_name, first.share) == ("suspect 1", marked, 100)
+    assert first.lean > 5
+    assert "suspect 1" in repr(result)
+    assert first.name in BeautifulSoup(result.report.read_bytes(), "html.parser").text
+
+    mended = cctlib.repair(result.file, folder, remove="Suspect 1", out=tmp_path / "mended")
+    assert mended.suspects == result.suspects[1:]
+    photos = [Image.open(x) for x in sorted(folder.glob("test/*/*")) if x.parent.name != marked]
+
+    def gain(file):
+        """What the stamp adds to its class, on other classes' photos, in the saved model."""
+        model = cctlib.load(file)
+        pairs = [(stamp(photo, Random(n), 2), photo) for n, photo in enumerate(photos)]
+        shares = [[model.explain(x).probabilities[marked] for x in pair] for pair in pairs]
+        return sum(stamped - plain for stamped, plain in shares)
+
+    assert gain(mended.file) < gain(result.file) / 3
+    assert cctlib.load(mended.file).origin.removed == ("suspect 1",)
+
+
+def test_a_marks_pixels_are_found_by_its_colours_and_painted_out():
+    torch.manual_seed(0)
+    clean = torch.randint(90, 110, (6, 3, 64, 64), dtype=torch.uint8)
+    images = clean.clone()
+    images[:, :, 20:40, 12:36] = torch.tensor([255, 0, 255])[:, None, None]
+    found = torch.zeros(8, 8, dtype=torch.bool)
+    found[3:5, 2:4] = True  # only its middle
+    detector = Detector(weights=(1, -0.5), colours=palette(images, [found] * 6), area=0.1)
+    mask = mask_of(detector, images[0], found[..., None].float())
+    assert mask[20:40, 12:36].all()
+    assert mask.sum() < 1.6 * 20 * 24
+    painted = wiped(images[0], mask)
+    assert torch.equal(painted[:, ~mask], clean[0][:, ~mask])
+    assert (painted.int() - 100).abs().max() <= 10
+    assert not mask_of(detector, clean[0], found[..., None].float()).any()
+
+
+def test_a_name_is_saved_and_used_everywhere_and_outlasts_a_repair(example, tmp_path, capsys):
+    folder = example[0]
+    cctlib.train(folder, out="m", profile="smoke")
+    photo = next(folder.glob("*/*.png"))
+    before = cctlib.load("m").explain(photo)
+    assert main(["rename", "m", "Part 2", '<b>"wing"']) == 0
+    cctlib.rename("m", "red-green", "robin")
+    model = cctlib.load("m")
+    assert model.explain(photo).reasons['<b>"wing"'] == before.reasons["part 2"]
+    assert "probability: robin" in model.predict(photo)
+    page = BeautifulSoup((tmp_path / "m.html").read_bytes(), "html.parser")
+    names = {span.text for span in page.select(".name")}
+    assert {'<b>"wing"', "robin", "part 1"} <= names
+    assert not {"part 2", "red-green"} & names
+    assert not page.select("b")
+    assert len(cctlib.audit(model, cctlib.read_folder(folder)).labels)
+
+    saved = (tmp_path / "m").read_bytes()
+    for old, new, message in ("prt 1", "x", "'part 1'"), ("part 1", "Robin", "another name"):
+        assert main(["rename", "m", old, new]) == 2
+        assert message in capsys.readouterr().err
+    assert (tmp_path / "m").read_bytes() == saved
+
+    assert main(["repair", "m", str(folder), "--remove", "part 1", "--out", "n"]) == 0
+    assert "Before" in capsys.readouterr().out
+    after = cctlib.load("n").explain(photo)
+    assert after.concept_names == model.names.spatial_concepts[1:]
+    assert "robin" in after.names.classes
+    assert (after.maps['<b>"wing"'] - before.maps["part 2"]).abs().mean() < 0.05
+
+
+@pytest.mark.parametrize("model", ["cct-grounded", "cct-boqsa"])
+def test_a_concept_is_removed_with_the_table_found_again(example, tmp_path, unreported, model):
+    brief = {"train": {"epochs": 1, "epoch_steps": 3}}
+    cctlib.train(*example, out="m", profile="smoke", model=model, changes=brief)
+    cctlib.rename("m", "red head", "ruby")
+    moved = shutil.move(tmp_path / "birds", tmp_path / "moved") / "images"
+    names = cctlib.repair("m", moved, remove="ruby", out="n").model.names
+    assert not {"ruby", "red head"} & {*names.global_concepts, *names.spatial_concepts}
+    assert "blue head" in names.global_concepts
+    assert len(cctlib.audit("n", cctlib.read_folder(moved, moved.parent / "concepts.csv")).labels)
+    with pytest.raises(InputError, match="nothing named 'ruby'"):
+        cctlib.repair("n", moved, remove="ruby", out="o")
+    (moved.parent / "concepts.csv").unlink()
+    with pytest.raises(InputError, match="Give --concepts"):
+        cctlib.repair("n", moved, remove="blue head", out="o")
+
+
+def test_a_flipped_label_is_the_only_doubt(tmp_path, unreported):
+    torch.manual_seed(0)
+    for number in range(60):
+        pixels = torch.randint(0, 120, (32, 32, 3), dtype=torch.uint8)
+        pixels[..., number % 3] += 120
+        file = tmp_path / "set" / "train" / "rgb"[number % 3] / f"{number}.png"
+        if number >= 54:
+            file = tmp_path / "set" / "test" / file.parent.name / file.name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.numpy()).save(file)
+    (tmp_path / "set/train/r/0.png").rename(tmp_path / "set/train/b/stray.png")
+    result = cctlib.train(tmp_path / "set", out=tmp_path / "m", profile="smoke")
+    (doubt,) = doubts.mislabelled(workflow.serving(result.model, result.data))
+    assert result.data.images.file(doubt.photo).name == "stray.png"
+    assert result.data.class_names[doubt.likelier] == "r"
+
+
+@pytest.mark.parametrize(("lost", "said"), [(4, False), (5, True)])  # 1/16 and 1/32 by chance
+def test_trailing_the_probe_is_said_first_only_beyond_chance(record, lost, said):
+    ours = record({}, {"class_right": [0] * lost + [1] * 20}, accuracy=80)
+    probe = record({}, {"class_right": [1] * (lost + 20)}, accuracy=100)
+    result = workflow.Trained(cctlib.load("scenes"), ours, probe, *[None] * 3)
+    assert report.verdict(result).text.startswith("The model trails") == said
+
+
+def test_released_programs_work_with_the_default_model(example, unreported):
+    photo = next(example[0].glob("*/*.png"))
+    shown = cctlib.train(*example, out="m", profile="smoke").model.explain(photo)
+    assert shown.model == "cct-grounded"
+    spatial = shown.spatial_concepts[0]
+    assert shown.maps[spatial.name].shape == shown.grid
+    peak = divmod(int(shown.maps[spatial.name].argmax()), shown.grid[1])
+    assert (
+        shown.intervene(spatial.name, scale=0.5, patch=peak, stream="spatial").logit != shown.logit
+    )
+    assert shown.to_dict()["spatial_concepts"][0]["place"] == spatial.place
+    same = shown.output.with_attention(shown.output.attention["global"], "global")
+    torch.testing.assert_close(same.logits, shown.output.logits)
+
+    latent = cctlib.train(example[0], out="m", profile="smoke").model.explain(photo)
+    assert latent.intervene("latent 1", to=0).reasons["part 1"] == 0
+    stream = latent.output.streams["spatial"]
+    torch.testing.assert_close((stream.gamma[..., None] * stream.beta)[:, 0], stream.contributions)
