@@ -1,21 +1,25 @@
-"""The time and memory of `predict` and `train`, beside the backbone's own."""
+"""The time and memory of `predict`, an exported model and `train`, beside the backbone's own."""
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image
 
 import cctlib
 from cctlib.data import Transform, as_pixels
 from cctlib.training import choose_device, frozen_pass
-from cctpaper.benchmarks.grounded_runs import write_small_folder
+from cctpaper.benchmarks.folders import write_small_folder
 from cctpaper.benchmarks.measuring import alternate, empty_cache, seconds
 from cctpaper.benchmarks.record import Row
 
 BATCH = 8
-PREDICTED = 24  # photos, a tenth of the folder
+PREDICTED = 16  # photos that are timed
 LAUNCHER = Path(__file__).with_name("peak.py")
+SCALES = ((100, 10), (100, 100), (1000, 10))  # classes, and images of each
 
 
 def _peak_megabytes(*words: object) -> float:
@@ -24,9 +28,11 @@ def _peak_megabytes(*words: object) -> float:
 
 
 def own_speed() -> list[Row]:
+    import onnxruntime  # an optional extra
+
     with empty_cache() as scratch:
         folder = Path(scratch, "sparrows")
-        write_small_folder(folder, "cub", 112, 8, {"train": 24, "test": 6})
+        write_small_folder(folder, "cub", 112, 5, {"train": 16, "test": 4})
         file = Path(scratch, "model.safetensors")
         cold, warm = (seconds(lambda: cctlib.train(folder, out=file)) for _ in range(2))
         photos = sorted(folder.glob("*/*/*"))
@@ -35,18 +41,61 @@ def own_speed() -> list[Row]:
         backbone = cctlib.load(file).network.backbone.to(device)
         transform = Transform(model.preprocessing)
         inputs = torch.stack([transform(as_pixels(photo)) for photo in photos[:PREDICTED]])
+        inputs = model.network.unzoomed(inputs)
+        session = onnxruntime.InferenceSession(model.export(Path(scratch, "model.onnx")))
 
         def bare() -> None:
             with torch.no_grad(), frozen_pass(device):
                 for batch in inputs.split(BATCH):
                     backbone(batch.to(device))
 
-        contestants = {"backbone": bare, "predict": lambda: model.predict(*photos[:PREDICTED])}
-        times = alternate(contestants, rounds=5)
-        out = Path(scratch, "out.csv")
-        peaks = {
-            count: _peak_megabytes("predict", file, *photos[:count], "--out", out)
-            for count in (PREDICTED, len(photos))
+        def exported(files: list[Path]) -> np.ndarray:
+            each = (np.asarray(Image.open(file).convert("RGB"))[None] for file in files)
+            return np.concatenate([session.run(["probabilities"], {"pixels": x})[0] for x in each])
+
+        contestants = {
+            "backbone": bare,
+            "predict": partial(model.predict, photos[:PREDICTED]),
+            "onnxruntime": partial(exported, photos[:PREDICTED]),
         }
-    trained = {"photos": len(photos), "train_cold": cold, "train_cached": warm}
-    return [trained | {"images": PREDICTED, "seconds": times, "peak_megabytes": peaks}]
+        times = alternate(contestants, rounds=3)
+        ours = model.predict(photos).filter(like="probability: ").to_numpy()
+        theirs = exported(photos)
+    return [
+        {"photos": len(photos), "train_cold": cold, "train_cached": warm}
+        | {"same_answers": int((ours.argmax(1) == theirs.argmax(1)).sum())}
+        | {"largest_gap": float(np.abs(ours - theirs).max()), "images": PREDICTED, "seconds": times}
+    ]
+
+
+def own_scale() -> list[Row]:
+    """The whole commands on drawn images, with the tiny backbone, so that all else shows."""
+    rows = []
+    for classes, each in SCALES:
+        with empty_cache() as scratch:
+            random = np.random.RandomState(0)
+            for label in range(classes):
+                (home := Path(scratch, "photos", f"class {label}")).mkdir(parents=True)
+                tint = random.randint(0, 128, 3)
+                for number in range(each):
+                    pixels = (tint + random.randint(0, 128, (8, 8, 3))).astype(np.uint8)
+                    Image.fromarray(pixels).resize((64, 64)).save(photo := home / f"{number}.png")
+            model = Path(scratch, "model")
+            commands = {
+                "train": [
+                    "train",
+                    home.parent,
+                    "--out",
+                    model,
+                    "--profile",
+                    "smoke",
+                    "--regions",
+                    "parts",
+                ],
+                "explain": ["explain", model, photo, "--out", scratch],
+            }
+            for name, words in commands.items():
+                row: Row = {"command": name, "classes": classes, "images": classes * each}
+                row["took"] = seconds(lambda: row.update(megabytes=_peak_megabytes(*words)))  # noqa: B023
+                rows.append(row)
+    return rows

@@ -9,10 +9,11 @@ from cctlib.runs import COMMIT, Runner, versions
 from cctlib.training import choose_device, describe
 from cctpaper.benchmarks import (
     debugging,
-    grounded_runs,
+    folders,
     images,
     own_speed,
     papers,
+    pixels,
     steps,
     streams,
 )
@@ -28,10 +29,11 @@ BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
     "costs": steps.costs,
     "costs-paper": lambda runner: steps.costs(runner, "paper"),
     "costs-smoke": lambda runner: steps.costs(runner, "smoke", rounds=2),
-    "pixels": lambda _: grounded_runs.pixels(),
-    "small-folders": lambda _: grounded_runs.small_folders(),
+    "pixels": lambda _: pixels.pixels(),
+    "photo-folders": lambda _: folders.folders(),
+    "rules": lambda _: folders.rules(),
     "shortcuts": lambda _: debugging.shortcuts(),
-    "clean-folders": lambda _: debugging.clean_folders(),
+    "own-scale": lambda _: own_speed.own_scale(),
     "own-speed": lambda _: own_speed.own_speed(),
     "step": lambda _: papers.step(),
     "step-smoke": lambda _: papers.step("smoke", "short", rounds=2),

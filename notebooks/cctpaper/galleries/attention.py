@@ -14,10 +14,10 @@ from matplotlib.patches import Rectangle
 
 from cctlib.data import ImageSet
 from cctlib.explain.picture import frame, mark
+from cctlib.explain.style import styled
 from cctlib.runs import TrainedModel
 from cctpaper.galleries.examples import Case
 from cctpaper.legend import look_of
-from cctlib.explain.style import styled
 
 MOST_BARS = 10  # more concepts than this are drawn as a grid
 SCALE = PowerNorm(0.5, 0, 1)  # a square root, so that the runners-up show

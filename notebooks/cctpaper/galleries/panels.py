@@ -15,10 +15,10 @@ from torch import Tensor
 from cctlib.data import ImageSet
 from cctlib.explain import Concept, Explanation
 from cctlib.explain.picture import POINTERS, YELLOW, Truth, caption, mark, point, square
+from cctlib.explain.style import styled
 from cctlib.runs import TrainedModel
 from cctpaper.galleries.examples import Case
 from cctpaper.legend import look_of
-from cctlib.explain.style import styled
 
 # The paper's thresholds on the attention.
 LIT = 0.6

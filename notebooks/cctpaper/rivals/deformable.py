@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cctlib.models import PlainOutput
+from cctlib.models import Examples, PlainOutput
 from cctlib.spec import Spec
-from cctlib.models import Examples
 from cctpaper.rivals.protopnet import ProtoPNet
 from cctpaper.rivals.prototypes import nearest_costs
 

@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cctlib.models import Evidence, PlainOutput
+from cctlib.models import Evidence, Examples, PlainOutput
 from cctlib.spec import Spec
-from cctlib.models import Examples
 from cctpaper.rivals.prototypes import PushedRival, nearest_costs, similarity
 
 POOL = 202
