@@ -23,9 +23,12 @@ def platt_targets(labels: Tensor, classes: int) -> Tensor:
 
 
 def temperature_for(logits: Tensor, labels: Tensor) -> float:
-    """From held-out logits. Every class counts alike, as it does in the training."""
-    weighted = platt_targets(labels, logits.shape[1]) / labels.bincount()[labels, None]
-    losses = [-((logits / t).log_softmax(1) * weighted).sum() for t in TEMPERATURES]
+    """From held-out logits. Every class counts alike, as it does in the training.
+
+    It minimises Brier's score. Under cross-entropy, smoothed targets would flatten every answer.
+    """
+    targets, weights = platt_targets(labels, logits.shape[1]), 1 / labels.bincount()[labels]
+    losses = [((logits / t).softmax(1) - targets).square().sum(1) @ weights for t in TEMPERATURES]
     return TEMPERATURES[torch.stack(losses).argmin()].item()
 
 

@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import warnings
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from cctlib.data import Transform
 from cctlib.data.transforms import inside_borders
 from cctlib.errors import CCTError, InputError
 from cctlib.files import write_bytes
-from cctlib.models import PlainOutput
+from cctlib.models import ConceptHead, PlainOutput
 from cctlib.models.output import SummedOutput
 from cctlib.runs import TrainedModel, load
 
@@ -58,6 +59,16 @@ def export(model: TrainedModel | str | Path, out: str | Path) -> Path:
     return file
 
 
+class _Streams(nn.ModuleDict):
+    """The exporter writes modules' names into Python code, where `global` is a keyword."""
+
+    def __iter__(self) -> Iterator[str]:
+        return (name.removesuffix("_") for name in super().__iter__())
+
+    def __getitem__(self, name: str) -> nn.Module:
+        return super().__getitem__(f"{name}_")
+
+
 class Deployed(nn.Module):
     """All of `predict` after the decoding, as tensor operations."""
 
@@ -66,6 +77,8 @@ class Deployed(nn.Module):
         self.model = model
         self.network = copy.deepcopy(model.network).cpu()
         self.concepts: list[str] = []
+        if isinstance(head := self.network.head, ConceptHead):
+            head.streams = _Streams({f"{name}_": each for name, each in head.streams.items()})
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         images, box = self.framed(pixels.permute(0, 3, 1, 2))
@@ -85,7 +98,7 @@ class Deployed(nn.Module):
             probabilities,
             votes,
             _regions(output, tokens.patches.shape[1:3]),
-            output.bias + 0,
+            output.bias + 0 * probabilities,
             box,
         )
 
@@ -106,7 +119,7 @@ class Deployed(nn.Module):
             resized = torch.full_like(lengths, round(wanted.size / wanted.central))
         skipped = ((resized - wanted.size) / 2).round()
         steps = lengths / resized
-        images = images.float()
+        images = Transform(wanted).greyed(images).float()
         for axis in 0, 1:  # across, and then down
             own = (x[:, axis, None, None] for x in (starts, lengths, skipped, steps))
             weights = _filter(images.shape[-1], wanted.size, wanted.interpolation, *own)

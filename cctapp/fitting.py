@@ -123,6 +123,6 @@ def cross_validated(job: Job, data: Folder, count: int, slots: Slots) -> pd.Data
 def fold_metrics(folds: pd.DataFrame, column: str) -> dict[str, float]:
     right = 100 * folds[column].eq(folds.label)
     return {
-        "cv_accuracy": right.mean(),
-        "cv_balanced_accuracy": right.groupby(folds.label).mean().mean(),
+        "cv_accuracy": float(right.mean()),
+        "cv_balanced_accuracy": float(right.groupby(folds.label).mean().mean()),
     }

@@ -29,9 +29,8 @@ from cctlib.errors import InputError
 from cctlib.explain.occlusion import occlusion
 from cctlib.files import digest
 from cctlib.progress import say
-from cctlib.runs import TrainedModel, load
+from cctlib.runs import TrainedModel, load, percent
 from cctlib.runs.measure import measure
-from cctlib.runs import percent
 from cctlib.spec import Spec
 from cctlib.training import Job, build_model
 from cctlib.training.build import names_for
@@ -70,7 +69,7 @@ def train(
             exclude_defaults=True, include={"model", "regions", "isolate", "size"}
         ):
             raise InputError(
-                f"--like keeps the earlier model's parts, so leave --{[*clash][0]} out."
+                f"--like keeps the earlier model's parts, so leave --{min(clash)} out."
             )
         given = Origin.of(old).reading | {name: x for name, x in given.items() if x}
     reading = Reading.parse(given | {"concepts": concepts}, "these options")

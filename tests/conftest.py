@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from cctpaper.datasets import catalog
+from cctlib import registry
 from cctlib.errors import CCTError
 from cctlib.files import data_dir
-from cctlib import registry
 from cctlib.runs.recipes import recipe
 from cctlib.runs.record import Record, pack
-from cctlib.spec import ModelName
+from cctpaper.datasets import catalog
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -29,7 +28,7 @@ def isolated(tmp_path, monkeypatch):
     for name in ("CCT_CHECK", "CCT_HOME", "CCT_PROGRESS_LOG"):
         monkeypatch.delenv(name, raising=False)
     yield
-    for name in registry.HEADS.keys() - ModelName.__args__:
+    for name in [name for name, entry in registry.HEADS.items() if not entry.from_plugin]:
         del registry.HEADS[name]
     registry.LOSSES.clear()
 

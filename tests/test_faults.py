@@ -13,10 +13,10 @@ import pytest
 
 import cctlib
 from cctlib.cli import main
-from cctpaper.datasets import catalog
 from cctlib.errors import MissingWeightsError
 from cctlib.files import cache_dir
 from cctlib.training.job import Job
+from cctpaper.datasets import catalog
 
 resource = pytest.importorskip("resource", reason="needs POSIX signals and limits")
 START = """

@@ -9,9 +9,9 @@ import pytest
 
 import cctlib
 from cctlib.cli import main
-from cctpaper.datasets.scenes import write_example
 from cctlib.files import PACKAGE, project_dir
 from cctlib.runs.recipes import setting_of
+from cctpaper.datasets.scenes import write_example
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):

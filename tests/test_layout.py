@@ -1,9 +1,9 @@
-"""A folder imports only those below it, and the library knows nothing of this paper's tables."""
+"""Imports go one way, and the library knows nothing of the application or of this paper."""
 
 import ast
 import subprocess
 import sys
-from collections import Counter
+from graphlib import TopologicalSorter
 
 import nbformat
 import pytest
@@ -11,9 +11,14 @@ import pytest
 import cctlib
 from cctlib.files import PACKAGE
 
-LAYERS = ["models", "data", "rivals", "training", "runs", "explain", "own", "cli"]
-NOTEBOOKS = PACKAGE.parent / "notebooks"
-SOURCES = sorted([*PACKAGE.rglob("*.py"), *NOTEBOOKS.glob("cctpaper/**/*.py")])
+LAYERS = ["models", "data", "training", "runs", "explain"]
+ROOT = PACKAGE.parent
+NOTEBOOKS = ROOT / "notebooks"
+MODULES = {
+    ".".join(file.relative_to(home).with_suffix("").parts).removesuffix(".__init__"): file
+    for home, name in ((ROOT, "cctlib"), (ROOT, "cctapp"), (NOTEBOOKS, "cctpaper"))
+    for file in (home / name).rglob("*.py")
+}
 
 
 def imported(source):
@@ -25,28 +30,28 @@ def imported(source):
             yield from (f"{node.module}.{name.name}" for name in node.names)
 
 
-def imports_of(files):
-    return {(file.name, name) for file in files for name in imported(file.read_text("utf-8"))}
+def imports_of(module):
+    names = imported(MODULES[module].read_text("utf-8"))
+    return {name if name in MODULES else name.rpartition(".")[0] or name for name in names}
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_folder_imports_only_those_below_it(layer):
-    above = ("cctpaper", *(f"cctlib.{name}." for name in LAYERS[LAYERS.index(layer) + 1 :]))
-    found = imports_of((PACKAGE / layer).rglob("*.py"))
+@pytest.mark.parametrize(
+    ("below", "above"),
+    [
+        ("cctlib", ["cctapp", "cctpaper"]),
+        ("cctapp", ["cctpaper"]),
+        *((f"cctlib.{x}", [f"cctlib.{y}" for y in LAYERS[n + 1 :]]) for n, x in enumerate(LAYERS)),
+    ],
+)
+def test_a_folder_imports_only_those_below_it(below, above):
+    found = {(x, name) for x in MODULES if x.startswith(below) for name in imports_of(x)}
     assert found
-    assert [pair for pair in found if pair[1].startswith(above)] == []
+    assert [pair for pair in found if pair[1].startswith((*above, "unittest"))] == []
 
 
-def test_nothing_of_todays_uses_the_released_functions_or_a_mock():
-    todays = [file for file in SOURCES if "released" not in file.parts]
-    moved = tuple(f"{old}." for old in cctlib.moved.MOVED)
-    assert [x for x in imports_of(todays) if x[1].startswith(("cctpaper.released", *moved))] == []
-    assert [x for x in imports_of(SOURCES) if x[1].startswith("unittest")] == []
-
-
-def test_each_name_is_one_files():
-    names = Counter(file.stem for file in SOURCES if "released" not in file.parts)
-    assert {name for name, count in names.items() if count > 1} <= {"__init__", "__main__", "base"}
+def test_no_files_import_one_another_in_a_circle():
+    graph = {module: (imports_of(module) & MODULES.keys()) - {module} for module in MODULES}
+    assert len([*TopologicalSorter(graph).static_order()]) == len(MODULES)
 
 
 @pytest.mark.parametrize("file", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda file: file.stem)
@@ -54,12 +59,13 @@ def test_a_notebook_uses_only_documented_names_and_its_own_cctpaper(file):
     cells = nbformat.read(file, 4).cells
     names = {*imported("\n".join(cell.source for cell in cells if cell.cell_type == "code"))}
     assert any(name.startswith("cctpaper.") for name in names)
-    assert not any(name.startswith("cctpaper.released") for name in names)
-    assert {name[7:] for name in names if name.startswith("cctlib.")} <= {*cctlib.__all__}
+    assert {name[7:] for name in names if name.startswith(("cctlib.", "cctapp."))} <= {
+        *cctlib.__all__
+    }
 
 
 def test_every_public_name_is_documented():
-    manual = "".join(page.read_text("utf-8") for page in PACKAGE.parent.glob("docs/*.md"))
+    manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
     assert [name for name in cctlib.__all__ if name not in manual] == []
 
 
@@ -67,4 +73,4 @@ def test_importing_and_loading_take_no_plotting_notebook_or_download_library():
     code = "import sys, cctlib; cctlib.load('scenes'), cctlib.results; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "timm" in loaded.split()
-    assert not {"matplotlib", "seaborn", "IPython", "pooch", "bs4", "cctpaper"} & {*loaded.split()}
+    assert not {"matplotlib", "seaborn", "IPython", "pooch", "cctpaper.lab"} & {*loaded.split()}

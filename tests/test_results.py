@@ -7,12 +7,13 @@ import torch
 from PIL import Image
 
 import cctlib
-from cctpaper.reproduce import pages_with_tables
-from cctlib.data.splits import split
 from cctapp.tables import csv_text
+from cctlib.data.splits import split
 from cctlib.files import project_dir
 from cctlib.runs.model_file import read_card
 from cctpaper import ledger, summary
+from cctpaper.benchmarks.record import find_benchmark
+from cctpaper.reproduce import pages_with_tables
 
 RUNNER = cctlib.Runner(project_dir(), train=False)
 each_data_set = pytest.mark.parametrize("name", ["mnist", "cifar100"])
@@ -35,7 +36,7 @@ def test_the_readme_shows_the_records_table():
 
 
 def test_the_summary_is_the_records():
-    rows = summary.summary(RUNNER.records(), RUNNER.benchmark("streams"))
+    rows = summary.summary(RUNNER.records(), find_benchmark(RUNNER, "streams"))
     assert text("results/summary.csv") == csv_text(rows)
 
 
@@ -43,9 +44,11 @@ def test_the_listed_versions_are_those_behind_the_records():
     lines = text("results/versions.txt").splitlines()[1:]
     conda = dict(line.split("=")[:2] for line in lines if not line.startswith("#"))
     others = [dict(re.findall(r"(\S+)=(\S+)", line)) for line in lines if line.startswith("#")]
-    listed = [each | {"cctlib": "0.1.0"} for each in (conda | {"torch": conda["pytorch"]}, *others)]
+    listed = [conda | {"torch": conda["pytorch"]}, *others]
     for record in RUNNER.records():
-        assert any(record.versions.items() <= each.items() for each in listed), record.spec.key
+        libraries = {name: x for name, x in record.versions.items() if name != "cctlib"}
+        assert any(libraries.items() <= each.items() for each in listed), record.spec.key
+        assert f"## {record.versions['cctlib']}" in text("CHANGELOG.md")
 
 
 def test_every_record_lies_under_its_key():

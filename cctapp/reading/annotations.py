@@ -48,6 +48,7 @@ def read_tables(
             if [each.name for each in files].count(file.name) > 1:
                 table = table.rename(lambda row: f"{file.parent.name}/{row}")  # noqa: B023
             _check_named([*table], options.image_column, options.class_column, options.group_column)
+            headings += [*table]
             columns = columns_of(table, finder, options)
             for name, own in cells.cells_of(table[columns.rest(table)], columns.passed):
                 by_concept[name.casefold()].append((name, own))
@@ -56,7 +57,6 @@ def read_tables(
             faults.add(file.name, str(error))
             return None
         rows.append(_rows(table, columns, split, finder, faults))
-        headings += [*table]
         _describe(said, f"{file.name} ({how}): {len(table):,} rows", columns, faults)
     try:
         _check_named(headings, *options.ignore, *options.categorical)

@@ -24,7 +24,7 @@ MOST_CONCEPTS = 1_000
 MOST_VALUES = 30  # of a categorical column, unless the user says that it is one
 YES_OR_NO = "yes or no"
 CATEGORIES = "categories"
-LISTED = "\0"  # the value of a concept that a table merely lists
+LISTED = "\n"  # the value of a concept that a table merely lists
 
 
 def cells_of(table: pd.DataFrame, passed: dict[str, str]) -> Iterator[tuple[str, pd.DataFrame]]:

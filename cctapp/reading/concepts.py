@@ -40,7 +40,7 @@ def points_of(said: Annotations, manifest: pd.DataFrame, faults: Faults) -> pd.D
     faults.each(
         points.index[points.image < 0], "a class has no x and y. Name an image, or remove them."
     )
-    usable = manifest.loc[manifest.error == "", ["path", "width", "height"]]
+    usable = manifest.loc[manifest.digest != "", ["path", "width", "height"]]
     points = points.drop_duplicates().join(usable, on="image", how="inner")
     inside = points.x.between(0, points.width) & points.y.between(0, points.height)
     for at in points[~inside].itertuples():

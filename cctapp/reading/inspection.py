@@ -12,10 +12,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from cctlib.data import Photo, as_pixels, opened
 from cctlib.data.bit_depth import Extent, extent_of
 from cctlib.data.decoding import array_of, deep_values, has_pages
-from cctlib.data import opened
-from cctlib.data import Photo, as_pixels
 from cctlib.data.photos import on_white, upright_size
 from cctlib.errors import InputError
 from cctlib.files import file_digest

@@ -113,7 +113,15 @@ class Transform:
     def framed(self, images: Tensor) -> Tensor:
         """The geometry alone, so still uint8. Borders are trimmed from one image at a time."""
         left, top, right, bottom = self.preprocessing.inside(images)
-        return self.geometry(images[..., top:bottom, left:right]).as_subclass(Tensor)
+        inside = self.greyed(images[..., top:bottom, left:right])
+        return self.geometry(inside).as_subclass(Tensor)
+
+    def greyed(self, images: Tensor) -> Tensor:
+        """If it is asked for. It is rounded as a grey file is, or that would tell the two apart."""
+        if not self.preprocessing.grey or images.shape[-3] == 1:
+            return images
+        shades = (images * _by_channel((0.299, 0.587, 0.114), images.device)).sum(-3, keepdim=True)
+        return shades.round().byte().expand_as(images)
 
     def with_parts(self, image: Tensor, parts: Tensor) -> tuple[Tensor, Tensor]:
         """Transform one image and its parts (parts, 2), which are x, y in pixels.
@@ -126,7 +134,8 @@ class Transform:
     def framed_with_parts(self, image: Tensor, parts: Tensor) -> tuple[Tensor, Tensor]:
         left, top, right, bottom = self.preprocessing.inside(image)
         points = _key_points(parts - parts.new_tensor([left, top]), (bottom - top, right - left))
-        image, moved = self.geometry(tv_tensors.Image(image[:, top:bottom, left:right]), points)
+        inside = tv_tensors.Image(self.greyed(image[:, top:bottom, left:right]))
+        image, moved = self.geometry(inside, points)
         return image.as_subclass(Tensor), _shares(parts, moved)
 
     def parts_alone(self, size: tuple[int, int], parts: Tensor) -> Tensor:
@@ -136,7 +145,7 @@ class Transform:
     def normalise(self, images: Tensor) -> Tensor:
         """From values of 0 to 255, with the channels that the backbone takes."""
         mean, std = self.preprocessing.mean, self.preprocessing.std
-        if self.preprocessing.grey or len(mean) != images.shape[-3]:
+        if len(mean) != images.shape[-3]:
             images = v2.functional.rgb_to_grayscale(images, len(mean))
         centred = (images / 255).sub_(_by_channel(tuple(mean), images.device))
         return centred.div_(_by_channel(tuple(std), images.device))

@@ -75,9 +75,9 @@ class Backbone(nn.Module):
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
     def with_saliency(self, images: Tensor) -> tuple[Tokens, Tensor]:
-        """The tokens, and how much each patch matters to the summary: (batch, rows, columns)."""
+        """The tokens, and how far each patch stands out: (batch, rows, columns)."""
         tokens = self(images)
-        return tokens, tokens.patches.norm(dim=-1)
+        return tokens, (tokens.patches - tokens.patches.mean((1, 2), keepdim=True)).norm(dim=-1)
 
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)

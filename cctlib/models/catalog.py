@@ -14,7 +14,15 @@ SLOTS: dict[str, Variant | None] = {
     "cct-sealed": "boqsa",
 }
 NOT_THE_HEADS = {"spatial_slots", "streams", "latent_concepts"}
-NOT_THE_HEADS |= {"parts", "background", "shrinkage", "isolate", "regions", "least_presence", "crops"}
+NOT_THE_HEADS |= {
+    "parts",
+    "background",
+    "shrinkage",
+    "isolate",
+    "regions",
+    "least_presence",
+    "crops",
+}
 
 
 @register_head("linear", label="Linear")

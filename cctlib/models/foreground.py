@@ -27,7 +27,7 @@ def foreground(patches: Tensor, saliency: Tensor) -> Tensor:
     units = directions(patches.flatten(1, 2))
     count = units.shape[1]
     seeds = saliency.flatten(1).topk(min(SEEDS, count // 4 + 1)).indices
-    look = units.take_along_dim(seeds[..., None], 1).mean(1, keepdim=True)
+    look = units.gather(1, seeds[..., None].expand(-1, -1, units.shape[2])).mean(1, keepdim=True)
     like = (units * look).sum(-1).view_as(saliency)[:, None]
     like = (like + F.avg_pool2d(like, 3, 1, 1, count_include_pad=False))[:, 0]
     ranked = like.flatten(1).sort(descending=True).values[..., None, None]

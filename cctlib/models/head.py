@@ -173,7 +173,7 @@ class ConceptHead(Head):
         if patches is None:
             if self.needs_patches:
                 raise InputError("This head reads patches. Call it as head(summary, patches).")
-        elif patches.ndim not in (3, 4) or (len(patches), patches.shape[-1]) != summary.shape:
+        elif patches.ndim not in (3, 4) or (patches.shape[0], patches.shape[-1]) != summary.shape:
             raise InputError(
                 f"The patches must be ({len(summary)}, length, {self.dim}) or ({len(summary)}, "
                 f"rows, columns, {self.dim}), not {tuple(patches.shape)}. Put the channels last."

@@ -32,7 +32,7 @@ class StreamOutput:
     def beta(self) -> Tensor:
         """Each concept's vote for each class: (batch, heads, concepts, classes)."""
         if self.sealed:
-            return self.readout.expand(len(self.attention), -1, -1, -1)
+            return self.readout.expand(self.attention.shape[0], -1, -1, -1)
         return self.concepts.to(self.readout.dtype)[:, None] @ self.readout
 
     @property
@@ -155,7 +155,7 @@ class Stream(nn.Module):
         bias = self.out.bias.clone()  # an output holds no live weights
         logits = self.dropout(_logits(gamma, concepts, readout, bias, sealed))
         attention = unpadded(attention, mask)
-        concepts = concepts.expand(len(tokens), -1, -1)
+        concepts = concepts.expand(tokens.shape[0], -1, -1)
         return StreamOutput(
             logits, attention, slot_attention, concepts, readout, bias, tokens, sealed, mask
         )

@@ -4,16 +4,17 @@ import shutil
 import struct
 import unicodedata
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from cctapp.reading import sheets
 from cctlib import read_folder
 from cctlib.data.base import NO_CONCEPT
 from cctlib.errors import InputError
-from cctapp.reading import sheets
 
 CLASSES = ["007", "NA", "café au lait"]
 CLEAN = [
@@ -52,7 +53,7 @@ def read(root, content, **options):
 
 
 def of(data, name):
-    files = (data.images.file(n).relative_to(data.images.root) for n in range(len(data)))
+    files = map(Path, data.manifest.path)
     return [file.with_suffix("").as_posix() for file in files].index(name)
 
 
@@ -78,11 +79,11 @@ def test_a_clean_table(root):
     assert data.parts.present[[first, second, third], 0].tolist() == [1, 0, 1]
     assert len(data) == 15
     for part in (
-        data.labels[: data.train_count - data.validation_count],
+        data.labels[: len(data.given.train)],
         data.labels[data.train_count :],
     ):
         assert part.unique().tolist() == [0, 1, 2]
-    assert data.validation_count
+    assert len(data.given.validation)
 
 
 def spelled(yes, no):
@@ -192,7 +193,7 @@ def test_given_splits_are_kept(tmp_path, splits):
     if len(splits) > 1:
         assert len(data) - data.train_count == 15
     if len(splits) > 2:
-        assert data.validation_count == 15
+        assert len(data.given.validation) == 15
 
 
 @pytest.mark.parametrize(
@@ -219,7 +220,7 @@ def test_classes_that_are_named_like_something_else(tmp_path, folders):
         ("val/a val/b test/a test/b", "no split is for training"),
         ("learn/a learn/b test/a test/b", "learn: lies beside test"),
         ("train/a train/b holdout/a holdout/b", "holdout: lies beside train"),
-        ("train/a train/b unsorted", "unsorted: lies beside train"),
+        ("train/a train/b new", "new: lies beside train"),
     ],
 )
 def test_splits_are_never_taken_for_classes(tmp_path, folders, message):
@@ -244,8 +245,8 @@ def test_all_that_is_passed_over_is_counted(root):
 
 
 def splits_of(data):
-    ends = [data.train_count - data.validation_count, data.train_count]
-    names = (data.images.file(n).relative_to(data.images.root) for n in range(len(data)))
+    ends = [len(data.given.train), data.train_count]
+    names = map(Path, data.manifest.path)
     return {name.as_posix(): sum(n >= end for end in ends) for n, name in enumerate(names)}
 
 
@@ -353,7 +354,7 @@ def test_too_little_to_learn_from(tmp_path, classes, count, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no column headed"),
+        ("", "is empty"),
         (b"PK\x03\x04\0\0", "not a text table"),
         ("NA/0.png,1\nNA/1.png,0", "no column headed"),
         ("image,a\n", "no rows"),

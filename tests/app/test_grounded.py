@@ -9,16 +9,25 @@ import torch
 from torch.testing import assert_close
 
 import cctlib
+from cctapp.grounded.slots import common_foreground
 from cctlib.errors import InputError
+from cctlib.models import Examples, Tokens
 from cctlib.models.attributes import attributes_of
 from cctlib.models.backbones import CompactTransformer, TimmBackbone
 from cctlib.models.classifier import Classifier
-from cctapp.grounded.base import GroundedHead
-from cctlib.models.foreground import foreground
+from cctlib.runs import votes_of
+from cctlib.training import build_head
 
 NAMES = ("size: big", "size: small", "size: tiny", "spots", "stripes")
 LABELS = torch.arange(120) % 3
 MARKS = torch.tensor([[1.0, 0, 0, 1, 1], [0, 1, 0, 0, 1], [0, 0, 1, 0, 0]])[LABELS]
+
+
+def grounded(dim, classes, concepts=0, **head):
+    spec = cctlib.recipe("cub").spec("cct-grounded", "smoke")
+    head = {"width": None, "latent_concepts": 0 if concepts else head.get("parts", 12)} | head
+    train = {"explanation": 1, "smoothing": 0}
+    return build_head(spec.update({"head": head, "train": train}), dim, classes, concepts, 0)
 
 
 def toy():
@@ -35,14 +44,16 @@ def toy():
 
 def fitted(concepts=0, marks=MARKS):
     patches, _ = toy()
-    head = GroundedHead(12, 3, concepts, parts=2).eval()
-    head.regions.start(patches, torch.Generator().manual_seed(0))
-    head.start_table(NAMES, marks, LABELS)
-    head.refit([(patches, LABELS)])
+    head = grounded(12, 3, concepts, parts=2).eval()
+
+    def read(ids):
+        yield ids, Tokens(None, patches[ids]), LABELS[ids]
+
+    head.prepare(Examples(torch.arange(120), LABELS, marks, NAMES, None, 0, read))
     if concepts:  # it has to learn which part to read them from
         optimiser = torch.optim.Adam([head.decisions.mixing], 0.05)
         for _ in range(20):
-            cctlib.concept_loss(head(None, patches), LABELS, {"global": marks}).total.backward()
+            head.loss(head(None, patches), LABELS, {"global": marks}).backward()
             optimiser.step()
             head.zero_grad()
     return head, patches
@@ -52,14 +63,14 @@ def test_a_slot_is_the_same_part_wherever_that_lies_and_the_background_has_its_o
     head, patches = fitted()
     pairs = torch.stack([toy()[1], head.regions.winners(patches.flatten(1, 2))]).flatten(1)
     assert pairs.unique(dim=1).T.tolist() in ([[0, 2], [1, 0], [2, 1]], [[0, 2], [1, 1], [2, 0]])
-    assert_close(head(None, patches).regions.sum(-1), torch.ones(120, 36))
+    assert_close(head.regions(patches.flatten(1, 2)).regions.sum(-1), torch.ones(120, 36))
 
 
 def test_likenesses_are_fitted_at_a_real_width_on_several_threads():
     # In a process of its own, as the other tests keep to one thread, and the fault can be a hang.
     program = """
 import torch
-from cctlib.models.likeness import Likeness
+from cctapp.grounded.prototypes import Likeness
 torch.set_num_threads(2)
 labels = torch.arange(90) % 3
 parts = torch.randn(90, 8, 384) + torch.randn(3, 8, 384)[labels]
@@ -72,8 +83,8 @@ assert (likeness(parts).argmax(-1) == labels[:, None]).all()
 
 def test_images_with_no_object_have_no_background():
     texture = torch.randn(60, 6, 6, 12)
-    assert foreground(texture).all()
-    head = GroundedHead(12, 3, parts=3)
+    assert common_foreground(texture).all()
+    head = grounded(12, 3, parts=3)
     head.regions.start(texture, torch.Generator().manual_seed(0))
     assert head.regions.winners(texture.flatten(1, 2)).max() == 2
 
@@ -84,7 +95,8 @@ def test_the_logits_are_the_bias_and_the_votes_and_the_summary_has_no_say(concep
     output = head(torch.full((120, 12), torch.nan), patches)
     (votes,) = output.contributions.values()
     assert_close(output.logits, output.bias + votes.sum(1))
-    assert_close(output.logits, output.evidence.logits)
+    audited = votes_of(output)
+    assert torch.equal(audited.predict(audited.gamma), LABELS)
     assert torch.equal(output.logits.argmax(1), LABELS)
 
 
@@ -113,7 +125,7 @@ def test_nothing_but_the_decisions_reaches_the_class():
     assert torch.equal(output.values, MARKS)
     assert len(output.concept_scores.unique(dim=0)) > 3
     assert len(output.logits.round(decimals=4).unique(dim=0)) == 3
-    cctlib.concept_loss(output, LABELS, {"global": MARKS}, explanation=0).total.backward()
+    output.losses(LABELS, {"global": MARKS}, 0)[0].backward()
     moved = {name for name, x in head.named_parameters() if x.grad is not None and x.grad.any()}
     assert moved == {"bias", "decisions.sheet"}
 
@@ -121,7 +133,7 @@ def test_nothing_but_the_decisions_reaches_the_class():
 def test_a_correction_moves_the_logits_as_the_table_says():
     head, patches = fitted(5)
     output = head(None, patches[:1])  # big, with spots
-    table = head.table
+    table = head.decisions.table
     assert_close(output.intervene(3, to=0).logits, output.logits - table[3])
     assert_close(output.intervene(1, to=1).logits, output.logits - table[0] + table[1])
     assert_close(output.intervene(1, to=0).logits, output.logits)
@@ -132,7 +144,7 @@ def test_a_correction_moves_the_logits_as_the_table_says():
 
 def test_shuffled_labels_leave_the_table_empty():
     order = torch.randperm(120, generator=torch.Generator().manual_seed(0))
-    assert not fitted(5, MARKS[order])[0].table.any()
+    assert not fitted(5, MARKS[order])[0].decisions.table.any()
 
 
 def test_a_gap_is_no_label():
@@ -141,7 +153,7 @@ def test_a_gap_is_no_label():
     gaps[:, 3:] = torch.nan
     output = head(None, patches)
     output.scores.retain_grad()
-    cctlib.concept_loss(output, LABELS, {"global": gaps}).total.backward()
+    head.loss(output, LABELS, {"global": gaps}).backward()
     assert output.scores.grad.any(0).tolist() == [True, True, True, False, False]
 
 
@@ -151,7 +163,7 @@ def test_isolated_a_vote_depends_on_its_own_pixels_alone(isolate, registers, mon
     torch.manual_seed(0)
     shape = {"img_size": 64, "depth": 2, "embed_dim": 24, "reg_tokens": registers}
     backbone = TimmBackbone(timm.create_model("vit_tiny_patch16_224", num_classes=0, **shape))
-    network = Classifier(backbone, GroundedHead(24, 3, parts=2, isolate=isolate)).eval()
+    network = Classifier(backbone, grounded(24, 3, parts=2, isolate=isolate)).eval()
     halves = torch.eye(6)[torch.arange(16) // 8][None]
     fixed = (100 * halves, torch.zeros(1, 16, 2))
     monkeypatch.setattr(network.head.regions, "matches", lambda tokens: fixed)
@@ -161,7 +173,7 @@ def test_isolated_a_vote_depends_on_its_own_pixels_alone(isolate, registers, mon
     assert (moved > 1e-5).tolist() == [not isolate, True]
 
 
-def test_isolation_needs_a_vit():
-    network = Classifier(CompactTransformer(dim=8), GroundedHead(8, 3, isolate=True))
-    with pytest.raises(InputError, match="needs a plain ViT"):
+def test_isolated_slots_need_a_vit():
+    network = Classifier(CompactTransformer(dim=8), grounded(8, 3, isolate=True))
+    with pytest.raises(InputError, match="need a plain ViT"):
         network(torch.zeros(1, 1, 28, 28))

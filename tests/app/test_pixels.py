@@ -2,12 +2,13 @@
 
 import struct
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pillow_avif  # noqa: F401
 import pillow_heif
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from cctlib import read_folder
 from cctlib.data import decoding
@@ -100,7 +101,7 @@ def test_a_folders_images_share_one_range(tmp_path):
     assert brightest == {name[2:]: top // 16 for name, top in tops.items()}
     assert "from 0 (black) to 4096 (white)" in data.describe()
     assert "saved otherwise (1): b/5.png" in data.describe()
-    assert data.images.under({"integers": (0, 8192)}).digests[1] != data.images.digests[1]
+    assert replace(data.images, levels={"integers": (0, 8192)}).key(1) != data.images.key(1)
     with pytest.warns(CCTWarning, match="clipped"):
         as_pixels(Image.fromarray(DEEP["16"]), data.images.levels)
 
@@ -153,3 +154,26 @@ def test_pages_get_a_notice_and_palettes_tell_images_apart(tmp_path):
     assert "first page or frame is used of (1): a/stack.tif" in data.describe()
     with pytest.warns(CCTWarning, match="Only the first"):
         assert (seen(file) == 7).all()
+
+
+def test_a_colour_profile_is_applied(tmp_path):
+    """The profile says that the stored red is what sRGB calls blue."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    profile = profile.replace(b"rXYZ", b"tmp!").replace(b"bXYZ", b"rXYZ").replace(b"tmp!", b"bXYZ")
+    profile = profile.replace("sRGB".encode("utf-16-be"), "Wide".encode("utf-16-be"))
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "a.png", icc_profile=profile)
+    assert np.abs(seen(tmp_path / "a.png")[0, 0] - [0, 0, 255]).max() <= 2
+
+
+def test_a_deep_tiff_whose_zero_is_white_and_deep_images_in_memory(tmp_path):
+    tiff(file := tmp_path / "a.tif", 65535 - DEEP["16"])
+    file.write_bytes(
+        file.read_bytes().replace(*(struct.pack("<HHII", 262, 4, 1, x) for x in (1, 0)))
+    )
+    assert (seen(file) == RAMP[..., None]).all()
+    png(file := tmp_path / "b.png", COLOURS * 16)
+    with Image.open(file) as image:
+        image.load()
+        assert (seen(image) == COLOURS).all()
+    assert (seen(Image.fromarray(DEEP["12 in 16"])) == seen(DEEP["12 in 16"])).all()
+    assert (seen(DEEP["12 in 16"]) == RAMP[..., None]).all()

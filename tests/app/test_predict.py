@@ -9,18 +9,18 @@ import torch
 from PIL import Image
 
 import cctlib
-from cctlib.cli import main
-from cctpaper.datasets.scenes import write_example
-from cctlib.own import predicting, workflow
 from cctapp.calibration import calibration_error, temperature_for
+from cctlib.cli import main
 from cctlib.training.features import FeatureCache
 from cctlib.training.inference import prepared
+from cctpaper.benchmarks.folders import serving
+from cctpaper.datasets.scenes import write_example
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(workflow, "_write_report", lambda result: None)  # slow, and tested apart
+    monkeypatch.setattr("cctapp.train.page", lambda *given: given[-1])  # slow, and tested apart
     return write_example(tmp_path / "birds", 96)[0]
 
 
@@ -30,7 +30,7 @@ def test_a_row_for_each_image_that_agrees_with_explain(folder, tmp_path, monkeyp
     (folder / "red-green" / "broken.jpg").write_text("")
     noise = np.random.RandomState(0).randint(0, 255, (40, 90, 3), np.uint8)
     Image.fromarray(noise).save("noise.png")
-    monkeypatch.setattr(predicting, "WRITTEN", 7)
+    monkeypatch.setattr("cctapp.predict.WRITTEN", 7)
     assert main(["predict", "m", str(folder), "noise.png", "gone.png", "--out", "p.csv"]) == 2
     assert "2 could not be read" in capsys.readouterr().err
     table = pd.read_csv("p.csv")
@@ -89,20 +89,20 @@ def test_the_temperature_undoes_overconfidence_and_is_wary_of_few_images():
 def test_only_a_new_changed_or_damaged_photo_goes_through_the_backbone(folder, monkeypatch):
     brief = {"train": {"epochs": 1, "epoch_steps": 1}}
     first = cctlib.train(folder, out="m", profile="smoke", changes=brief)
-    job = workflow.serving(first.model, first.data)
-    sound = job.batches.features[[5]]
-    job.cache.files[5].write_bytes(b"rot" + job.cache.files[5].read_bytes()[3:])
+    job = serving(first)
+    sound = job.cache.read(torch.tensor([5])).summary
+    job.cache.file(5).write_bytes(b"rot" + job.cache.file(5).read_bytes()[3:])
     file = first.data.images.file(0)
     Image.open(file).rotate(90).save(file.with_name("new.png"))
     file.rename(file.with_name("renamed.png"))
     compute, seen = FeatureCache.compute, []
 
     def counted(self, ids):
-        seen.extend([] if isinstance(ids, range) else ids)  # a range only finds the tokens' shape
+        seen.extend([] if ids == [0] else ids)  # the first image only gives the tokens' shape
         return compute(self, ids)
 
     monkeypatch.setattr(FeatureCache, "compute", counted)
     second = cctlib.train(folder, out="m", profile="smoke", changes=brief)
     expected = {"new.png", first.data.images.file(5).name}
     assert sorted(second.data.images.file(n).name for n in seen) == sorted(expected)
-    assert np.allclose(job.batches.features[[5]], sound, atol=1e-2)
+    assert np.allclose(job.cache.read(torch.tensor([5])).summary, sound, atol=1e-2)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,19 +11,22 @@ from torch import nn
 
 import cctlib
 from cctlib.cli import main
-from cctpaper.datasets import catalog
-from cctpaper.datasets.scenes import write_example
-from cctlib.explain import reasons
 from cctlib.explain.occlusion import occlusion
 from cctlib.models.backbones import Backbone, Tokens
 from cctlib.models.classifier import Classifier, LinearHead, LinearOutput
+from cctlib.runs.scoring.attributes import AttributeValues
+from cctlib.training import Batch
+from cctpaper.datasets import catalog
+from cctpaper.datasets.scenes import write_example
 from cctpaper.measures.latent import part_nmi
-from cctlib.runs.scoring.values import Values
 
 
 def trained(tmp_path, setting, **changes):
+    """An untrained ViT cannot find the object, so isolated parts are given its box."""
     spec = cctlib.recipe("cub").spec("cct-grounded", "smoke", setting=setting)
-    spec = spec.update({"backbone": {"options": {"patch_size": 8}}, "data": {"crop_to_box": False}})
+    spec = spec.update(
+        {"backbone": {"options": {"patch_size": 8}}, "data": {"crop_to_box": setting == "isolated"}}
+    )
     runner = cctlib.Runner(tmp_path)
     record = runner.run(spec.update(changes))
     return record, runner.model(record)
@@ -45,13 +49,16 @@ def test_it_learns_and_its_reasons_add_up_after_saving(tmp_path, setting):
     assert shown.bias + sum(x.contribution for x in concepts) == pytest.approx(
         shown.logit, abs=1e-4
     )
-    assert {x.shape for x in shown.maps.values()} == {(8, 8)}
+    assert {x.shape for x in shown.maps.values()} == {(56, 56) if setting == "isolated" else (8, 8)}
     strongest = next(iter(shown.reasons))
     assert strongest in repr(shown)
     assert json.loads(json.dumps(shown.to_dict()))["runner_up"] == shown.runner_up
     if setting:
         assert shown.intervene(strongest, to=0).reasons[strongest] == 0
-        assert len(shown.crops.of(shown.answer, shown.concept_names.index(strongest))) == 3
+        assert (
+            len(shown.crops.of(shown.answer, shown.concept_names.index(strongest)))
+            == model.spec.head.crops
+        )
         assert model.votes().loc[strongest].idxmax(axis=1).tolist() == [*model.names.classes]
     else:
         yes, no = (shown.intervene("red head", to=value).output.logits[0] for value in (1, 0))
@@ -59,16 +66,14 @@ def test_it_learns_and_its_reasons_add_up_after_saving(tmp_path, setting):
         assert change.tolist() == pytest.approx(model.votes().loc["red head"].tolist(), abs=1e-4)
 
 
-def test_a_part_that_is_hardly_in_view_gets_words_in_place_of_a_crop(tmp_path, monkeypatch):
-    _, model = trained(tmp_path, "parts", train={"epochs": 0})
-    words, tiles = [], []
-    for least in -1, 1e9:  # every part counts as seen, then none
-        monkeypatch.setattr(reasons, "SEEN", least)
-        panels = model.explain(catalog.load("scenes").image(600)).figure().axes
-        words.append(sum(x.get_text() == "hardly\nin view" for axes in panels for x in axes.texts))
-        tiles.append(sum(len(axes.images) for axes in panels))
-    assert words[0] == 0
-    assert words[1] == tiles[0] - tiles[1] > 0
+@pytest.mark.parametrize("setting", ["parts", "isolated"])
+def test_a_part_that_is_absent_casts_no_vote_and_is_not_drawn(tmp_path, setting):
+    changes = {"head": {"least_presence": 0.5, "latent_concepts": 16}, "train": {"epochs": 0}}
+    shown = trained(tmp_path, setting, **changes)[1].explain(catalog.load("scenes").image(600))
+    absent = {each.name for each in shown.spatial_concepts if each.place is None}
+    assert absent
+    assert {shown.reasons[name] for name in absent} == {0}
+    assert not absent & {x.get_text() for axes in shown.figure().axes for x in axes.texts}
 
 
 def test_it_trains_its_backbone(tmp_path):
@@ -105,10 +110,14 @@ def test_f1_and_unusual_values_are_as_defined():
     truth[-20:, 0] = 1 - usual[-20:]
     marks = torch.cat([torch.eye(2)[truth[:, 0]], torch.eye(3)[truth[:, 1]]], 1)
     names = ("a: 0", "a: 1", "b: 0", "b: 1", "b: 2")
-    values = Values(replace(data, concept_names=names, concepts=marks))
+    values = AttributeValues(
+        SimpleNamespace(data=replace(data, concept_names=names, concepts=marks)), torch.arange(720)
+    )
     said = torch.stack([usual, truth[:, 1]], 1)  # it guesses the first from the class
     scores = torch.cat([torch.eye(2)[said[:, 0]], torch.eye(3)[said[:, 1]]], 1)
-    values.add(LinearOutput(torch.zeros(720, 6), scores), marks, data.labels)
+    values.add(
+        LinearOutput(torch.zeros(720, 6), scores), Batch(None, data.labels, {"global": marks})
+    )
     each = [f1_score(truth[:, n], said[:, n], average="macro") for n in (0, 1)]
     found = values.metrics()
     assert found["concept_f1"] == pytest.approx(50 * sum(each))
@@ -118,9 +127,9 @@ def test_f1_and_unusual_values_are_as_defined():
 
 def test_parts_that_follow_the_keypoints_score_100_and_one_slot_scores_0():
     points = torch.tensor([[[0.1, 0.1], [0.9, 0.1], [torch.nan, torch.nan]]]).repeat(4, 1, 1)
-    slots = torch.tensor([[0, 1, 2, 2]]).repeat(4, 1)
-    assert part_nmi(slots, points, (2, 2)) == pytest.approx(100)
-    assert part_nmi(0 * slots, points, (2, 2)) == 0
+    slots = torch.tensor([[[0, 1], [2, 2]]]).repeat(4, 1, 1)
+    assert part_nmi(slots, points) == pytest.approx(100)
+    assert part_nmi(0 * slots, points) == 0
 
 
 class OneCorner(Backbone):
@@ -137,7 +146,7 @@ def test_in_pixels_hiding_the_cause_costs_the_whole_margin_and_hiding_elsewhere_
     torch.manual_seed(0)
     head = LinearHead(3, 2)
     nn.init.zeros_(head.classes.bias)
-    found = occlusion(Classifier(OneCorner(), head), torch.randn(40, 3, 32, 32) + 3)
+    found = occlusion(Classifier(OneCorner(), head), torch.randn(40, 3, 32, 32) + 3).metrics()
     assert found["hidden_area"] == pytest.approx(100 / 16)
     assert found["top_region_loss"] == pytest.approx(100)
     assert found["random_region_loss"] < 20

@@ -9,13 +9,16 @@ from bs4 import BeautifulSoup
 from PIL import Image
 
 import cctlib
-from cctlib.cli import main
-from cctpaper.datasets.scenes import write_example
-from cctlib.errors import InputError
-from cctlib.own import doubts, report, workflow
-from cctapp.shortcuts.retouch import mask_of, palette, wiped
+from cctapp.baseline import mislabelled
+from cctapp.calibration import summaries_of
 from cctapp.origin import Detector
-from cctpaper.benchmarks.grounded_runs import write_small_folder
+from cctapp.report import summary
+from cctapp.result import Trained
+from cctapp.shortcuts.retouch import mask_of, palette, wiped
+from cctlib.cli import main
+from cctlib.errors import InputError
+from cctpaper.benchmarks.folders import serving, write_small_folder
+from cctpaper.datasets.scenes import write_example
 from cctpaper.planting import stamp
 
 
@@ -27,7 +30,7 @@ def example(tmp_path, monkeypatch):
 
 @pytest.fixture
 def unreported(monkeypatch):
-    monkeypatch.setattr(workflow, "_write_report", lambda result: None)  # slow, and tested apart
+    monkeypatch.setattr("cctapp.train.page", lambda *given: given[-1])  # slow, and tested apart
 
 
 def test_a_stamp_on_real_sparrows_is_found_shown_and_removed(real, optional, tmp_path):
@@ -57,7 +60,7 @@ def test_a_stamp_on_real_sparrows_is_found_shown_and_removed(real, optional, tmp
         return sum(stamped - plain for stamped, plain in shares)
 
     assert gain(mended.file) < gain(result.file) / 3
-    assert cctlib.load(mended.file).origin.removed == ("suspect 1",)
+    assert cctlib.load(mended.file).origin["removed"] == ["suspect 1"]
 
 
 def test_a_marks_pixels_are_found_by_its_colours_and_painted_out():
@@ -137,20 +140,21 @@ def test_a_flipped_label_is_the_only_doubt(tmp_path, unreported):
         Image.fromarray(pixels.numpy()).save(file)
     (tmp_path / "set/train/r/0.png").rename(tmp_path / "set/train/b/stray.png")
     result = cctlib.train(tmp_path / "set", out=tmp_path / "m", profile="smoke")
-    (doubt,) = doubts.mislabelled(workflow.serving(result.model, result.data))
-    assert result.data.images.file(doubt.photo).name == "stray.png"
-    assert result.data.class_names[doubt.likelier] == "r"
+    every = torch.arange(len(result.data))
+    ((photo, likelier),) = mislabelled(summaries_of(serving(result), every), result.data.labels)
+    assert result.data.images.file(photo).name == "stray.png"
+    assert result.data.class_names[likelier] == "r"
 
 
-@pytest.mark.parametrize(("lost", "said"), [(4, False), (5, True)])  # 1/16 and 1/32 by chance
+@pytest.mark.parametrize(("lost", "said"), [(5, False), (6, True)])  # two-sided: 1/16 and 1/32
 def test_trailing_the_probe_is_said_first_only_beyond_chance(record, lost, said):
     ours = record({}, {"class_right": [0] * lost + [1] * 20}, accuracy=80)
     probe = record({}, {"class_right": [1] * (lost + 20)}, accuracy=100)
-    result = workflow.Trained(cctlib.load("scenes"), ours, probe, *[None] * 3)
-    assert report.verdict(result).text.startswith("The model trails") == said
+    result = Trained(cctlib.load("scenes"), ours, probe, *[None] * 3)
+    assert summary.verdict(result).text.startswith("The model trails") == said
 
 
-def test_released_programs_work_with_the_default_model(example, unreported):
+def test_the_default_model_answers_the_calls_that_any_explanation_has(example, unreported):
     photo = next(example[0].glob("*/*.png"))
     shown = cctlib.train(*example, out="m", profile="smoke").model.explain(photo)
     assert shown.model == "cct-grounded"
@@ -165,6 +169,6 @@ def test_released_programs_work_with_the_default_model(example, unreported):
     torch.testing.assert_close(same.logits, shown.output.logits)
 
     latent = cctlib.train(example[0], out="m", profile="smoke").model.explain(photo)
-    assert latent.intervene("latent 1", to=0).reasons["part 1"] == 0
+    assert latent.intervene(strongest := next(iter(latent.reasons)), to=0).reasons[strongest] == 0
     stream = latent.output.streams["spatial"]
     torch.testing.assert_close((stream.gamma[..., None] * stream.beta)[:, 0], stream.contributions)

@@ -63,13 +63,13 @@ SAME = {
     "class by its values": (with_column("dx", lambda n: NAMES[n][:3].upper()), "from 'dx'"),
     "prose": (with_column("History", lambda n: f"first seen in week {n % 2}"), "History (free"),
     "numbers": (with_column("age", lambda n: 30 + n // 2), "age (numbers)"),
-    "identifiers": (with_column("Patient ID", lambda n: f"P{n // 4}"), "Patient ID (identifiers)"),
+    "identifiers": (with_column("Patient ID", lambda n: f"P{n // 4}"), "groups from 'Patient ID'"),
     "notes": (with_column("notes", lambda n: '"one,\ntwo, three, four, five"'), "notes (notes)"),
     "short rows": ([[*HEADER, "note"], *ROWS], "than the header; check them (12)"),
     "long": (
         [["id", "concept", "value", "rater"]]
         + [[row[0], HEADER[at], row[at], "Al"] for row in ROWS for at in (1, 2)],
-        "rater (beside 'concept')",
+        "rater (about the labelling)",
     ),
 }
 
@@ -167,7 +167,7 @@ def test_the_tables_splits_are_kept(root, given):
             for x in ("test", "train", "val")
         ]
     data = read_folder(root, files)
-    assert (data.train_count, data.validation_count) == (8, 2)
+    assert (data.train_count, len(data.given.validation)) == (8, 2)
     assert [*known(data)][6:] == ["cat3", "dog3", "cat4", "dog4"]
     assert known(data).items() <= EXPECTED.items()
     assert "no row puts them in a split (2): cat/cat5.png, dog/dog5.png" in data.describe()

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import cctlib
-from cctpaper.datasets import catalog
-from cctlib.explain import style
 from cctapp.tables import Table
+from cctlib.explain import style
+from cctpaper.datasets import catalog
 from cctpaper.galleries import attention
 from cctpaper.galleries.examples import Case
 

@@ -11,9 +11,8 @@ from PIL import Image
 
 import cctlib
 from cctlib.cli import main
-from cctpaper.parameters import Parameters
 from cctlib.errors import CCTWarning, InputError
-from cctlib.own import workflow
+from cctpaper.parameters import Parameters
 
 BRIEF = {"train": {"epochs": 1, "epoch_steps": 2}}
 SCORES = {"concept_accuracy", "right_class_wrong_concept", "global_average_precision"}
@@ -23,7 +22,7 @@ SCORES = {"concept_accuracy", "right_class_wrong_concept", "global_average_preci
 def root(tmp_path, monkeypatch):
     """12-bit images, of which the class a's are dark."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(workflow, "_write_report", lambda result: None)  # slow, and tested apart
+    monkeypatch.setattr("cctapp.train.page", lambda *given: given[-1])  # slow, and tested apart
     random = np.random.RandomState(0)
     for split in "train", "test":
         for label, top in ("a", 1000), ("b", 4000):
@@ -63,7 +62,7 @@ def test_a_model_keeps_its_folders_levels_and_images(root):
         cctlib.audit(replace(model, trained_on=()), cctlib.read_folder(root))
     everything = cctlib.read_folder(root)
     with pytest.raises(InputError, match="images that it has not seen"):
-        cctlib.audit(replace(model, trained_on=everything.images.contents), everything)
+        cctlib.audit(replace(model, trained_on=tuple(everything.contents)), everything)
 
 
 @pytest.mark.parametrize(
@@ -113,8 +112,7 @@ def test_check_says_what_is_read_and_stops(root, tmp_path, capsys):
             x in shown for x in ("/8 for training", "yes or no (1): spots", "site (ignored)")
         )
     assert {file.name for file in tmp_path.iterdir()} == {"photos", "one.csv", "two.csv"}
-    with pytest.raises(SystemExit):
-        main(["train", "photos"])
+    assert main(["train", "photos"]) == 2
     given = {"concepts": '["one.csv","two.csv"]', "ignore": "site", "skip_bad": "true"}
     data = cctlib.read_folder(root, **Parameters.parse(given, "these").reading)
     assert (data.passed, data.kinds) == ({"site": "ignored"}, {"spots": "yes or no"})

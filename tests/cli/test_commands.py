@@ -10,10 +10,10 @@ import pytest
 from bs4 import BeautifulSoup
 
 import cctlib
+from cctapp.report import summary
 from cctlib.cli import main
-from cctpaper.datasets.scenes import write_example
 from cctlib.errors import InputError, MissingDataError
-from cctlib.own import report as own_report
+from cctpaper.datasets.scenes import write_example
 from cctpaper.demos.mind import ChangeItsMind
 
 AWKWARD = ["<b>x<b>", "$a_b$ $\\oops$", "50%", "=1+1"]
@@ -35,6 +35,8 @@ def test_from_folder_to_report_to_explanations(example, tmp_path, capsys):
     assert all(word in printed for word in ("Linear probe", "uniform attention", "Pointing"))
     page = BeautifulSoup((tmp_path / "out/m.html").read_bytes(), "html.parser")
     sources = [tag.get("src") or tag.get("href") for tag in page.select("[src], [href]")]
+    assert all(page.select(x) for x in sources if x.startswith("#"))
+    sources = [x for x in sources if not x.startswith("#")]
     assert sources
     assert all(source.startswith("data:image/") for source in sources)
 
@@ -55,7 +57,7 @@ def test_with_no_table_the_concepts_are_latent(example, tmp_path):
     words = ["--out", "m", "--latent-concepts", "3", "--model", "cct-boqsa", *QUICK[:2]]
     assert main(["train", str(example[0]), *words]) == 0
     assert cctlib.load("m").names.spatial_concepts == ("latent 1", "latent 2", "latent 3")
-    assert "Latent concepts" in (tmp_path / "m.html").read_text("utf-8")
+    assert "latent 3" in (tmp_path / "m.html").read_text("utf-8")
     data, model = cctlib.read_folder(example[0]), cctlib.load("m")
     tested = range(data.train_count, len(data))
     answers = model([data.image(n) for n in tested]).logits.argmax(1)
@@ -81,7 +83,7 @@ def test_names_stay_text(example, tmp_path):
     few = ChangeItsMind({"mine": [str(result.file)]})  # it has fewer concepts than sliders
     few.set(attention_5=1)
     assert next(iter(few.probabilities(0))) == few["other"][3:-4]
-    table = own_report.by_class(result)
+    table = summary.by_class(result)
     assert "'=1+1" in [row[0] for row in csv.reader(io.StringIO(table.csv()))]
     assert all(text in table.latex() for text in (r"50\%", r"\$a\_b\$", r"\textless{}b"))
 

@@ -1,9 +1,9 @@
 import pytest
 
 from cctlib.cli import main
-from cctpaper.parameters import Parameters
 from cctlib.errors import InputError
 from cctlib.files import project_dir
+from cctpaper.parameters import Parameters
 
 
 def parse(**values):

@@ -17,10 +17,10 @@ import pytest
 import torch
 
 from cctlib.cli import main
-from cctpaper.datasets import catalog, mnist
-from cctpaper.datasets.download import Download
 from cctlib.errors import InputError, MissingDataError
 from cctlib.files import data_dir
+from cctpaper.datasets import catalog, mnist
+from cctpaper.datasets.download import Download
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 3072), dtype=np.uint8)
 FINE, COARSE = [0, 1, 2, 3, 3, 0], [0, 0, 1, 1, 1, 0]

@@ -3,13 +3,13 @@ import pytest
 import torch
 
 import cctlib
-from cctpaper.datasets import catalog, cub
-from cctpaper.datasets.cub_concepts import PAPER_IDS
 from cctlib.errors import CCTWarning, InputError, MissingDataError
 from cctlib.files import data_dir
 from cctlib.spec import AttributeRule
 from cctlib.training.job import Job
-from cctpaper.released import reports
+from cctpaper import captions
+from cctpaper.datasets import catalog, cub
+from cctpaper.datasets.cub_concepts import PAPER_IDS
 
 WHOLE = [n - 1 for n in PAPER_IDS if 218 <= n <= 236 or 249 <= n <= 263]
 SPATIAL = [n - 1 for n in PAPER_IDS if n - 1 not in WHOLE]
@@ -44,7 +44,7 @@ def test_the_class_table_stands_in_and_everything_says_so(cub_archive, spec, tmp
     with pytest.warns(CCTWarning, match="no per-image attributes"):
         record = cctlib.Runner(tmp_path).run(spec)
     assert record.data.concept_labels == "class"
-    caption = reports.accuracy([record], "cub", "Species").caption
+    caption = captions.provenance([record])
     assert "class table" in caption and "cropped to the true box" in caption
 
     cub_archive()  # the file arrives later
@@ -61,7 +61,7 @@ def test_a_run_leaves_the_users_folder_alone(cub_archive, spec, tmp_path):
     record = cctlib.Runner(tmp_path).run(spec)
     assert listing() == before
     assert record.data.concept_labels == "image"
-    assert "class table" not in reports.accuracy([record], "cub", "Species").caption
+    assert "class table" not in captions.provenance([record])
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ from PIL import Image
 
 import cctlib
 from cctlib.cli import main
-from cctpaper.datasets import catalog
 from cctlib.data import photos
 from cctlib.errors import InputError, MissingDataError
 from cctlib.files import data_dir
 from cctlib.training.features import CHUNK
 from cctlib.training.job import Job
+from cctpaper.datasets import catalog
 
 WNIDS = ["n01440764", "n01443537", "n01484850"]
 VAL = [2, 0, 1, 0, 2, 1]

@@ -3,11 +3,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cctpaper.datasets import catalog
 from cctlib.data.splits import split
 from cctlib.errors import InputError
 from cctlib.runs.recipes import recipe
 from cctlib.spec import DataSpec
+from cctpaper.datasets import catalog
 
 
 def assert_disjoint(data, splits):

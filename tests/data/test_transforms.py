@@ -3,10 +3,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cctpaper.datasets import catalog
 from cctlib.data.base import ImageSet, Parts
 from cctlib.data.transforms import Preprocessing, Transform
 from cctlib.training.batches import Batches, Order
+from cctpaper.datasets import catalog
 
 RAW = {"mean": (0, 0, 0), "std": (1, 1, 1), "interpolation": "bilinear"}
 

@@ -7,11 +7,11 @@ import torch
 from torchvision.transforms.v2 import functional as TF
 
 from cctlib import recipe
-from cctpaper.datasets import catalog
 from cctlib.data import warps
 from cctlib.data.transforms import Transform
 from cctlib.training.batches import Batches, Order
 from cctlib.training.pretrained import preprocessing_for
+from cctpaper.datasets import catalog
 
 
 def test_a_resized_crop_is_the_one_that_is_made_on_the_host():

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 import torch
 
 import cctlib
-from cctpaper.datasets import catalog
 from cctlib.errors import InputError
 from cctlib.training.batches import Order
 from cctlib.training.job import Job
-from cctpaper.released.results import all_metrics
+from cctpaper.datasets import catalog
 
 CONCEPTS = torch.eye(4)[torch.arange(2000) % 4]
 LABELS = torch.arange(2000) % 4 // 2
@@ -62,7 +62,9 @@ def wired(sealed):
 )
 def test_each_metric_on_a_head_that_cannot_leak_and_one_that_does(metric, sealed, leaking):
     for head, expected in ((wired(True), sealed), (wired(False), leaking)):
-        found = all_metrics(cctlib.audit_head(head, SUMMARY, LABELS, concepts=CONCEPTS))[metric]
+        found = (
+            cctlib.audit_head(head, SUMMARY, LABELS, concepts=CONCEPTS).row("mine")[metric].item()
+        )
         assert found == pytest.approx(expected, abs=3 if "swapped" in metric else 1e-3)
         assert head.training  # as it was
 
@@ -142,3 +144,20 @@ def test_all_global_moves_the_spatial_concepts_and_keeps_the_fingerprint(frozen_
     assert job.data.fingerprint == data.fingerprint
     with pytest.raises(InputError, match="all_global"):
         _ = catalog.load("digits").all_global
+
+
+@pytest.mark.parametrize(("bypass", "leakage"), [(0, 0), (1, 100)])
+def test_any_two_functions_are_audited_and_their_row_joins_the_results(bypass, leakage):
+    """An MLP on top is no sum of votes. With the bypass, it ignores the concepts."""
+    labels = torch.arange(300) % 3
+    inputs = torch.eye(3)[labels]
+
+    def classify(concepts, given):
+        return (given if bypass else concepts).square().tanh()
+
+    found = cctlib.audit_functions(lambda x: 0.9 * x, classify, inputs, labels, inputs)
+    assert found.metrics["leakage"] == pytest.approx(leakage, abs=10)
+    assert found.metrics["follows_forced_concept"] == 100 - leakage
+    assert (found.curves["delete_top"][1] == 100) == bypass
+    joined = pd.concat([cctlib.results().head(2), found.row("mine")])
+    assert joined.loc["mine", ["model", "accuracy"]].tolist() == ["mine", 100]

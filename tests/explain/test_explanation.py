@@ -7,11 +7,11 @@ import torch
 from PIL import Image
 
 import cctlib
-from cctpaper.datasets import catalog
 from cctlib.errors import InputError
 from cctlib.explain.decision import Explanation
 from cctlib.runs.trained import TrainedModel
 from cctlib.training.job import Job
+from cctpaper.datasets import catalog
 from cctpaper.galleries import panels
 
 

@@ -5,11 +5,10 @@ import torch
 
 import cctlib
 from cctlib.errors import InputError
-from cctpaper.benchmarks.record import Benchmark
+from cctpaper import summary, timings
 from cctpaper.benchmarks import images, steps, streams
 from cctpaper.benchmarks.measuring import alternate, peak_megabytes
-from cctlib.runs.frame import results
-from cctpaper.released import speed
+from cctpaper.benchmarks.record import Benchmark
 
 WHOLE = {"backbone": {"pool": None}}
 TINY = streams.Case("cct-sa", 3, 4, 5, dim=8, batch=2)
@@ -38,10 +37,10 @@ def test_the_peak_counts_what_is_alive_at_once_and_views_not_at_all():
 def test_speed_ups_reach_the_summary_and_the_table():
     (row,) = streams.streams({"global-sa": TINY}, rounds=2, compiled=False)
     row["seconds"] = {"printed": [8.0, 4.0], "folded": [2.0, 1.0]}
-    (found,) = results.summary([], recorded([row])).to_dict("records")
+    (found,) = summary.summary([], recorded([row])).to_dict("records")
     assert (found["setting"], found["metric"], found["mean"]) == ("global-sa", "speedup", 4)
-    folded = speed.streams(recorded([row])).rows[1]
-    assert (folded["Form"], folded["median"], folded["speedup_mean"]) == ("Folded", 1500, 4)
+    folded = timings.rounds(recorded([row]), against="printed").query("contestant == 'folded'")
+    assert (folded.ms.median(), folded.speedup.mean()) == (1500, 4)
 
 
 def test_memory_grows_with_classes_only_where_each_has_its_own_prototypes():
@@ -53,7 +52,7 @@ def test_memory_grows_with_classes_only_where_each_has_its_own_prototypes():
 def test_memory_is_flat_in_images():
     (row,) = steps.by_images("smoke", size=48, rounds=1)
     assert row["megabytes"]["large"] < 2 * row["megabytes"]["small"]
-    assert len(speed.scaling(recorded([row, *streams.by_size(TINY, 2)])).rows) == 3
+    assert timings.rounds(recorded([row, *streams.by_size(TINY, 2)])).case.nunique() == 3
 
 
 def test_the_footprint_is_counted_without_computing():
@@ -65,13 +64,8 @@ def test_the_footprint_is_counted_without_computing():
 def test_extraction_gives_the_plain_loops_tokens():
     (row,) = images.extraction(cctlib.recipe("cifar100").spec("ct", "smoke").update(WHOLE), 8, 2)
     assert row["cosine"]["cctlib"] > 0.99999
-    ours = speed.extraction(recorded([row, *images.probes("smoke")])).rows[1]
-    assert 0 < float(ours["Probe, each seed (%)"]) <= 100
-
-
-def test_the_loader_is_timed_on_real_birds(real):
-    (row,) = images.loader(real("cub"), count=4, rounds=2)
-    assert len(speed.loader(recorded([row])).rows) == 2
+    (probes,) = images.probes("smoke")
+    assert 0 < probes["probe"]["cctlib"][0] <= 100
 
 
 def test_a_newer_or_damaged_benchmark_is_refused(tmp_path):

@@ -10,15 +10,15 @@ import torch
 from PIL import Image
 
 import cctlib
-from cctpaper.datasets import catalog
-from cctpaper.datasets.scenes import write_example
 from cctlib.errors import InputError
 from cctlib.files import project_dir
 from cctlib.models.backbones import Backbone
-from cctpaper.lab import Lab
+from cctpaper.datasets import catalog
+from cctpaper.datasets.scenes import write_example
 from cctpaper.demos import CorrectACell, HideAPart, atlas, mind, samples, tradeoff
 from cctpaper.demos import compete as slots
 from cctpaper.demos import waterfall as decision
+from cctpaper.lab import Lab
 
 
 def texts(demo):

@@ -1,13 +1,15 @@
 """`make gpu`, on a CPU at smoke."""
 
+import os
 import subprocess
 
 import pytest
+import torch
 
 import cctlib
 from cctlib.files import PACKAGE
-from cctpaper.lab import Lab
 from cctpaper import gpu
+from cctpaper.lab import Lab
 
 
 def test_make_gpu_stops_in_time_goes_on_and_fills_the_tables(tmp_path, monkeypatch, capsys):
@@ -50,3 +52,20 @@ def test_the_papers_recipes_are_refused_with_no_gpu(capsys):
     assert "finds no GPU" in capsys.readouterr().err
     with pytest.raises(SystemExit):
         gpu.main(["--hours", "0"])
+
+
+def test_a_run_that_is_out_of_memory_is_recomputed_or_passed_over(tmp_path, monkeypatch):
+    runner = cctlib.Runner(tmp_path)
+    done = []
+
+    def run(spec):
+        if spec.model == "linear" or (spec.model == "ct" and os.getenv("CCT_RECOMPUTE") != "1"):
+            raise torch.OutOfMemoryError
+        done.append(spec.model)
+
+    monkeypatch.setattr(runner, "run", run)
+    monkeypatch.setattr(gpu, "STAGES", [gpu.Stage("cifar100", models=gpu.PUBLISHED)])
+    monkeypatch.setattr(gpu, "find_benchmark", lambda *_: True)
+    failures = gpu.work(runner, "smoke")
+    assert {*done} == {"ct", "cct-sa"}
+    assert failures and all("linear" in line and "memory" in line for line in failures)

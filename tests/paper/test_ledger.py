@@ -1,7 +1,7 @@
-import inspect
 import io
 import math
 import re
+from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -11,24 +11,29 @@ import pytest
 
 import cctlib
 from cctlib.errors import InputError
-from cctlib.files import PACKAGE, project_dir
+from cctlib.files import project_dir
 from cctlib.models.output import HeadOutput
-from cctpaper.benchmarks.record import Benchmark
+from cctlib.registry import RECIPES
 from cctlib.runs.record import pack
 from cctpaper import ledger, published
-from cctpaper.stats import paired
+from cctpaper.benchmarks.record import Benchmark, find_benchmark
 from cctpaper.ledger import book
-from cctpaper.ledger.book import FAILS, HOLDS, INCONCLUSIVE, SMALL, UNTESTED
-from cctpaper.ledger.claims import claims_of
-from cctpaper.ledger.judging import Claim, Finding, judge, verdict
+from cctpaper.ledger.book import AGREES, DISAGREES, INCONCLUSIVE, REFUTED, REPRODUCED, UNTESTED
+from cctpaper.ledger.claims import rows as rows_of
 from cctpaper.ledger.evidence import Evidence
-from cctpaper.stats import Estimate
+from cctpaper.ledger.judging import Claim, Finding, judge, verdict
+from cctpaper.stats import Estimate, paired
 
 FOR = Estimate(2, 1)
 AGAINST = Estimate(-2, 1)
 BOTH = Estimate(-1, 2)
 IMAGES = 2000
-CLAIMS = [claim for section in book.book().sections.values() for claim in claims_of(section)]
+CLAIMS = [
+    claim
+    for section in book.book().sections.values()
+    for check in section.claims
+    for claim in rows_of(check)
+]
 RUNNER = cctlib.Runner(project_dir(), train=False)
 BEATS_CT = "CCT beats CT: CIFAR-100 super-class, on the paper's network"
 CONSTRAINT = "CCT beats the constraint methods: CIFAR-100 super-class"
@@ -47,6 +52,7 @@ class Invented:
         self.template = template
         self.runs = {}
         self.benchmarks = {}
+        self.folders = []
 
     def make(self, spec, accuracy, copy="first", **metrics):
         right = np.arange(IMAGES) < round(accuracy * IMAGES / 100)
@@ -103,38 +109,60 @@ def edit_claims(tmp_path, monkeypatch):
 @pytest.fixture
 def edit_recipe(tmp_path, monkeypatch):
     def edit(name, pattern, new):
-        text, count = re.subn(pattern, new, (PACKAGE / "recipes" / f"{name}.yaml").read_text())
+        text, count = re.subn(pattern, new, RECIPES.named(name).read_text())
         assert count
         (tmp_path / "recipes").mkdir()
         (tmp_path / "recipes" / f"{name}.yaml").write_text(text)
-        monkeypatch.setattr(import_module("cctlib.runs.recipe"), "project_dir", lambda: tmp_path)
+        monkeypatch.setattr(import_module("cctlib.runs.recipes"), "project_dir", lambda: tmp_path)
 
     return edit
 
 
 @pytest.mark.parametrize(
-    ("kind", "margin", "on_laptop", "on_short", "at_scale"),
+    ("kind", "margin", "stand_in", "at_scale"),
     [
-        ("comparison", FOR, HOLDS, HOLDS, HOLDS),
-        ("comparison", AGAINST, SMALL, SMALL, FAILS),
-        ("comparison", BOTH, INCONCLUSIVE, INCONCLUSIVE, INCONCLUSIVE),
-        ("comparison", Estimate(9, math.nan), INCONCLUSIVE, INCONCLUSIVE, INCONCLUSIVE),
-        ("design", AGAINST, FAILS, FAILS, FAILS),
-        ("accuracy", FOR, SMALL, HOLDS, HOLDS),
-        ("accuracy", Estimate(1, 2), SMALL, HOLDS, HOLDS),
-        ("accuracy", BOTH, SMALL, SMALL, INCONCLUSIVE),
-        ("accuracy", AGAINST, SMALL, SMALL, FAILS),
+        ("comparison", FOR, AGREES, REPRODUCED),
+        ("comparison", AGAINST, DISAGREES, REFUTED),
+        ("comparison", BOTH, INCONCLUSIVE, INCONCLUSIVE),
+        ("comparison", Estimate(9, math.nan), INCONCLUSIVE, INCONCLUSIVE),
+        ("design", AGAINST, DISAGREES, REFUTED),
+        ("accuracy", Estimate(0.9, 2), AGREES, REPRODUCED),
+        ("accuracy", Estimate(-0.9, 0.1), AGREES, REPRODUCED),
+        ("accuracy", Estimate(-1.5, 2), INCONCLUSIVE, INCONCLUSIVE),
+        ("accuracy", Estimate(5.8, 1), DISAGREES, REFUTED),
+        ("accuracy", Estimate(-5.8, 1), DISAGREES, REFUTED),
     ],
 )
-def test_the_rule(runs, kind, margin, on_laptop, on_short, at_scale):
+def test_the_rule(runs, kind, margin, stand_in, at_scale):
     small, short, paper = (
         runs.make(cctlib.recipe("cifar100").spec("ct", profile, 0, setting), 90)
         for profile, setting in [("laptop", ""), ("laptop", "short"), ("paper", "")]
     )
     sample = paper.model_copy(update={"data": paper.data.model_copy(update={"caveat": "A sample"})})
-    claim = Claim("", "", None, kind=kind)
+    claim = Claim("", "", None, kind=kind, figures=[Estimate(90, 0.3)])
     found = [verdict(claim, Finding("", margin, [run])) for run in (small, sample, short, paper)]
-    assert found == [on_laptop, on_laptop, on_short, at_scale]
+    assert found == [stand_in, stand_in, stand_in, at_scale]
+
+
+@pytest.mark.parametrize(
+    ("cct", "direction", "size"),
+    [(95.0, INCONCLUSIVE, REFUTED), (96.0, REPRODUCED, REPRODUCED), (99.0, REPRODUCED, REFUTED)],
+)
+def test_a_margins_direction_and_size_are_judged_apart(runs, cct, direction, size):
+    runs.add("paper", [0, 1, 2], {"cct-sa": cct, "ct": 95}, "mnist")
+    row = runs.row("CCT beats CT: MNIST")
+    assert (row.published - row.published_rival, row.verdict, row["size"]) == (
+        pytest.approx(1),
+        direction,
+        size,
+    )
+
+
+def test_a_baseline_far_above_its_published_figure_counts_against_the_paper(runs):
+    runs.add("paper", [0, 1, 2], {"linear": 92})
+    row = runs.row("CIFAR-100 super-class: the plain")
+    assert row.verdict == REFUTED
+    assert "counts against the paper" in row.remarks
 
 
 def test_a_row_follows_the_records_as_they_arrive(runs):
@@ -143,9 +171,9 @@ def test_a_row_follows_the_records_as_they_arrive(runs):
         return runs.row("CCT beats CT: MNIST").verdict
 
     assert after("laptop", [0, 1], 90, 95) == UNTESTED
-    assert after("laptop", [2], 90, 95) == SMALL
-    assert after("paper", [0, 1, 2], 90, 95) == FAILS
-    assert after("paper", [0, 1, 2], 95, 90) == HOLDS
+    assert after("laptop", [2], 90, 95) == DISAGREES
+    assert after("paper", [0, 1, 2], 90, 95) == REFUTED
+    assert after("paper", [0, 1, 2], 95, 90) == REPRODUCED
 
 
 def test_a_published_accuracy_takes_the_nearest_runs_and_says_how_they_differ(runs):
@@ -155,24 +183,24 @@ def test_a_published_accuracy_takes_the_nearest_runs_and_says_how_they_differ(ru
         return row.verdict, row.runs, row.remarks
 
     found, source, remarks = after("laptop", [0, 1, 2], 95)
-    assert (found, source) == (SMALL, "laptop, 3 seeds")
-    assert remarks.startswith("another network; 8 epochs against 20")
+    assert (found, source) == (DISAGREES, "laptop, 3 seeds")
+    assert remarks.startswith("above the published range; another network; 8 epochs against 20")
 
     rate = cctlib.recipe("cifar100").spec("ct", setting="short").train.lr
     schedule = f"2 epochs against 20, 112 px against 224, a rate of {rate:g} against 5e-05"
     assert after("laptop/short", [0], 80) == (
-        SMALL,
+        DISAGREES,
         "laptop/short, 1 of 3 seeds",
-        f"below the published range; {schedule}",
+        f"below the published range; for these weights only; {schedule}",
     )
 
     found, source, remarks = after("laptop/short-224", [0], 92)
-    assert (found, source) == (HOLDS, "laptop/short-224, 1 seed")
+    assert (found, source) == (AGREES, "laptop/short-224, 1 seed")
     assert remarks.startswith("within the published range; for these weights only; 2 epochs")
     assert "px" not in remarks
 
     assert after("paper", [0, 1, 2], 80) == (
-        FAILS,
+        REFUTED,
         "paper, 3 seeds",
         "below the published range; the paper's schedule",
     )
@@ -199,7 +227,7 @@ def test_only_the_first_seeds_count_and_the_same_for_each_model(runs):
     assert (row.ours, row.against, row.interval) == (90, 80, paired([cct], [ct]).ci95)
     assert "1 of 3 seeds" in row.protocol
     assert "paired interval over the test images" in row.measured
-    assert row.verdict == HOLDS
+    assert row.verdict == AGREES
     assert row.remarks.startswith("for these weights only; 2 epochs against 20")
 
     runs.add("laptop/short", [1], {"ct": 80})
@@ -233,19 +261,19 @@ def test_a_claim_never_holds_while_a_named_rival_has_no_records(runs):
     assert (row.verdict, row.remarks) == (INCONCLUSIVE, "no records of MultiplexNet")
     runs.add("laptop", [0, 1, 2], {"hierarchical": 85})
     row = runs.row(CONSTRAINT)
-    assert (row.verdict, row.margin) == (SMALL, pytest.approx(-5))
-    assert row.remarks == "ours point against it; no records of MultiplexNet"
+    assert (row.verdict, row.margin) == (DISAGREES, pytest.approx(-5))
+    assert row.remarks == "no records of MultiplexNet"
     runs.add("laptop", [0, 1, 2], {"hierarchical": 60, "multiplexnet": 75})
-    assert runs.row(CONSTRAINT).verdict == HOLDS
+    assert runs.row(CONSTRAINT).verdict == AGREES
 
 
 @pytest.mark.parametrize(
     ("source", "twelve", "seeds", "own", "released", "expected", "words"),
     [
-        ("laptop/short", "laptop/short-12-heads", [0], 89, 70, SMALL, "5% remains"),
-        ("laptop/short-224", "laptop/short-224-12-heads", [0], 72, 70, HOLDS, "90% remains"),
-        ("paper", "paper/12-heads", [0, 1, 2], 89, 70, FAILS, "5% remains"),
-        ("paper", "paper/12-heads", [0, 1, 2], 93, 70, FAILS, "none of it remains"),
+        ("laptop/short", "laptop/short-12-heads", [0], 89, 70, DISAGREES, "5% remains"),
+        ("laptop/short-224", "laptop/short-224-12-heads", [0], 72, 70, AGREES, "90% remains"),
+        ("paper", "paper/12-heads", [0, 1, 2], 89, 70, REFUTED, "5% remains"),
+        ("paper", "paper/12-heads", [0, 1, 2], 93, 70, REFUTED, "none of it remains"),
         ("paper", "paper/12-heads", [0, 1, 2], 80, 91, INCONCLUSIVE, "no clear gain"),
     ],
 )
@@ -258,7 +286,9 @@ def test_how_much_of_the_gain_remains(runs, source, twelve, seeds, own, released
     assert words in row.measured
 
 
-@pytest.mark.parametrize(("uniform", "expected"), [(88, FAILS), (48, INCONCLUSIVE), (6, HOLDS)])
+@pytest.mark.parametrize(
+    ("uniform", "expected"), [(88, DISAGREES), (48, INCONCLUSIVE), (6, AGREES)]
+)
 def test_the_audits_question_is_answered_from_one_seed(runs, uniform, expected):
     runs.add("laptop/short", [0], {"cct-sa": 90}, uniform_attention_accuracy=uniform)
     row = runs.row("The attention that CCT shows carries its decision: CIFAR-100 super-class, on")
@@ -298,7 +328,10 @@ def test_every_source_of_every_row_can_be_filled_by_a_recipe(runs, claim):
         return made.model_copy(update={"curves": real.curves})
 
     for source in claim.sources:
-        entry = judge(claim._replace(sources=[source]), Evidence(find, "laptop", RUNNER.benchmark))
+        entry = judge(
+            claim._replace(sources=[source]),
+            Evidence(find, "laptop", partial(find_benchmark, RUNNER)),
+        )
         assert entry.verdict != UNTESTED, source
 
 
@@ -348,7 +381,7 @@ def test_an_edit_to_the_claims_reaches_the_table(runs, edit_claims):
     runs.add("laptop", [0, 1, 2], {"cct-sa": 90, "linear": 80}, "mnist")
     added = "      - {statement: <b>Mine, measure: gap, recipe: mnist, theirs: [linear]}\n"
     edit_claims("    claims:\n", f"    claims:\n{added}")
-    assert runs.topic("mnist").Verdict["<b>Mine"] == HOLDS
+    assert runs.topic("mnist").Verdict["<b>Mine"] == AGREES
 
 
 def test_each_topic_has_rows_at_smoke_and_another_is_refused(runs):
@@ -387,16 +420,16 @@ def test_claims_that_wait_for_benchmarks(runs, start, margin):
     for name, found in rows.items():
         runs.benchmarks[name] = Benchmark(commit=None, device="cpu: a test", threads=1, rows=found)
     assert runs.row(start).margin == pytest.approx(margin)
-    assert runs.row(start).verdict == FAILS
+    assert runs.row(start).verdict == REFUTED
 
 
 def test_the_check_of_the_proposition_can_fail(runs, monkeypatch):
-    assert runs.row("Faithful, as the authors").verdict == HOLDS
+    assert runs.row("Faithful, as the authors").verdict == REPRODUCED
     honest = HeadOutput.intervene
     monkeypatch.setattr(
         HeadOutput, "intervene", lambda out, c, **_: honest(out, c, scale=2, renormalise=False)
     )
-    assert runs.row("Faithful, as the authors").verdict == FAILS
+    assert runs.row("Faithful, as the authors").verdict == REFUTED
 
 
 @pytest.fixture(scope="module")
@@ -436,43 +469,3 @@ def test_our_questions_are_tallied_apart(committed):
     assert {*ours.section} == {"Our own questions"}
     tally = ledger.tally(committed).numbers.set_index("Rows")
     assert tally.loc["Our own questions"].sum() == len(ours)
-
-
-def test_the_released_functions_give_the_ledgers_numbers():
-    rule, claims, evidence = (
-        import_module(f"cctlib.analysis.{name}") for name in ("ledger", "claims", "evidence")
-    )
-    evidence = rule.Evidence(RUNNER.find, "laptop", RUNNER.benchmark)
-    # The ledger prefers the paper profile's records, which that evidence does not serve.
-    alike = SimpleNamespace(benchmark=RUNNER.benchmark)
-    alike.find = lambda spec: RUNNER.find(spec) if spec.profile == "laptop" else None
-    margins = ledger.frame(ledger.judged(alike, "laptop")).margin.dropna().round(9).tolist()
-    found = [
-        evidence.accuracy(evidence, "mnist", "ct", "accuracy", "97.9 ± 0.4"),
-        evidence.parameters(evidence, "ct", "5.7M"),
-        evidence.ahead(evidence, "mnist", "cct-sa", ["ct"], evidence.early_accuracy),
-        evidence.ablation(
-            evidence, "rate", lambda spec: spec.train.lr == 1e-4, lambda spec: spec.train.lr != 1e-4
-        ),
-        evidence.proposition(None),
-    ]
-    for name, function in inspect.getmembers(evidence, inspect.isfunction):
-        if [*inspect.signature(function).parameters] == ["evidence"] and name != "at_1000_classes":
-            found.append(function(evidence))
-    assert len(found) == 15
-    assert all(round(finding.margin.mean, 9) in margins for finding in found)
-    with pytest.raises(rule.NoRecords):
-        evidence.at_1000_classes(evidence)
-
-    def own(evidence):
-        return evidence.ahead(evidence, "cub", "cct-sa", ["ct"], "accuracy")
-
-    assert rule.judge(rule.Claim("", "", own), RUNNER.find).verdict == rule.HOLDS
-    assert rule.judge(claims.quoted()[0], RUNNER.find).verdict == rule.UNTESTED
-
-
-def test_the_released_page_bears_a_recipe_without_the_later_settings(runs, edit_recipe):
-    edit_recipe("cifar100", r"short-224:", "renamed:")
-    released = import_module("cctlib.viz.ledger")
-    runs.add("laptop", [0, 1, 2], {"ct": 90})
-    assert "90.10" in released.section(released.judged(runs, "laptop"), released.NUMBERS).markdown()

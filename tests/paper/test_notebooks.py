@@ -12,9 +12,9 @@ import pytest
 
 import cctlib
 from cctlib.cli import main
-from cctpaper.parameters import MARKER
 from cctlib.runs.recipes import recipe
 from cctpaper.lab import Lab
+from cctpaper.parameters import MARKER
 
 PROJECT = Path(__file__).parents[2]
 NOTEBOOKS = sorted(PROJECT.glob("notebooks/*.ipynb"))

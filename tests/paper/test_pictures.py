@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from cctlib import Runner
-from cctpaper.datasets import catalog
 from cctlib.errors import MissingDataError
+from cctpaper.datasets import catalog
 from cctpaper.galleries import lookup as pictures
 from cctpaper.galleries.examples import Case
 

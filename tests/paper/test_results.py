@@ -6,22 +6,21 @@ from scipy import stats
 
 import cctlib
 from cctlib.files import project_dir
-from cctpaper.lab import Lab
-from cctpaper import captions, inventory
+from cctpaper import captions, inventory, summary
 from cctpaper.galleries import examples
-from cctpaper.released import reports
-from cctlib.runs.frame import results
+from cctpaper.lab import Lab
+from cctpaper.stats import ci95, difference, estimate, gaps
 
 
 def test_intervals_use_students_t():
-    assert results.estimate([1, 2, 3]) == pytest.approx((2, 4.302653 / math.sqrt(3)))
-    assert results.estimate([1, 2, 3]).text() == "2.00 ± 2.48"
-    assert results.estimate([7.0]).text() == "7.00"
+    assert estimate([1, 2, 3]) == pytest.approx((2, 4.302653 / math.sqrt(3)))
+    assert estimate([1, 2, 3]).text() == "2.00 ± 2.48"
+    assert estimate([7.0]).text() == "7.00"
 
 
 def test_differences_use_welchs_interval():
     first, second = [5.0, 6.5, 9.0], [1.0, 1.2, 1.1, 0.7]
-    gap = results.difference(first, second)
+    gap = difference(first, second)
     interval = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
     assert (gap.mean - gap.ci95, gap.mean + gap.ci95) == pytest.approx(tuple(interval))
 
@@ -41,7 +40,9 @@ def test_verdicts_follow_the_numbers(record, cct, verdict):
         for model, scores in {"ct": [90, 90.1, 90.2], "cct-sa": cct}.items()
         for seed, score in enumerate(scores)
     ]
-    assert verdict in reports.compare(runs, "accuracy", "Accuracy").text
+    frame = cctlib.results(runs)
+    found = gaps(frame, "accuracy", frame.accuracy[frame.model == "ct"], "model").loc["cct-sa"]
+    assert verdict in f"{found.gap_mean:+.2f} ± {found.gap_ci95:.2f} ({found.reading})"
 
 
 def test_the_summary_keeps_headline_rows_for_todays_recipe(record):
@@ -50,7 +51,7 @@ def test_the_summary_keeps_headline_rows_for_todays_recipe(record):
         record({"train": {"lr": 0.5}}, accuracy=10),
         record({"evaluate": "validation"}, accuracy=0),
     ]
-    frame = results.summary(runs)
+    frame = summary.summary(runs)
     assert ",".join(frame) == "dataset,model,backbone,profile,setting,metric,mean,ci95,seeds"
     assert "top_1_accuracy" in set(frame.metric)
     frame = frame[frame.metric == "accuracy"]
@@ -63,7 +64,7 @@ def test_the_summary_keeps_headline_rows_for_todays_recipe(record):
 def test_provenance_names_what_a_reader_must_know(record):
     first = record({})
     other = first.data.model_copy(update={"fingerprint": "other", "caveat": "A sample."})
-    text = results.provenance(
+    text = captions.provenance(
         [first, record({"seed": 2}).model_copy(update={"data": other, "diverged": True})]
     )
     for part in ("laptop", "mnist with compact", "seeds 0, 2", "A sample.", "differing", "1 of 2"):
@@ -96,10 +97,10 @@ def test_runs_that_differ_in_their_rate_are_not_taken_for_seeds(record, tmp_path
         "CCT (SA) (lr 0.002)": [65, 67],
         "CCT (SA) (lr 0.5)": [49],
     }
-    shown = reports.accuracy(runs, "mnist", "Odd/even").frame
-    assert shown[["Model", "Odd/even, ours", "Odd/even, each seed"]].to_numpy().tolist() == [
-        ["CCT (SA) (lr 0.002)", "66.00 ± 12.71", "65.00, 67.00"],
-        ["CCT (SA) (lr 0.5)", "49.00", "49.00"],
+    means = frame.groupby("method").accuracy.agg(["mean", ci95]).add_prefix("accuracy_")
+    assert Lab(out=tmp_path).table(None, means).frame.to_numpy().tolist() == [
+        ["CCT (SA) (lr 0.002)", "66.00 ± 12.71"],
+        ["CCT (SA) (lr 0.5)", "49.00"],
     ]
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from cctlib.errors import InputError
-from cctpaper.benchmarks.record import Benchmark
 from cctpaper import timings
+from cctpaper.benchmarks.record import Benchmark
 
 ROWS = [
     {"data": "a", "seconds": {"ct": [1, 2], "mine": [2, 8]}, "megabytes": {"ct": 5, "mine": 7}},

@@ -6,11 +6,11 @@ from torch.testing import assert_close
 
 import cctlib
 from cctlib.errors import InputError
-from cctpaper.rivals.constraint import NestedRival
-from cctpaper.rivals.catalog import RIVALS
-from cctpaper.rivals.prototypes import nearest_costs
 from cctlib.training.job import Job
 from cctlib.training.objective import Learner
+from cctpaper.rivals.catalog import RIVALS
+from cctpaper.rivals.constraint import NestedRival
+from cctpaper.rivals.prototypes import nearest_costs
 
 FINE = torch.arange(32) % 12
 CONCEPTS = torch.eye(12)[FINE]

@@ -1,7 +1,5 @@
 """Each rival's defining property, and all of them through the one loop."""
 
-from typing import get_args
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,16 +8,16 @@ from torch.testing import assert_close
 import cctlib
 from cctlib.errors import InputError
 from cctlib.models.wide_resnet import WideResNet
-from cctpaper.rivals import botcl, dl2, protopformer
-from cctpaper.rivals.constraint import NestedRival, satisfied
-from cctpaper.rivals.catalog import RIVALS
-from cctpaper.rivals.prototypes import PushedRival, best_match, nearest_costs
 from cctlib.runs.scoring.votes import votes_of
-from cctlib.spec import PushedName, RivalName
 from cctlib.training.job import Job
 from cctlib.training.loop import fit, rate_factor
+from cctpaper.rivals import botcl, dl2, protopformer
+from cctpaper.rivals.catalog import RIVALS
+from cctpaper.rivals.constraint import NestedRival, satisfied
+from cctpaper.rivals.prototypes import PushedRival, best_match, nearest_costs
 
 CLASS_OF = torch.arange(12) // 3
+PUSHED = ["protopnet", "protopool", "deformable-protopnet"]
 
 
 def spec_of(model, **changes):
@@ -50,9 +48,9 @@ def trained(model, **changes):
 
 
 def test_every_name_has_a_head():
-    assert [*RIVALS] == [*get_args(RivalName)]
+    assert len(RIVALS) == 11
     pushed = [name for name, kind in RIVALS.items() if issubclass(kind, PushedRival)]
-    assert pushed == [*get_args(PushedName)]
+    assert pushed == PUSHED
 
 
 @pytest.mark.parametrize("model", RIVALS)
@@ -74,7 +72,7 @@ def test_it_learns_and_is_recorded_saved_and_audited(model, tmp_path):
     assert cctlib.audit(saved).metrics["accuracy"] == pytest.approx(record.metrics["accuracy"])
 
 
-@pytest.mark.parametrize("model", get_args(PushedName))
+@pytest.mark.parametrize("model", PUSHED)
 def test_after_the_push_every_prototype_is_a_training_patch_of_its_class(model):
     job = trained(model)
     head, (images, patches) = job.model.head, job.model.head.sources.T

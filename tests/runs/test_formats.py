@@ -9,11 +9,11 @@ import torch
 
 import cctlib
 from cctlib import Record
-from cctpaper.datasets import catalog
 from cctlib.errors import InputError, MissingWeightsError
 from cctlib.files import atomic
-from cctlib.runs import saved
+from cctlib.runs import TrainedModel, model_file
 from cctlib.training.job import Job
+from cctpaper.datasets import catalog
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECORD, MODEL = FIXTURES / "record-format-1.json", FIXTURES / "model-format-1.safetensors"
@@ -75,10 +75,10 @@ def test_a_file_wins_over_a_shipped_name(tmp_path, monkeypatch):
 def test_a_halved_model_is_smaller_and_still_its_records(tmp_path):
     model, file = cctlib.load("mnist-ct"), tmp_path / "m"
     model.save(file)
-    size, card = file.stat().st_size, saved.read_card(file)
-    saved.halve(file)
+    size, card = file.stat().st_size, model_file.read_card(file)
+    model_file.halve(file)
     assert file.stat().st_size < 0.6 * size
-    assert saved.read_card(file).weights == card.weights
+    assert model_file.read_card(file).weights == card.weights
     images = catalog.load("digits").images[:50]
     torch.testing.assert_close(
         cctlib.load(file)(images).logits, model(images).logits, atol=0.05, rtol=0
@@ -87,13 +87,15 @@ def test_a_halved_model_is_smaller_and_still_its_records(tmp_path):
 
 def test_a_released_head_keeps_the_summary_that_it_was_trained_on(tmp_path, frozen_spec):
     job = Job(frozen_spec.update({"backbone": {"name": "beit_base_patch16_224"}}))
-    model = saved.TrainedModel(job.model.eval(), job.spec, job.names, job.preprocessing)
+    model = TrainedModel(job.model.eval(), job.spec, job.names, job.preprocessing)
     images = job.data.images[:2]
     model.save(tmp_path / "new")
     pooled = model.tokens(images).summary
     job.model.backbone.own_pooling = False
     first = model.tokens(images).summary
-    card = json.loads(saved.read_card(tmp_path / "new").model_dump_json(exclude={"own_pooling"}))
+    card = json.loads(
+        model_file.read_card(tmp_path / "new").model_dump_json(exclude={"own_pooling"})
+    )
     safetensors.torch.save_file(model.state(), tmp_path / "old", {"cctlib": json.dumps(card)})
     assert not torch.allclose(pooled, first)
     for name, summary in {"new": pooled, "old": first}.items():

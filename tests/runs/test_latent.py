@@ -1,18 +1,24 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
-from cctlib.models.stream import StreamOutput
+from cctlib.models import HeadOutput, StreamOutput, Tokens
+from cctlib.runs import Scores
+from cctlib.training import Batch
 from cctpaper.measures.latent import Survey, neighbours
 
 LABELS = torch.arange(3).repeat_interleave(10)
 
 
 def survey(attention, summaries):
-    found = Survey()
+    found = Survey(SimpleNamespace(data=SimpleNamespace(labels=LABELS)), torch.arange(30))
     for shown, summary in zip(attention.split(7), summaries.split(7), strict=True):
         concepts = torch.ones(len(shown), shown.shape[-1], 2)
-        found.add(StreamOutput(None, shown[:, None], None, concepts, None, None, None), summary)
-    return found.findings(LABELS)
+        stream = StreamOutput(None, shown[:, None], None, concepts, None, None, None)
+        found.add(HeadOutput(None, {"spatial": stream}), Batch(Tokens(summary, None), None, {}))
+    found.finish(scores := Scores({}, {}, {}, {}))
+    return scores
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import torch
 from torch import nn
 
 import cctlib
-from cctlib.errors import InputError
 from cctlib import registry
-from cctlib.spec import ModelName
+from cctlib.errors import InputError
 from cctlib.training.job import Job
 from cctlib.training.loop import fit
+from cctpaper.rivals.catalog import RIVALS
 
 
 class Bottleneck(nn.Module):
@@ -37,7 +37,16 @@ def mine(**train):
 
 
 def test_every_model_of_ours_is_in_the_registry():
-    names = set(ModelName.__args__)
+    names = {
+        "linear",
+        "ct",
+        "cct-sa",
+        "cct-isa",
+        "cct-boqsa",
+        "cct-sealed",
+        "cct-grounded",
+        *RIVALS,
+    }
     assert len(names) == 18
     assert registry.HEADS.keys() == names
 

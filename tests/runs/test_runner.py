@@ -5,10 +5,10 @@ import torch
 
 import cctlib
 from cctlib import Runner
-from cctpaper.datasets import catalog
 from cctlib.data.splits import split
 from cctlib.errors import CCTWarning, InputError, MissingRecordError, MissingWeightsError
 from cctlib.runs import runner as runner_module
+from cctpaper.datasets import catalog
 
 
 @pytest.fixture

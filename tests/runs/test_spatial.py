@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from cctlib.models.output import HeadOutput
 from cctlib.models.stream import StreamOutput
-from cctlib.runs.scoring.placement import Placement
+from cctlib.runs import Scores
+from cctlib.runs.scoring.pointing import Pointing
+from cctlib.training import Batch
 
 
 def scores(peaks, marks):
@@ -14,9 +18,11 @@ def scores(peaks, marks):
         for cell in cells:
             targets[image][cell] = 1
     stream = StreamOutput(None, attention.view(-1, 1, 24, 1), None, None, None, None, None)
-    placement = Placement((4, 6))
-    placement.add(HeadOutput(None, {"spatial": stream}), {"spatial": targets.view(-1, 24, 1)})
-    return placement.metrics()
+    pointing = Pointing(SimpleNamespace(cache=SimpleNamespace(grid=(4, 6))), None)
+    batch = Batch(None, None, {"spatial": targets.view(-1, 24, 1)})
+    pointing.add(HeadOutput(None, {"spatial": stream}), batch)
+    pointing.finish(found := Scores({}, {}, {}, {}))
+    return found.metrics
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,9 @@ import cctlib
 from cctlib.cli import main
 from cctlib.errors import CCTError, CCTWarning, InputError
 from cctlib.training import device, objective
+from cctlib.training.distributed import Ranks
 from cctlib.training.job import Job
 from cctlib.training.loop import fit
-from cctlib.training.distributed import Ranks
 from cctpaper.benchmarks.measuring import peak_megabytes
 
 WORKER = Path(__file__).with_name("two_ranks.py")

@@ -1,75 +1,89 @@
-import shutil
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 
-from cctpaper.datasets import catalog
+from cctlib.cli import main
 from cctlib.errors import InputError
 from cctlib.training.features import FeatureCache
 from cctlib.training.job import Job
 from cctlib.training.scaling import whitening
+from cctpaper.datasets import catalog
 
 
-def test_the_cache_is_mapped_and_holds_the_backbones_tokens(frozen_spec):
+def test_the_cache_holds_the_backbones_tokens(frozen_spec):
     job = Job(frozen_spec)
     ids = torch.tensor([719, 0, 300])
     live = job.model.tokens(next(job.in_order(ids)).inputs)
     job.prepare()
-    assert isinstance(job.batches.features, np.memmap)
+    assert job.batches.features is job.cache
     torch.testing.assert_close(next(job.in_order(ids)).inputs, live, atol=5e-3, rtol=1e-3)
 
 
 def test_features_are_centred_and_scaled_on_the_training_images(frozen_spec):
     job = Job(frozen_spec)
     job.prepare()
-    summaries = torch.tensor(job.batches.features[job.splits.train, 0]).double()
+    summaries = job.cache.read(job.splits.train).summary.double()
     torch.testing.assert_close(job.model.centre[0], summaries.mean(0).float())
     torch.testing.assert_close(job.model.scale[0], summaries.std(0, correction=0).float())
 
 
 def test_an_interrupted_or_damaged_extraction_redoes_only_what_is_lost(frozen_spec, monkeypatch):
-    cache = Job(frozen_spec).cache
+    caches = [Job(frozen_spec).cache for _ in range(3)]
+    every = torch.arange(720)
     compute, seen = FeatureCache.compute, []
 
     def counted(self, images):
-        seen.append(len(images))
+        seen.append([*images])
         if len(seen) == 2:
             raise KeyboardInterrupt
         return compute(self, images)
 
     monkeypatch.setattr(FeatureCache, "compute", counted)
     with pytest.raises(KeyboardInterrupt):
-        cache.open()
-    assert cache.missing() == [256, 512]
-    resumed = np.array(cache.open())
-    assert sum(seen) == 720 + 256
+        caches[0].fill(every)
+    caches[1].fill(every)
+    assert [n for ids in seen[2:] for n in ids] == [*range(256, 720)]
+    resumed = caches[1].read(every)
 
-    with cache.file.open("rb+") as file:
-        file.write(b"rot")
-        file.truncate(cache.file.stat().st_size - 2)
-    assert cache.missing() == [0, 512]
-    assert np.array_equal(cache.open(), resumed)
+    rotten, cut = caches[1].file(3), caches[1].file(700)
+    rotten.write_bytes(b"rot" + rotten.read_bytes()[3:])
+    cut.write_bytes(cut.read_bytes()[:-2])
+    caches[2].fill(every)
+    assert seen[-1] == [3, 700]
+    torch.testing.assert_close(caches[2].read(every), resumed, atol=5e-3, rtol=1e-3)
 
 
 def test_the_key_follows_weights_preprocessing_and_data(frozen_spec):
     job = Job(frozen_spec)
 
-    def folder(preprocessing=job.preprocessing, data=job.data):
-        return FeatureCache(job.model.backbone, frozen_spec.backbone, preprocessing, data).folder
+    def file(preprocessing=job.preprocessing, data=job.data):
+        return FeatureCache(job.model, frozen_spec.backbone, preprocessing, data).file(719)
 
     images = catalog.load("scenes").images.clone()
     images[-1, 0, 0, 0] += 1
-    folders = [
-        folder(),
-        folder(preprocessing=replace(job.preprocessing, mean=(0.4, 0.5, 0.5))),
-        folder(data=replace(job.data, images=images)),
-        Job(frozen_spec.update({"backbone": {"pool": 1}})).cache.folder,
+    files = [
+        file(),
+        file(preprocessing=replace(job.preprocessing, mean=(0.4, 0.5, 0.5))),
+        file(data=replace(job.data, images=images)),
+        Job(frozen_spec.update({"backbone": {"pool": 1}})).cache.file(719),
     ]
     job.model.backbone.network.norm.bias[0] += 1
-    assert len({*folders, folder()}) == 5
-    assert Job(frozen_spec.update({"seed": 5, "model": "ct"})).cache.folder == folders[0]
+    assert len({*files, file()}) == 5
+    assert Job(frozen_spec.update({"seed": 5, "model": "ct"})).cache.file(719) == files[0]
+
+
+def test_the_cache_keeps_to_its_limit_and_can_be_cleared(frozen_spec, monkeypatch, capsys):
+    first, second = (Job(frozen_spec).cache for _ in range(2))
+    first.fill(torch.arange(10))
+    monkeypatch.setenv("CCT_CACHE_GB", f"{12.5 * first.file(0).stat().st_size / 1e9:.12f}")
+    second.fill(torch.arange(10, 20))
+    kept = [n for n in range(20) if first.file(n).exists()]
+    assert (len(kept), kept[2:]) == (12, [*range(10, 20)])
+    assert main(["cache"]) == 0
+    assert "features" in capsys.readouterr().out
+    assert main(["cache", "--clear"]) == 0
+    assert not first.folder.exists()
 
 
 def test_bf16_tokens_are_close_and_never_served_as_exact_ones(frozen_spec):
@@ -82,13 +96,11 @@ def test_bf16_tokens_are_close_and_never_served_as_exact_ones(frozen_spec):
         halved.spec.update({"backbone": {"finetune": "all"}})
 
 
-def test_pooling_an_unpooled_cache_gives_the_same_without_the_backbone(frozen_spec, monkeypatch):
-    cache = Job(frozen_spec).cache
-    direct = np.array(cache.open())
-    shutil.rmtree(cache.folder)
-    Job(frozen_spec.update({"backbone": {"pool": None}})).cache.open()
-    monkeypatch.delattr(FeatureCache, "compute")
-    assert np.array_equal(cache.open(), direct)
+def test_a_pooled_cache_holds_the_means_of_the_patches(frozen_spec):
+    whole, pooled = (Job(frozen_spec.update({"backbone": {"pool": x}})).cache for x in (None, 2))
+    for cache in whole, pooled:
+        cache.fill(ids := torch.arange(4))
+    torch.testing.assert_close(pooled.read(ids), whole.read(ids).pooled(2), atol=5e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("strength", "ratio"), [(1, 1), (0.5, 10)])

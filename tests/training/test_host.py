@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from cctlib import recipe
-from cctpaper.datasets import catalog
 from cctlib.errors import InputError
 from cctlib.files import PACKAGE
 from cctlib.training import device, job
@@ -18,6 +17,7 @@ from cctlib.training.batches import CPU, Order, workers
 from cctlib.training.evaluate import Meter
 from cctlib.training.job import Job
 from cctlib.training.objective import Learner
+from cctpaper.datasets import catalog
 
 ABSENT = "bs4 pooch platformdirs matplotlib seaborn IPython ipywidgets papermill nbformat cctpaper"
 ABSENT += " openpyxl pillow_avif pillow_heif"

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 import torch
 
-from cctpaper.datasets import catalog
 from cctlib.errors import CCTWarning, InputError
 from cctlib.training import loop
 from cctlib.training.batches import CPU, Order, shuffled
@@ -15,6 +14,7 @@ from cctlib.training.evaluate import evaluate
 from cctlib.training.job import Job
 from cctlib.training.loop import fit, rate_factor
 from cctlib.training.objective import Learner
+from cctpaper.datasets import catalog
 
 AUGMENTED = {"data": {"augment": "flip-rotate"}, "backbone": {"finetune": "all"}}
 

@@ -5,10 +5,10 @@ import re
 import pytest
 import torch
 
-from cctpaper.datasets import catalog
 from cctlib.runs.recipes import recipe
 from cctlib.training.job import Job
 from cctlib.training.loop import fit
+from cctpaper.datasets import catalog
 
 MAIN = ("ablation", "finetuned", "shuffled", "untrained")  # the main runs, under other names
 RUNS = [

@@ -6,12 +6,12 @@ from dataclasses import replace
 import torch
 
 import cctlib
-from cctpaper.datasets import catalog
 from cctlib.training.batches import Order
+from cctlib.training.distributed import join
 from cctlib.training.evaluate import Meter
 from cctlib.training.job import Job
 from cctlib.training.objective import Learner
-from cctlib.training.distributed import join
+from cctpaper.datasets import catalog
 
 CASES = {  # images in the batch, and changes to the spec
     "uneven": (11, {}),

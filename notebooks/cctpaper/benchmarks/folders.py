@@ -148,7 +148,6 @@ def folders() -> list[Row]:
             job = serving(result)
             rows.append({"folder": title} | _measured(result, job))
             jobs[title] = result.model.confidence, summaries_of(job, job.splits.test)
-            print(rows[-1], flush=True)
     for row, (confidence, _) in zip(rows, jobs.values(), strict=True):
         birds = {"birds", "sparrows", "warblers"}
         own = birds if row["folder"] in birds else {row["folder"]}

@@ -13,12 +13,13 @@ from cctlib.spec import Spec, Strict
 
 FILE = Path(__file__).with_name("claims.yaml")
 
-HOLDS = "holds"
-FAILS = "does not hold"
+REPRODUCED = "reproduced"  # this and the next are for runs at the paper's scale
+REFUTED = "not reproduced"
+AGREES = "agrees"  # and these two for runs on stand-ins
+DISAGREES = "disagrees"
 INCONCLUSIVE = "inconclusive"
-SMALL = "not tested at the paper's scale"
 UNTESTED = "not tested"
-VERDICTS = (HOLDS, FAILS, INCONCLUSIVE, SMALL, UNTESTED)
+VERDICTS = (REPRODUCED, REFUTED, AGREES, DISAGREES, INCONCLUSIVE, UNTESTED)
 
 Kind = Literal["comparison", "accuracy", "design"]
 RELATIONS = {
@@ -70,7 +71,7 @@ BLANKS = {
 }
 WITHOUT_BLANKS = """
     no_share none_left over_images over_paired_images over_borrowed_seeds over_nothing in_words
-    no_training points_against these_weights above within below other_network other_data
+    no_training stronger_baseline sizes these_weights above within below other_network other_data
     same_recipe tally rules differences verdicts smoke
 """
 BLANKS |= dict.fromkeys(WITHOUT_BLANKS.split(), "")
@@ -199,6 +200,8 @@ class Task(Strict):
 
 class Page(Strict):
     introduction: str
+    takeaways: tuple[str, ...]  # the starts of the statements that open the page
+    figure: str
     tally: str
     rules: str
     differences: str

@@ -72,6 +72,8 @@ def rows(check: Check) -> list[Claim]:
             figures=stated,
             quoted=bool(own.quoted.any()),
             extra=ground.extra,
+            sized=check.measure == "gap",
+            baseline=not check.ours.model.startswith("cct"),
         )
         claims.append(claim)
     return claims
@@ -128,12 +130,8 @@ def _figures(check: Check) -> list[Estimate]:
 
 
 def _with_bar(check: Check, figures: Sequence[Estimate]) -> Check:
-    """A published accuracy is reached at the foot of its range."""
-    if check.bar not in ("published", "best quoted"):
-        return check
-    mean, spread = figures[0]
-    reach = spread if check.bar == "published" and not math.isnan(spread) else 0
-    return check.model_copy(update={"bar": round(mean - reach, 6)})
+    published = check.bar in ("published", "best quoted")
+    return check.model_copy(update={"bar": figures[0].mean}) if published else check
 
 
 def _in_print(check: Check, figures: Sequence[Estimate]) -> str:

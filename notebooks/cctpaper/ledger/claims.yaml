@@ -3,7 +3,7 @@
 #
 #   statement  {task} and {method} are filled in
 #   measure    a function of measures.py (on runs) or of design.py (on no runs)
-#   kind       comparison; accuracy, a published one; or design, which any model can refute
+#   kind       comparison; accuracy, a published one, which can be missed on either side; or design
 #   recipe     whose runs are read
 #   score      a column of cctlib.results(), a curve's point as in top_k_at_5, or one of scoring.py
 #   ours       a model, by default cct-sa; or its model, setting, sweep, where, train_sizes, score
@@ -115,7 +115,6 @@ sections:
 
       - statement: "{task}: CCT beats the best method quoted"
         measure: level
-        kind: accuracy
         recipe: cub
         bar: best quoted
         grounds: [nearest-cub]
@@ -375,19 +374,18 @@ sections:
             grounds: [vit-small]
 
 rules:
-  holds: >-
-    Our 95% interval lies wholly on the claim's side, and every rival that the claim names has
-    records. A published accuracy holds if our mean lies in its range or above it, on the paper's
-    network and data. A shorter schedule that gets there supports it too.
-  does not hold: >-
-    The interval lies wholly on the other side, and either the runs are at the paper's scale, or
-    the row is about the design, so that any model can refute it.
+  reproduced: >-
+    At the paper's scale, our 95% interval lies wholly on the claim's side, and every rival that
+    the claim names has records. For a published accuracy, our mean lies in its range. For the size
+    of a margin, our interval takes in the published margin and not zero.
+  not reproduced: >-
+    At the paper's scale, our interval lies wholly on the other side. For a published accuracy or
+    the size of a margin, it lies wholly above or wholly below.
+  agrees: The same as reproduced, but on a stand-in, which is a smaller network, schedule or data set.
+  disagrees: The same as not reproduced, but on a stand-in.
   inconclusive: >-
     The interval takes in both sides, or there is no interval, or the model leads only those of the
     named rivals that have records.
-  not tested at the paper's scale: >-
-    Smaller or shorter runs point against the claim, or the claim is an accuracy of a network that
-    we have not trained. A shorter schedule that falls short does not refute a longer one.
   not tested: There are no records yet. The row fills in when there are.
 
 phrases:
@@ -426,7 +424,7 @@ phrases:
   smaller: "{backbone}, {images} images, {seeds}"
   papers: "the paper: {network}"
   # After the verdict
-  points_against: ours point against it
+  stronger_baseline: a stronger baseline, which counts against the paper
   missing: no records of {methods}
   these_weights: for these weights only
   above: above the published range
@@ -439,16 +437,18 @@ phrases:
   size: "{ours} px against {theirs}"
   rate: a rate of {ours} against {theirs}
   # Captions
-  tally: Rows of the ledger, by verdict. Some claims have a row for each data set or network.
+  sizes: The sizes of its margins
+  tally: >-
+    Rows of the ledger, by verdict. The first three columns are at the paper's scale, and the next
+    three on stand-ins. Some claims have a row for each data set or network.
   tally_few_seeds: "Verdicts that rest on one or two seeds and an interval over the test images: {count}."
   rules: >-
-    The paper's scale is its recipe (the paper profile) on the whole data set. Runs of that profile,
-    and others that are trained on request, count as they arrive, but only the first so many seeds
-    of the plan, and the same seeds for every model, so that none can be picked. With fewer than
-    three seeds, an accuracy's interval is over the test images, and paired where two models are
-    compared; the row says so. Such an interval can settle whether these trained weights would
-    differ on more such images. It cannot settle what other seeds would give, so its verdict says
-    "for these weights only".
+    The paper's scale is its recipe (the paper profile) on the whole data set; a row that needs no
+    training counts there too. A published accuracy's range is its spread, and at least one point
+    either way. Long runs count as they arrive, in the order of their seeds and with the same seeds
+    for every model, so that none is chosen after the fact. With fewer than three seeds, an
+    accuracy's interval is over the test images, and paired where two models are compared. Such an
+    interval cannot say what other seeds would give, so its verdict says "for these weights only".
   differences: v1 is the paper's first version. The WACV text may settle some rows.
   verdicts: >-
     The ledger's rows on this topic, with 95% intervals. docs/ledger.md has each row's protocol, and
@@ -459,14 +459,29 @@ page:
   introduction: |
     # The ledger of the paper's claims
 
-    [The ledger notebook](../notebooks/13_ledger.ipynb) writes this page from the run records.
-    [claims.yaml](../notebooks/cctpaper/ledger/claims.yaml) holds each claim and its test. A row is
-    judged by the `paper` profile's records where they exist, and otherwise by `laptop`'s. For a
-    published CIFAR-100 accuracy, the paper's network on a short schedule comes between the two.
+    Each row tests one claim of the paper against our run records. These are the ten to take away.
+    A stand-in is a smaller network, schedule or data set than the paper's.
+  takeaways:
+    - "CCT beats CT: MNIST"
+    - "CCT beats CT: CIFAR-100 super-class"
+    - "CCT beats CT: CIFAR-100 fine class"
+    - "CCT beats CT: CUB"
+    - "CIFAR-100 super-class: CCT"
+    - "CIFAR-100 super-class: the plain"
+    - Over half of CCT's gain remains when the plain ViT has its own 3
+    - "CCT beats the six methods that the authors ran: CUB"
+    - Faithful, as the authors define it
+    - "The attention that CCT shows carries its decision: CIFAR-100"
+  figure: |
+    ![Our accuracies less the published ones, with their intervals](../figures/ledger_published.png)
 
     The authors call CCT faithful in a precise sense, which has a row among their claims. Whether the
     attention carries the decision is a stronger reading, and is counted apart, among
     [our own questions](#our-own-questions). [The audit](../notebooks/09_audit.ipynb) has the details.
+
+    [The ledger notebook](../notebooks/13_ledger.ipynb) writes this page, and
+    [claims.yaml](../notebooks/cctpaper/ledger/claims.yaml) holds each claim and its test. A row is
+    judged by the `paper` profile's records where they exist, and otherwise by `laptop`'s.
   tally: The tally
   rules: How a verdict is reached
   differences: Where the papers and the released code differ

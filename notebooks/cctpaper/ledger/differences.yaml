@@ -96,3 +96,11 @@
   Papers: 5e-5, and 256
   Released code: 1e-5, and 32, in its scripts
   cctlib: as the papers, in the paper profile
+- Topic: CCT (SA) on ImageNet
+  Papers: slot attention, as in the other variants
+  Released code: no slots, so it has CT's architecture, and another rate than CT
+  cctlib: as the papers; the setting released follows the code
+- Topic: Positions in I-SA and BO-QSA, on ImageNet
+  Papers: a position matrix is added to the slots
+  Released code: the matrix is never added, and BO-QSA takes 2 steps
+  cctlib: as the papers; the setting released follows the code

@@ -6,10 +6,20 @@ from typing import Any, NamedTuple
 
 from cctlib import Record
 from cctlib.spec import Profile
-from cctpaper.ledger.book import FAILS, HOLDS, INCONCLUSIVE, SMALL, UNTESTED, Kind
+from cctpaper.ledger.book import (
+    AGREES,
+    DISAGREES,
+    INCONCLUSIVE,
+    REFUTED,
+    REPRODUCED,
+    UNTESTED,
+    Kind,
+)
 from cctpaper.ledger.evidence import Evidence, NoRecords
-from cctpaper.ledger.scale import at_scale, same_network
+from cctpaper.ledger.scale import at_scale
 from cctpaper.stats import Estimate
+
+LEAST_RANGE = 1.0  # points either side of a published accuracy, if its own spread is less
 
 
 class Finding(NamedTuple):
@@ -41,6 +51,8 @@ class Claim(NamedTuple):
     figures: Sequence[Estimate] = ()  # published: ours, then the rival's
     quoted: bool = False  # the figure is another paper's
     extra: bool = False  # no row until it has records
+    sized: bool = False  # the two figures' difference is a claim too
+    baseline: bool = False  # the figure is of a model that CCT is said to beat
 
 
 class Entry(NamedTuple):
@@ -57,17 +69,36 @@ def side(margin: Estimate) -> int:
     return 1 if margin.mean > 0 else -1
 
 
+def reach(published: Estimate) -> float:
+    return max(LEAST_RANGE, 0 if math.isnan(published.ci95) else published.ci95)
+
+
 def verdict(claim: Claim, finding: Finding) -> str:
-    decisive = claim.kind == "design" or at_scale(finding.records)
-    lean = side(finding.margin)
-    if claim.kind == "accuracy":
-        if finding.margin.mean >= 0 and (decisive or same_network(finding.records)):
-            return HOLDS
-        if not decisive:
-            return SMALL
-    if lean < 0:
-        return FAILS if decisive else SMALL
-    return HOLDS if lean and not finding.missing else INCONCLUSIVE
+    """A published accuracy can be missed on either side. Any other claim has a direction."""
+    if claim.kind != "accuracy":
+        lean = side(finding.margin)
+        return _in_words(0 if lean > 0 and finding.missing else lean, finding)
+    outside = abs(finding.margin.mean) - reach(claim.figures[0])
+    return _in_words(1 if outside <= 0 else -(outside > finding.margin.ci95), finding)
+
+
+def size_verdict(claim: Claim, finding: Finding) -> str:
+    """On the size of a published margin; empty if the claim has none."""
+    if claim.kind != "comparison" or len(claim.figures) != 2 or not claim.sized:
+        return ""
+    ours, rival = claim.figures
+    gap, half = finding.margin
+    if side(Estimate(gap - (ours.mean - rival.mean), half)):
+        return _in_words(-1, finding)
+    return _in_words(max(side(finding.margin), 0) * (not finding.missing), finding)
+
+
+def _in_words(lean: int, finding: Finding) -> str:
+    """The kind of evidence chooses the words, and never which way it counts."""
+    if not lean:
+        return INCONCLUSIVE
+    yes, no = (REPRODUCED, REFUTED) if at_scale(finding.records) else (AGREES, DISAGREES)
+    return yes if lean > 0 else no
 
 
 def sources(claim: Claim, profile: Profile) -> list[str]:

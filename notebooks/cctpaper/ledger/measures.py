@@ -32,7 +32,7 @@ def level(check: Check, evidence: Evidence) -> Finding:
         if not math.isnan(half):
             ours = Estimate(ours.mean, half)
             over = "images"
-    digits = 2 if check.kind == "accuracy" else 1
+    digits = 2 if check.score.endswith("accuracy") else 1
     text = check.say(ours=ours.text(digits), bar=f"{bar:.3g}", beside=f"{beside:.1f}")
     return _finding(text, ours.mean, bar, ours.ci95, over, runs)
 

@@ -12,9 +12,20 @@ from cctlib.errors import InputError
 from cctpaper.captions import provenance
 from cctpaper.lab import Lab
 from cctpaper.ledger import scale
-from cctpaper.ledger.book import FAILS, FILE, HOLDS, SMALL, VERDICTS, book, say
+from cctpaper.ledger.book import (
+    AGREES,
+    DISAGREES,
+    FILE,
+    INCONCLUSIVE,
+    REFUTED,
+    REPRODUCED,
+    UNTESTED,
+    VERDICTS,
+    book,
+    say,
+)
 from cctpaper.ledger.claims import Ledger, judged
-from cctpaper.ledger.judging import Entry, Finding, side
+from cctpaper.ledger.judging import Entry, Finding, reach, size_verdict
 from cctpaper.stats import Estimate
 
 TITLES = {
@@ -24,8 +35,10 @@ TITLES = {
     "runs": "Runs",
     "protocol": "Protocol",
     "verdict": "Verdict",
+    "size": "Its size",
     "see": "See",
 }
+UNSURE = ("inconclusive at scale", "inconclusive on stand-ins")
 NOTHING = Estimate(math.nan, math.nan)
 
 
@@ -61,6 +74,8 @@ def _row(entry: Entry) -> dict[str, Any]:
     return {
         "claim": claim.statement,
         "verdict": entry.verdict,
+        "size": size_verdict(claim, finding) if entry.finding else "",
+        "at_scale": scale.at_scale(finding.records),
         "remarks": "; ".join(_remarks(entry, finding)),
         "published": own.mean,
         "published_spread": own.ci95,
@@ -88,7 +103,7 @@ def _evidence(entry: Entry) -> str:
 
 def _on_these_weights(entry: Entry) -> bool:
     over_images = entry.finding and entry.finding.over.endswith("images")
-    return bool(over_images) and entry.verdict in (HOLDS, FAILS)
+    return bool(over_images) and entry.verdict not in (INCONCLUSIVE, UNTESTED)
 
 
 def _remarks(entry: Entry, finding: Finding) -> list[str]:
@@ -100,13 +115,12 @@ def _remarks(entry: Entry, finding: Finding) -> list[str]:
     same = scale.same_network(records)
     accuracy = claim.kind == "accuracy"
     remarks = []
-    if accuracy and same and claim.figures:
-        mean, spread = claim.figures[0]
-        top = mean if math.isnan(spread) else mean + spread
-        reached = "above" if finding.ours > top else "within"
-        remarks.append(say(reached if finding.margin.mean >= 0 else "below"))
-    if not accuracy and entry.verdict == SMALL and side(finding.margin):
-        remarks.append(say("points_against"))
+    if accuracy:
+        gap = finding.margin.mean
+        place = "within" if abs(gap) <= reach(claim.figures[0]) else "above" if gap > 0 else "below"
+        remarks.append(say(place))
+        if place == "above" and claim.baseline and same:
+            remarks.append(say("stronger_baseline"))
     if finding.missing:
         remarks.append(say("missing", methods=", ".join(finding.missing)))
     if _on_these_weights(entry):
@@ -141,7 +155,7 @@ def section(ledger: Ledger, title: str) -> Table:
     records = {run.spec.key: run for finding in findings for run in finding.records}
     source = provenance([*records.values()]) if records else ""
     caption = f"{captions.get(title, '')} {source}".strip()
-    columns = ["claim", "stated", "measured", "protocol", "verdict", "see"]
+    columns = ["claim", "stated", "measured", "protocol", "verdict", "size", "see"]
     return _table({title: ledger[title]}, columns, caption)
 
 
@@ -155,7 +169,7 @@ def verdicts(lab: Lab, topic: str) -> Table:
         if each.mark:
             ledger[each.title] = [_marked(entry, each.mark) for entry in ledger[each.title]]
     caption = f"{say('verdicts')} {say('smoke')}" if lab.profile == "smoke" else say("verdicts")
-    return _table(ledger, ["claim", "stated", "measured", "runs", "verdict"], caption)
+    return _table(ledger, ["claim", "stated", "measured", "runs", "verdict", "size"], caption)
 
 
 def _marked(entry: Entry, mark: str) -> Entry:
@@ -164,15 +178,36 @@ def _marked(entry: Entry, mark: str) -> Entry:
 
 
 def tally(ledger: Ledger) -> Table:
+    """What ran at the paper's scale is counted apart from what ran on stand-ins."""
+    rows = frame(ledger)
     names = {each.title: each.tally for each in book().sections.values()}
-    rows = [
-        {"Rows": names.get(title, title)}
-        | {verdict: sum(entry.verdict == verdict for entry in entries) for verdict in VERDICTS}
-        for title, entries in ledger.items()
-    ]
+    sizes = rows[rows["size"] != ""].assign(section=say("sizes"), verdict=rows["size"])
+    rows = pd.concat([rows.replace({"section": names}), sizes], ignore_index=True)
+    unsure = rows.at_scale.map({True: UNSURE[0], False: UNSURE[1]})
+    kinds = rows.verdict.mask(rows.verdict == INCONCLUSIVE, unsure)
+    order = [REPRODUCED, REFUTED, UNSURE[0], AGREES, DISAGREES, UNSURE[1], UNTESTED]
+    counts = pd.crosstab(rows.section.rename("Rows"), kinds)
+    counts = counts.reindex(
+        pd.Index(rows.section.unique(), name="Rows"), columns=order, fill_value=0
+    )
     few = sum(_on_these_weights(entry) for entries in ledger.values() for entry in entries)
     note = say("tally_few_seeds", count=few) if few else ""
-    return Table(rows, f"{say('tally')} {note}".strip())
+    return Table(counts, f"{say('tally')} {note}".strip())
+
+
+def takeaways(ledger: Ledger) -> str:
+    """A Markdown list of the rows that `claims.yaml` puts first, each with its numbers."""
+    rows = frame(ledger)
+    lines = []
+    for start in book().page.takeaways:
+        for row in rows[rows.claim.str.startswith(start) & rows.measured.ne("")][:1].itertuples():
+            where = "" if row.at_scale else " on a stand-in"
+            size = f" The size of the margin: {row.size}." if row.size else ""
+            stated = "" if math.isnan(row.published) else f" Published: {row.stated}."
+            lines.append(
+                f"- **{row.claim}: {row.verdict}{where}.** Ours: {row.measured}.{stated}{size}\n"
+            )
+    return "".join(lines)
 
 
 def rules() -> Table:
@@ -193,4 +228,5 @@ def page(ledger: Ledger) -> str:
         **{title: section(ledger, title).markdown() for title in ledger},
         words.differences: f"{differences().markdown()}\n{words.fine_print}",
     }
-    return words.introduction + "".join(f"\n## {title}\n\n{text}" for title, text in parts.items())
+    opening = f"{words.introduction}\n{takeaways(ledger)}\n{words.figure}"
+    return opening + "".join(f"\n## {title}\n\n{text}" for title, text in parts.items())
