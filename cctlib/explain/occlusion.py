@@ -20,7 +20,7 @@ class Occlusion(NamedTuple):
     """A row for each image. The margin is the answer's logit less the runner-up's."""
 
     margin: Tensor
-    vote: Tensor  # the top region's, for the margin; NaN if the model has none
+    vote: Tensor  # the top region's, for the margin; with no votes, what the gradient predicts
     top: Tensor  # this and the next are masks: (images, rows, columns)
     random: Tensor
     top_loss: Tensor  # the margin that is lost when that region is hidden
@@ -88,10 +88,11 @@ def _top_region(
         with torch.enable_grad():
             (gradient,) = torch.autograd.grad(lead(network(images).logits, pair).sum(), images)
         maps = F.adaptive_avg_pool2d(gradient.abs().sum(1), (grid[0], grid[1]))
-        vote = maps.new_full((len(images),), torch.nan)
+        vote = (gradient * images.detach()).sum(1)  # what each pixel adds, to the first order
     blurred = F.avg_pool2d(maps, 3, 1, 1, count_include_pad=False).flatten(1)
     strongest = blurred.argsort(descending=True).argsort() < max(1, round(SHARE * grid.numel()))
-    return strongest.view_as(maps), vote
+    top = strongest.view_as(maps)
+    return top, (vote * _resized(top, vote.shape[1:])).sum((1, 2)) if vote.ndim > 1 else vote
 
 
 def random_regions(sizes: Tensor, inside: Tensor, random: torch.Generator) -> Tensor:

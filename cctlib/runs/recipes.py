@@ -173,14 +173,22 @@ class Recipe(Strict):
         ]
 
     def sweep(
-        self, name: str, profile: Profile = "laptop", seeds: Sequence[int] | None = None
+        self,
+        name: str,
+        profile: Profile = "laptop",
+        seeds: Sequence[int] | None = None,
+        values: Sequence[Any] | None = None,
     ) -> list[Spec]:
+        """Every point of an ablation. `values` replace those of the first field that it varies."""
         sweeps = self.plan(profile).sweeps
         if name not in sweeps:
             raise InputError(
                 f"{self.title} ({profile}) has no sweep {name!r}. Choose from: {list(sweeps)}."
             )
         sweep = sweeps[name]
+        if values:
+            part, field = sweep.fields[0]
+            sweep = sweep.model_copy(update={"vary": merge(sweep.vary, {part: {field: values}})})
         return [
             self.spec(model, profile, seed, sweep.setting).update(point)
             for model in sweep.models

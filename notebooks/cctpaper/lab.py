@@ -24,6 +24,14 @@ from cctpaper.outputs import Outputs, Runs
 from cctpaper.parameters import REDONE_VARIABLE, from_notebook
 from cctpaper.rivals.catalog import RIVALS
 
+# The parameter that replaces the values of each sweep.
+SWEPT = {
+    "lambda": "lambdas",
+    "rate": "rates",
+    "concepts": "concept_counts",
+    "classes": "class_counts",
+}
+LARGE = 1_000_000  # bytes of a head, above which it is shipped in float16
 HERE = Path(__file__).parent
 
 
@@ -73,7 +81,8 @@ class Lab(Outputs):
         seeds = self.parameters.seeds
         swept: list[tuple[str, str]] = []
         if sweep:
-            specs = chosen.sweep(sweep, profile, seeds)
+            values = getattr(self.parameters, SWEPT.get(sweep, ""), None)
+            specs = chosen.sweep(sweep, profile, seeds, values)
             swept = plan.sweeps[sweep].fields
             setting = plan.sweeps[sweep].setting
         elif setting and setting not in plan.settings:
@@ -188,7 +197,7 @@ class Lab(Outputs):
             target = self.runner.results / "heads" / f"{prefix}-{model}.safetensors"
             if source != target:
                 write_bytes(target, source.read_bytes())
-            if model in (*RIVALS, "cct-grounded"):  # their heads are the largest
+            if model in (*RIVALS, "cct-grounded") or target.stat().st_size > LARGE:
                 halve(target)
 
     def finish(self) -> None:

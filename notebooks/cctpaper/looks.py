@@ -14,6 +14,8 @@ from cctpaper.legend import MODELS, Look
 _FILE = yaml.safe_load((files("cctpaper") / "titles.yaml").read_bytes())
 TITLES: dict[str, str] = _FILE["tables"]
 AXES: dict[str, str] = _FILE["plots"]
+DIGITS: dict[str, int | str] = _FILE["digits"]
+RANGE = ("pi", 100)  # seaborn's error bar from the lowest seed to the highest
 SPARE = [("#d55e00", "v", "-"), ("#56b4e9", "X", "--"), ("#999933", "p", "-.")]  # for other models
 
 
@@ -44,11 +46,18 @@ def look(runs: pd.DataFrame, *more: str) -> dict[str, Any]:
     """seaborn's arguments that give each method its colour: `sns.lineplot(runs, **look(runs))`.
 
     Add "markers" and "dashes" for plots that take them, so that it can be told apart in print.
+    "lines" is both, with a band for the range of the seeds; "points" is the same for a point plot.
     """
     known = {each.label: each for each in MODELS.values()}
     spare = cycle(SPARE)
     looks = {name: known.get(name) or Look(name, *next(spare)) for name in runs.method.unique()}
     options = {"hue": "method", "palette": {name: x.colour for name, x in looks.items()}}
+    if "lines" in more:
+        band = {"errorbar": RANGE, "err_kws": {"alpha": 0.12, "linewidth": 0}}
+        return look(runs, "markers", "dashes") | band | {"markeredgewidth": 0, "markersize": 5}
+    if "points" in more:
+        marks = {"markers": [*look(runs, "markers")["markers"].values()], "markersize": 4}
+        return options | marks | {"errorbar": RANGE, "err_kws": {"lw": 1}, "linestyle": "none"}
     if "markers" in more:  # seaborn cannot mix filled markers with line art
         filled = {"x": "X", "+": "P"}
         markers = {name: filled.get(x.marker, x.marker) for name, x in looks.items()}

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from html import escape
@@ -10,13 +11,12 @@ from typing import Any, TypeAlias
 from urllib.parse import quote
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 import PIL.Image
 from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
 from matplotlib.text import Text as Words
-from scipy.spatial import KDTree
+from matplotlib.ticker import LogFormatter, NullFormatter
 
 from cctapp.tables import Table, Text
 from cctlib import Record, Runner
@@ -28,7 +28,7 @@ from cctlib.progress import log
 from cctpaper.captions import INTERVALS, briefly
 from cctpaper.galleries import attention, lookup
 from cctpaper.galleries.examples import Case
-from cctpaper.looks import AXES, TITLES
+from cctpaper.looks import AXES, DIGITS, TITLES
 
 # Set while nbval checks the notebooks: nothing is written, and a missing record fails at once.
 CHECK_VARIABLE = "CCT_CHECK"
@@ -68,10 +68,16 @@ class Outputs:
     ) -> Table:
         """Show a table; given a name, save it as CSV, Markdown and LaTeX too.
 
-        The caption goes on to say what the `runs` are, and ends with the `note`.
+        The caption goes on to say what the `runs` are, and ends with the `note`. `titles.yaml` has
+        the usual titles and digits. The columns of single seeds are left out of the LaTeX.
         """
         if not isinstance(table, Table):
-            table = Table(table, "", TITLES | dict(titles or {}), digits, "", not_in_latex)
+            table = Table(table, "", TITLES | dict(titles or {}))
+            stems = [name.removesuffix("_mean") for name in table.numbers]
+            usual, own = (2, digits) if isinstance(digits, Mapping) else (digits, {})
+            forms = {stem: own.get(stem, DIGITS.get(stem, usual)) for stem in stems}
+            seeds = [stem for stem in stems if re.search(r"[Ss]eed \d", stem)]
+            table = replace(table, digits=forms, not_in_latex=[*not_in_latex, *seeds])
             over_seeds = len(runs) and table.numbers.columns.str.endswith("_ci95").any()
             parts = [caption, INTERVALS if over_seeds and "interval" not in caption else ""]
             parts += [briefly(self.records(runs)) if len(runs) else "", note]
@@ -98,30 +104,36 @@ class Outputs:
         note: str = "",
         titles: Mapping[str, str] | None = None,
     ) -> None:
-        """Show a figure with its source under it; given a name, save it as PNG and PDF too.
+        """Show a figure over its caption; given a name, save it as PNG and PDF, and that as text.
 
         Args:
             figure: a Figure, an Axes, or one of seaborn's grids.
             photos: trades some sharpness for much smaller files.
-            note: written under it, such as what a band or a mark is.
+            note: for the caption, such as what a band or a mark is.
             titles: for columns whose names stand on the figure, beside those of `titles.yaml`.
         """
         figure = figure.figure
         if figure.canvas.manager:  # made through pyplot, as seaborn's are
             plt.close(figure)  # or the notebook would show it twice
             _retitle(figure, AXES | dict(titles or {}))
-        if note:
-            style.footnote(figure, note)
-        if len(records):
-            style.footnote(figure, briefly(self.records(records)))
+        notes = [each for each in figure.texts if each.get_gid() == "footnote"]
+        source = briefly(self.records(records)) if len(records) else ""
+        caption = " ".join(" ".join([*(x.get_text() for x in notes), note, source]).split())
+        for each in notes:
+            each.remove()
+        for axis in (x for axes in figure.axes for x in (axes.xaxis, axes.yaxis)):
+            if isinstance(axis.get_major_formatter(), LogFormatter):  # it would write TeX
+                axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
         if name and not self.checking:
-            dpi = 130 if photos else 180
-            png = _smaller(style.render(figure, "png", dpi))
+            dpi = 100 if photos else 180
+            png = _smaller(style.render(figure, "png", dpi), photos)
             figure.set_layout_engine("none")  # laying it out again would be most of the work
-            files = {".png": png, ".pdf": style.render(figure, "pdf", dpi)}
-            self._save(self._path("figures", name), files)
+            files = {".png": png, ".pdf": style.render(figure, "pdf", 180)}
+            self._save(self._path("figures", name), files | {".txt": f"{caption}\n".encode()})
         shown = style.render(figure, "jpeg" if photos else "png", dpi=100, quality=70)
         display(Image(shown if photos else _smaller(shown)))
+        _caption(caption)
 
     def picture(
         self,
@@ -129,6 +141,7 @@ class Outputs:
         records: Runs,
         cases: Sequence[Case],
         draw: Callable[..., Figure] = attention.examples,
+        note: str = "",
     ) -> None:
         """Draw the records' models on chosen images, or else show the committed figure.
 
@@ -140,17 +153,23 @@ class Outputs:
             images = lookup.find(records[0], cases, [manifest, self._committed(manifest)])
             models = [self.runner.model(record) for record in records]
         except (MissingDataError, MissingWeightsError) as error:
-            file = self._committed(self._path("figures", f"{name}.png"))
-            state = "left as it was" if file.exists() else "not drawn"
-            log("kept", f"{_shown(file)}, {state}: {error}")
-            display(Text(f"This picture is {state}: {error}"))
-            if file.exists():
-                display(Image(file.read_bytes(), width=900))
+            self.left_as_it_was(name, error)
             return
         if name and not self.checking and images.manifest:
             write_bytes(manifest, images.manifest.encode())
         figure = draw(cases, images.data, images.ids, models)
-        self.figure(name, figure, records, photos=isinstance(images.data.images, ImageFiles))
+        photos = isinstance(images.data.images, ImageFiles)
+        self.figure(name, figure, records, photos, note=note)
+
+    def left_as_it_was(self, name: str | None, error: Exception) -> None:
+        """Show the committed figure, and say why it cannot be redrawn."""
+        file = self._committed(self._path("figures", f"{name}.png"))
+        state = "left as it was" if file.exists() else "not drawn"
+        log("kept", f"{_shown(file)}, {state}: {error}")
+        display(Text(f"This picture is {state}: {error}"))
+        if file.exists():
+            display(Image(file.read_bytes(), width=900))
+            _caption("".join(x.read_text("utf-8") for x in file.parent.glob(f"{name}.txt")))
 
     def scratch(self, name: str) -> Path:
         """A folder for files that are no part of the results."""
@@ -181,28 +200,21 @@ def _retitle(figure: Figure, titles: Mapping[str, str]) -> None:
         words.set_text(titles.get(name, name))
 
 
-def _smaller(png: bytes) -> bytes:
-    """With a palette of 256 colours, which takes a third of the room."""
+def _caption(text: str) -> None:
+    if text.strip():
+        display(HTML(f"<p><small>{escape(text.strip())}</small></p>"))
+
+
+def _smaller(png: bytes, photos: bool = False) -> bytes:
+    """A plot takes a palette. That would posterise a photo, which only loses its lowest two bits."""
     image = PIL.Image.open(io.BytesIO(png)).convert("RGB")
-    # Photos show bands, and pale shades change hue, unless k-means refines the palette.
-    if image.getcolors(30_000):
-        image = image.quantize(256, PIL.Image.Quantize.MAXCOVERAGE, kmeans=2000)
+    if photos:
+        image = image.point(lambda level: round(level / 255 * 63) * 255 // 63)
     else:
-        image = _quantized_by_sample(image)
+        image = image.quantize(256, PIL.Image.Quantize.MAXCOVERAGE)
     stream = io.BytesIO()
-    image.save(stream, "png", optimize=True)
+    image.save(stream, "png")
     return stream.getvalue()
-
-
-def _quantized_by_sample(image: PIL.Image.Image) -> PIL.Image.Image:
-    """For photos, whose many colours make k-means on every pixel slow."""
-    sample = PIL.Image.fromarray(np.asarray(image)[::6, ::6])
-    palette = sample.quantize(256, PIL.Image.Quantize.MAXCOVERAGE, kmeans=200).getpalette() or []
-    # Pillow's own mapping to a palette is approximate, and greys the white page.
-    _, nearest = KDTree(np.reshape(palette, (-1, 3))).query(np.asarray(image))
-    indexed = PIL.Image.fromarray(nearest.astype(np.uint8))
-    indexed.putpalette(palette)
-    return indexed
 
 
 def _shown(file: Path) -> str:

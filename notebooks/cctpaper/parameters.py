@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import pydantic
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from cctapp.reading.options import Reading
 from cctlib.errors import InputError
@@ -18,6 +18,7 @@ from cctlib.spec import Profile, Strict
 MARKER = "# Parameters"  # opens our parameters cells, and the cell that papermill injects
 # Under a fresh `cctlib reproduce`, the folder in which runs are noted once they are redone.
 REDONE_VARIABLE = "CCT_REDONE"
+LISTS = ("seeds", "train_sizes", "lambdas", "rates", "concept_counts", "class_counts")
 CHECKED = "_cct_parameters_checked"  # set among the notebook's variables
 
 
@@ -31,6 +32,10 @@ class Parameters(Strict):
     epochs: PositiveInt | None = None
     lr: PositiveFloat | None = None
     train_sizes: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
+    lambdas: Annotated[list[NonNegativeFloat], Field(min_length=1)] | None = None
+    rates: Annotated[list[PositiveFloat], Field(min_length=1)] | None = None
+    concept_counts: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
+    class_counts: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
     folder: Path | None = None  # this and the rest are for the user's own data
     concepts: Path | list[Path] | None = None
     model: str | None = None
@@ -50,7 +55,7 @@ class Parameters(Strict):
         if info.field_name in ("out", "folder") and type(value) is int:  # a folder named 2026
             return str(value)
         bracketed = isinstance(value, str) and value.startswith("[") and value.endswith("]")
-        if (info.field_name in ("seeds", "train_sizes") and isinstance(value, str)) or (
+        if (info.field_name in LISTS and isinstance(value, str)) or (
             info.field_name in ("concepts", "ignore", "categorical") and bracketed
         ):
             try:
@@ -78,7 +83,7 @@ class Parameters(Strict):
 
     @property
     def overrides_recipe(self) -> bool:
-        return any((self.seeds, self.epochs, self.lr, self.train_sizes))
+        return any(getattr(self, name) for name in ("epochs", "lr", *LISTS))
 
     @property
     def root(self) -> Path:

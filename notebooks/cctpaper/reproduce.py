@@ -7,9 +7,10 @@ import shutil
 import sys
 import tempfile
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,12 @@ from jupyter_client.kernelspec import KernelSpec
 from traitlets.config import Config
 
 from cctlib.errors import InputError
-from cctlib.files import atomic, project_dir, write_text
-from cctlib.progress import LOG_VARIABLE, duration
+from cctlib.files import atomic, output_dir, project_dir, write_text
+from cctlib.progress import LOG_VARIABLE
 from cctpaper.parameters import REDONE_VARIABLE, Parameters, assigned_names, check_names
 
 LONGEST_SOCKET_FOLDER = 90  # a socket's whole path may have about 100 bytes
+MOST_AT_ONCE = 4
 WIDGET = "application/vnd.jupyter.widget-view+json"
 MARKED_TABLE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)  # named as its file
 SECTIONS = {
@@ -76,12 +78,12 @@ def reproduce(names: Sequence[str], values: dict[str, Any], update: bool = False
         print(f"Going on with an unfinished fresh run. Delete {redone} to start it over.")
 
     report: dict[str, list[str]] = defaultdict(list)
-    for number, (file, known) in enumerate(notebooks.items(), 1):
+
+    def run(number: int, file: Path) -> None:
         print(f"[{number}/{len(notebooks)}] {file.name} ({parameters.profile})", flush=True)
-        started = time.monotonic()
         executed = build / file.name
         try:
-            own = {name: value for name, value in given.items() if name in known}
+            own = {name: value for name, value in given.items() if name in notebooks[file]}
             execute(file, executed, own, report, variables)
         except papermill.PapermillExecutionError as error:
             if error.ename == "KeyboardInterrupt":
@@ -90,9 +92,17 @@ def reproduce(names: Sequence[str], values: dict[str, Any], update: bool = False
         except RuntimeError as error:  # the kernel died
             report["failed"].append(f"{file.name}: {error}. It may have run out of memory.")
         else:
-            print(f"    done in {duration(time.monotonic() - started)}", flush=True)
             if update:
                 _store(executed, file)
+
+    # A plain redraw trains next to nothing, so notebooks run side by side, each on one core.
+    redraws = parameters.root == output_dir() and parameters.profile == "laptop"
+    if redraws and not parameters.fresh and len(notebooks) > 1:
+        variables["OMP_NUM_THREADS"] = "1"
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_AT_ONCE)) as pool:
+            [*pool.map(run, count(1), notebooks)]
+    else:
+        [*map(run, count(1), notebooks)]
     if parameters.fresh and not report["failed"]:
         shutil.rmtree(redone, ignore_errors=True)
     if update and not report["failed"]:
@@ -185,9 +195,9 @@ def _store(executed: Path, target: Path) -> None:
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.tags else {}
         for output in cell.get("outputs", ()):  # with no kernel behind it, a widget is an error
             output.get("data", {}).pop(WIDGET, None)
-    for count, cell in enumerate((c for c in notebook.cells if c.cell_type == "code"), 1):
+    for number, cell in enumerate((c for c in notebook.cells if c.cell_type == "code"), 1):
         for item in (cell, *cell.outputs):
             if "execution_count" in item:
-                item.execution_count = count
+                item.execution_count = number
     with atomic(target) as scratch:
         nbformat.write(notebook, scratch)

@@ -70,7 +70,7 @@ def headline(records: Iterable[cctlib.Record], profile: str) -> Table:
 
 
 def findings(records: Iterable[cctlib.Record]) -> Table:
-    """The front page's table: accuracy, and what is left of it with a blank explanation."""
+    """The front page's table: accuracy, and what is left of it with uniform attention."""
     by_key = {run.spec.key: run for run in records}
     runs = cctlib.results(by_key.values()).query("profile == 'laptop' and setting == ''")
     runs = runs[runs.model.isin(FRONT) & runs.dataset.isin(FRONT_DATA)]
@@ -78,8 +78,11 @@ def findings(records: Iterable[cctlib.Record]) -> Table:
     columns: dict[str, pd.Series] = {}
     for name, title in FRONT_DATA.items():
         own = means.xs(name, level="dataset")
-        columns |= {title: own.accuracy, f"{title}, blanked": own.uniform_attention_accuracy}
+        columns |= {
+            title: own.accuracy,
+            f"{title}, uniform attention": own.uniform_attention_accuracy,
+        }
     table = pd.DataFrame(columns).loc[FRONT].rename(index=lambda model: look_of(model).label)
     source = briefly([by_key[key] for key in runs.sort_index().index])
-    caption = f"Mean test accuracy (%). Blanked: all concepts get the same attention. {source}"
+    caption = f"Mean test accuracy (%). With uniform attention, every concept gets the same weight. {source}"
     return Table(table.rename_axis("Model"), caption, digits=1)

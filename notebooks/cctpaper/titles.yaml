@@ -37,6 +37,64 @@ tables:
   train_images: Training images
   uniform_attention_accuracy: with uniform attention
   unusual_value_accuracy: Unusual values right
+  augment: Augmentation
+  backbone_parameters: Parameters
+  backbone_width: Width
+  batch: Batch
+  best: Best
+  classes: Classes
+  constraint_satisfied: Satisfies the constraint
+  deviations: Deviation
+  dropout: Dropout
+  epoch_steps: Steps an epoch
+  epochs: Epochs
+  folder: Folder
+  framing: Test images (px)
+  global_concepts: Global concepts
+  grid: Patch grid
+  head_parameters: Parameters
+  heads: Heads
+  hidden_area: Area hidden
+  images: Images
+  interpolation: Resizing
+  last_epoch_accuracy: Last epoch
+  mark: Mark
+  means: Mean
+  median: Median (ms)
+  megabytes: Peak memory (MB)
+  options: Also
+  per_class: Prototypes a class
+  profile: Profile
+  q1: Q1
+  q3: Q3
+  random_region_loss: at random
+  regions: Regions
+  size: Input (px)
+  smoothing: Smoothing
+  source: Counted from
+  sparsity: Sparsity
+  spatial_concepts: Spatial concepts
+  speedup: Speed-up
+  terms: Weights
+  test: Test
+  top_concept_in_class: Top fine class is in it
+  top_region_loss: Margin lost
+  top_region_vote: Its vote
+  top_region_wins: Photos on which it beats random
+  train: Training
+  units: Units
+  validation: Validation
+  validation_accuracy: Class
+  validation_concept_accuracy: Concept
+  validation_explanation_loss: Explanation loss
+  vote_correlation: Correlation of vote and loss
+  warmup: Warm-up epochs
+  weight_decay: Weight decay
+  width: Width d
+digits:
+  {lr: g, explanation: g, weight_decay: g, smoothing: g, epochs: g, concept_consistency: 3,
+   published_accuracy: 1, Published: 1, median: ",.1f", q1: ",.1f", q3: ",.1f", units: ",.0f",
+   head_parameters: ",.0f", megabytes: ",.0f"}
 plots:
   accuracy: test accuracy (%)
   concept_accuracy: test concept accuracy (%)

@@ -10,16 +10,5 @@ from cctpaper.ledger.tables import (
     takeaways,
     tally,
     verdicts,
+    whole,
 )
-
-__all__ = [
-    "differences",
-    "frame",
-    "judged",
-    "page",
-    "rules",
-    "section",
-    "takeaways",
-    "tally",
-    "verdicts",
-]

@@ -38,14 +38,13 @@ shown_in:
     results/tables/mnist_accuracy.md: results/tables/mnist_paper.md
     figures/mnist_learning_curves.png: figures/mnist_paper_curves.png
     results/tables/cifar100_accuracy.md: results/tables/cifar100_paper.md
-    results/tables/cifar100_explanations.md: results/tables/cifar100_paper_explanations.md
     figures/cifar100_learning_curves.png: figures/cifar100_paper_curves.png
     figures/cifar100_attention.png: figures/cifar100_paper_attention.png
   laptop/short: &short {results/tables/cifar100_accuracy.md: results/tables/cifar100_short.md}
   laptop/short-224: *short
   laptop/base:
-    results/tables/cub_accuracy.md: results/tables/cub_base.md
-    figures/audit_leak.png: results/tables/cub_base.md
+    results/tables/cub_accuracy.md: results/tables/cub_backbones.md
+    figures/audit_leak.png: results/tables/cub_backbones.md
   laptop/swin: &backbones {results/tables/cub_accuracy.md: results/tables/cub_backbones.md}
   laptop/convnext: *backbones
   laptop/vit-small: {results/tables/imagenet_accuracy.md: results/tables/imagenet_vit_small.md}
@@ -255,7 +254,7 @@ sections:
             bar: chance_nmi
             beside: nmi_by_plain
             says: *plain
-            see: results/tables/cub_retrieval.md
+            see: results/tables/latent_retrieval.md
 
       - statement: With 50 concepts, BO-QSA mostly beats the plain backbone below 800 classes
         measure: gap_by_classes

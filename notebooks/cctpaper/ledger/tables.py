@@ -146,6 +146,13 @@ def _table(ledger: Ledger, columns: list[str], caption: str) -> Table:
     return Rows(shown[columns], caption, TITLES, not_in_latex=["protocol", "see"], in_full=rows)
 
 
+def whole(ledger: Ledger) -> Table:
+    """Every row in one table. Its CSV file has the numbers in columns of their own."""
+    return _table(
+        ledger, ["claim", "stated", "measured", "runs", "verdict", "size"], say("verdicts")
+    )
+
+
 def section(ledger: Ledger, title: str) -> Table:
     """One section in full."""
     if title not in ledger:
