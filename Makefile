@@ -4,6 +4,7 @@
 # make notebooks                                          refresh the committed notebooks and README
 # make gpu [HOURS=8] [PROFILE=smoke] [OUT=DIR]            the GPU tests, benchmarks and paper's recipes
 # make lab                                                open the notebooks in JupyterLab
+# make site                                               build the website into site/
 # Each builds .venv first if need be. CONDA= (empty) makes that use pip.
 
 CONDA = $(shell command -v micromamba || command -v mamba || command -v conda || echo $$MAMBA_EXE $$CONDA_EXE | cut -d' ' -f1)
@@ -17,7 +18,7 @@ ifneq ($(filter-out 0 1 true false yes no,$(FRESH)),)
 $(error FRESH must be 1 or 0, not '$(FRESH)')
 endif
 
-.PHONY: reproduce test lint notebooks gpu lab
+.PHONY: reproduce test lint notebooks gpu lab site
 
 reproduce: $(READY)
 	@$(RUN) cctlib reproduce --profile $(or $(PROFILE),laptop) $(FRESH_FLAG)
@@ -39,7 +40,10 @@ gpu: $(READY)
 	@$(RUN) cctpaper.gpu --profile $(or $(PROFILE),paper) $(if $(HOURS),--hours $(HOURS)) $(if $(OUT),--out "$(OUT)")
 
 lab: $(READY)
-	PATH="$(CURDIR)/.venv/bin:$$PATH" $(RUN) jupyterlab --LabApp.default_url=/lab/tree/notebooks
+	PATH="$(CURDIR)/.venv/bin:$$PATH" $(RUN) cctlib lab
+
+site: $(READY)
+	.venv/bin/python docs/site/build.py site
 
 $(READY): environment.yml pyproject.toml
 	@set -e; \

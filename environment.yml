@@ -54,3 +54,7 @@ dependencies:
       - onnx>=1.17
       - onnxscript>=0.5
       - onnxruntime>=1.22
+      - sphinx>=8
+      - myst-nb>=1.2
+      - furo>=2024.8
+      - latex2mathml>=3.77

@@ -8,8 +8,8 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import numpy as np
 import pytest
+import torch
 
 import cctlib
 from cctlib.cli import main
@@ -17,6 +17,7 @@ from cctlib.errors import MissingWeightsError
 from cctlib.files import cache_dir
 from cctlib.training.job import Job
 from cctpaper.datasets import catalog
+from cctpaper.lab import Lab
 
 resource = pytest.importorskip("resource", reason="needs POSIX signals and limits")
 START = """
@@ -37,6 +38,13 @@ def dying(descriptor):
                 os.kill(os.getpid(), signal.SIGKILL)
     sync(descriptor)
 os.fsync = dying
+write = pathlib.Path.write_bytes
+def writing(file, content):  # features have checksums, and are not synced
+    write(file, content)
+    with open(file, "r+b") as stream:
+        dying(stream.fileno())
+if sys.argv[3] == ".f16":
+    pathlib.Path.write_bytes = writing
 """
 
 
@@ -60,7 +68,7 @@ def test_after_kills_in_every_kind_of_write_the_rerun_gives_the_same(
     frozen_spec, tmp_path, uninterrupted
 ):
     runner = cctlib.Runner(tmp_path)
-    for words, nth in {"tokens.f16": 2, "checkpoints": 2, "models": 1, "results": 1}.items():
+    for words, nth in {".f16": 20, "checkpoints": 2, "models": 1, "results": 1}.items():
         process = started(KILL + "runner.run(spec)", frozen_spec, tmp_path, words, nth)
         process.communicate()
         assert process.returncode == -signal.SIGKILL, words
@@ -115,22 +123,26 @@ print(runner.run(spec).weights)
 def test_an_edited_recipe_is_never_served_the_old_record(tmp_path, monkeypatch):
     runner = cctlib.Runner(tmp_path, train=False)
     old = runner.run(cctlib.recipe("cifar100").spec("ct"))
-    text = (cctlib.files.PACKAGE / "recipes" / "cifar100.yaml").read_text()
+    text = (cctlib.files.shipped_dir() / "notebooks/cctpaper/recipes/cifar100.yaml").read_text()
     (tmp_path / "recipes").mkdir()
     (tmp_path / "recipes" / "cifar100.yaml").write_text(text.replace("epochs: 8", "epochs: 9"))
     old.save(tmp_path / "results" / "runs" / f"{old.spec.key}.json")
     monkeypatch.setenv("CCT_HOME", str(tmp_path))
     assert runner.find(cctlib.recipe("cifar100").spec("ct")) is None
-    assert cctlib.runs.recipe.setting_of(old.spec) == "train.epochs=8"
+    assert cctlib.runs.recipes.setting_of(old.spec) == "train.epochs=8"
 
 
 def test_changed_pixels_are_never_served_old_features(frozen_spec):
     data = catalog.load("scenes")
     images = data.images.clone()
     images[700] = 255 - images[700]
-    old, new = (Job(frozen_spec, x).cache.open() for x in (data, replace(data, images=images)))
-    assert np.flatnonzero((old != new).any((1, 2))).tolist() == [700]
-    assert len([*(cache_dir() / "features").iterdir()]) == 2
+    ids, found = torch.arange(690, 710), []
+    for each in data, replace(data, images=images):
+        cache = Job(frozen_spec, each).cache
+        cache.fill(ids)
+        found.append(cache.read(ids).patches)
+    assert ids[(found[0] != found[1]).flatten(1).any(1)].tolist() == [700]
+    assert len([*cache_dir().glob("features/*/*.f16")]) == 21
 
 
 def test_one_damaged_head_does_not_hide_the_others(tmp_path, scratch_spec):
@@ -142,16 +154,17 @@ def test_one_damaged_head_does_not_hide_the_others(tmp_path, scratch_spec):
 
 
 def test_a_head_whose_tensors_are_damaged_gives_way_and_is_shipped_again(tmp_path, scratch_spec):
-    runner = cctlib.Runner(tmp_path)
+    lab = Lab(out=tmp_path)
+    runner = lab.runner
     record = runner.run(scratch_spec)
-    runner.ship(record, "mine")
-    file = runner.results / "heads" / "mine.safetensors"
+    lab.keep_heads("mine", [record])
+    file = runner.results / "heads" / "mine-cct-sa.safetensors"
     sound = file.read_bytes()
     file.write_bytes(sound[:-40] + b"x" * 40)
     assert runner.model(record).spec == scratch_spec
-    runner.ship(record, "mine")
+    lab.keep_heads("mine", [record])
     assert file.read_bytes() == sound
     file.write_bytes(sound[:-40] + b"x" * 40)
     shutil.rmtree(cache_dir() / "models")
-    with pytest.raises(MissingWeightsError, match=r"mine\.safetensors is damaged"):
+    with pytest.raises(MissingWeightsError, match=r"mine-cct-sa\.safetensors is damaged"):
         runner.model(record)  # which is the error that leaves one picture as it was

@@ -13,7 +13,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0  # the tests take the first release from the history
+          fetch-depth: 0  # a test installs from the history
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

@@ -24,24 +24,24 @@ FORMATS = ("png", "pdf", "svg")
 
 class Concept(NamedTuple):
     name: str
-    attention: float  # a spatial concept's is on the patch that attends to it most
-    contribution: float  # to the predicted logit; for its sign, see `centred_contributions`
-    place: tuple[float, float] | None = None  # x, y of that patch's centre, in the photo's pixels
+    attention: float  #: a spatial concept's is on the patch that attends to it most
+    contribution: float  #: to the predicted logit; for its sign, see `centred_contributions`
+    place: tuple[float, float] | None = None  #: x, y of that patch's centre, in the photo's pixels
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Explanation:
     """Draws itself in a notebook. Concepts are listed by falling attention."""
 
-    output: Any  # a `HeadOutput`, or another `SummedOutput`, for this one photo
+    output: Any  #: a `HeadOutput`, or another `SummedOutput`, for this one photo
     names: Names
-    grid: tuple[int, int]  # rows and columns of patches
-    calibrate: Callable[[Tensor], Tensor]  # from logits to probabilities
+    grid: tuple[int, int]  #: rows and columns of patches
+    calibrate: Callable[[Tensor], Tensor]  #: from logits to probabilities
     model: str
-    image: Tensor  # the part of the photo that the model saw
-    corner: tuple[int, int]  # where that part starts in the photo
+    image: Tensor  #: the part of the photo that the model saw
+    corner: tuple[int, int]  #: where that part starts in the photo
     notice: str = ""
-    temperature: float | None = None  # this and the next are None if the model is not calibrated
+    temperature: float | None = None  #: this and the next are None if the model is not calibrated
     unfamiliar: bool | None = None
 
     @cached_property

@@ -38,7 +38,7 @@ class ConceptHead(Head):
         slots_read: what the global stream's slots read, if its token is the summary.
         global_tokens: what attends to the global concepts.
 
-    The rest are our additions to the paper:
+    Our additions:
         sealed: each concept's vote is a row of one learned table, and the heads' attention is
             averaged before it meets that table. The slots then shape only the keys.
         vote_scale: a sealed table is its weights times this, so that it learns so much faster.

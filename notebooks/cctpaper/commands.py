@@ -38,6 +38,15 @@ def init(folder: str) -> None:
     print(project.init(folder))
 
 
+@cli.command(context_settings={"ignore_unknown_options": True})
+@click.argument("options", nargs=-1)
+def lab(options: list[str]) -> None:
+    """Open the notebooks in JupyterLab, which gets any OPTIONS."""
+    from cctpaper import project
+
+    project.open_lab(options)
+
+
 @cli.command()
 @click.argument("name")
 def data(name: str) -> None:

@@ -1,6 +1,7 @@
 """Saves and shows what a notebook makes: tables, figures, pictures and pages."""
 
 import io
+import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -94,6 +95,11 @@ class Outputs:
         """Save a generated page of the docs."""
         self._save(self.root / "docs" / name, {".md": markdown.encode()})
 
+    def web_demo(self, name: str, numbers: object) -> None:
+        """Save what one of the website's demos shows."""
+        text = json.dumps(numbers, separators=(",", ":"))
+        self._save(self.root / "docs" / "site" / name, {".json": f"{text}\n".encode()})
+
     def figure(
         self,
         name: str | None,
@@ -103,6 +109,7 @@ class Outputs:
         *,
         note: str = "",
         titles: Mapping[str, str] | None = None,
+        show: bool = True,
     ) -> None:
         """Show a figure over its caption; given a name, save it as PNG and PDF, and that as text.
 
@@ -131,9 +138,10 @@ class Outputs:
             figure.set_layout_engine("none")  # laying it out again would be most of the work
             files = {".png": png, ".pdf": style.render(figure, "pdf", 180)}
             self._save(self._path("figures", name), files | {".txt": f"{caption}\n".encode()})
-        shown = style.render(figure, "jpeg" if photos else "png", dpi=100, quality=70)
-        display(Image(shown if photos else _smaller(shown)))
-        _caption(caption)
+        if show:
+            shown = style.render(figure, "jpeg" if photos else "png", dpi=100, quality=70)
+            display(Image(shown if photos else _smaller(shown)))
+            _caption(caption)
 
     def picture(
         self,
@@ -206,7 +214,7 @@ def _caption(text: str) -> None:
 
 
 def _smaller(png: bytes, photos: bool = False) -> bytes:
-    """A plot takes a palette. That would posterise a photo, which only loses its lowest two bits."""
+    """A plot takes a palette. That would posterise a photo, which loses only its two low bits."""
     image = PIL.Image.open(io.BytesIO(png)).convert("RGB")
     if photos:
         image = image.point(lambda level: round(level / 255 * 63) * 255 // 63)

@@ -1,17 +1,31 @@
 """`cctlib init`: a folder of one's own, with the notebooks, cctpaper, recipes and records."""
 
 import filecmp
+import json
 import os
+import sys
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
 from cctlib import __version__
 from cctlib.errors import InputError
-from cctlib.files import MARKER, PACKAGE, PACKED, shipped_dir, write_bytes, write_text
+from cctlib.files import (
+    MARKER,
+    PACKAGE,
+    PACKED,
+    cache_dir,
+    project_dir,
+    shipped_dir,
+    write_bytes,
+    write_text,
+)
 from cctlib.registry import RECIPES
 
 STAMP = f"Written by cctlib {__version__}."
-COPIED = ("*.md", "LICENSE", "docs/*", "notebooks/*", "figures/*.png", "results/*", "results/*/*")
+COPIED = ["*.md", "*.cff", "LICENSE", "docs/*", "notebooks/*", "results/*", "results/*/*"]
+COPIED += ["figures/*.png", "figures/*.txt"]
+VIEWERS = {"markdown": "Markdown Preview"}
 PAPER = ("cctpaper/**/*.py", "cctpaper/**/*.yaml", "cctpaper/demos/images/*/*")
 
 
@@ -41,8 +55,20 @@ def init(folder: str | Path) -> str:
         write_bytes(target / name, files[name].read_bytes())
     write_text(marker, f"Here and below, cctlib uses this folder's recipes and records.\n{STAMP}\n")
     kept = f", and kept {len(names) - len(new)} that were there" if len(new) < len(names) else ""
-    advice = "In it, run `jupyter lab` or `cctlib reproduce`."
+    advice = "In it, run `cctlib lab` or `cctlib reproduce`."
     return f"Copied {len(new)} files to {target}{kept}.{aside} {advice}"
+
+
+def open_lab(options: Sequence[str]) -> None:
+    """Start JupyterLab on the first notebook, with links to the docs opening as rendered pages."""
+    if project_dir().is_relative_to(PACKAGE):
+        raise InputError("Run `cctlib init DIR`, and then `cctlib lab` in that folder.")
+    settings = cache_dir() / "jupyterlab"
+    viewers = {"@jupyterlab/docmanager-extension:plugin": {"defaultViewers": VIEWERS}}
+    write_text(settings / "overrides.json", json.dumps(viewers))
+    own = [f"--LabApp.app_settings_dir={settings}", f"--ServerApp.root_dir={project_dir()}"]
+    own += ["--LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb"]
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *own, *options])
 
 
 def _set_aside(target: Path, files: dict[Path, Path]) -> str:

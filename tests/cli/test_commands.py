@@ -75,7 +75,9 @@ def test_names_stay_text(example, tmp_path):
         folder.rename(folder.with_name(name))
     rows = "".join(f"{name},<i>{name}</i>\n" for name in AWKWARD)
     example[1].write_text(f"class,concept\n{rows}")
-    result = cctlib.train(*example, out="<s>m", model="cct-sealed", profile="smoke")
+    result = cctlib.train(
+        *example, out="<s>m", model="cct-sealed", profile="smoke", changes={"train": {"epochs": 12}}
+    )
     page = BeautifulSoup(result.report.read_bytes(), "html.parser")
     assert not page.select("b, i, s")
     assert set(AWKWARD) <= {cell.text for cell in page.select("td")}

@@ -191,7 +191,7 @@ class Half(http.server.BaseHTTPRequestHandler):
 FETCH = """
 import sys
 from cctlib.cli import main
-from cctlib.data import catalog
+from cctpaper.datasets import catalog
 source = catalog.SOURCES["cifar100"]
 downloads = tuple(d._replace(mirrors=(sys.argv[1],)) if d.mirrors else d for d in source.downloads)
 catalog.SOURCES["cifar100"] = source._replace(downloads=downloads)

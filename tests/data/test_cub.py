@@ -106,9 +106,15 @@ def test_cached_and_live_batches_have_the_same_targets(cub_archive, spec, crop):
 
 def test_a_changed_image_or_crop_gets_new_features(cub_archive, spec):
     file = next(cub_archive().root.glob("images/*/*.jpg"))
-    folders = [Job(spec.update({"data": {"crop_to_box": x}})).cache.folder for x in (True, False)]
+
+    def files(job):
+        return {job.cache.file(n) for n in range(len(job.data))}
+
+    cropped, whole = (files(Job(spec.update({"data": {"crop_to_box": x}}))) for x in (True, False))
+    assert not cropped & whole
+    before = files(Job(spec))
     file.write_bytes(file.read_bytes() + b"\0")
-    assert len({*folders, Job(spec, cub.read(catalog.locate("cub"))).cache.folder}) == 3
+    assert len(files(Job(spec, cub.read(catalog.locate("cub")))) - before) == 1
 
 
 def test_the_rule_counts_training_images(cub_archive):

@@ -5,7 +5,7 @@ from PIL import Image
 
 import cctlib
 from cctlib.cli import main
-from cctlib.data import photos
+from cctlib.data import images
 from cctlib.errors import InputError, MissingDataError
 from cctlib.files import data_dir
 from cctlib.training.features import CHUNK
@@ -84,9 +84,9 @@ def test_it_cannot_be_downloaded(capsys):
 
 def test_only_the_first_classes_images_are_ever_read(monkeypatch):
     write(each=CHUNK)
-    decoded, pixels = [], photos.pixels
+    decoded, pixels = [], images.pixels
     monkeypatch.setattr(
-        photos, "pixels", lambda image: decoded.append(image.filename) or pixels(image)
+        images, "pixels", lambda image: decoded.append(image.filename) or pixels(image)
     )
     catalog.load("imagenet").describe()
     assert not decoded

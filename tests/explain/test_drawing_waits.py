@@ -12,22 +12,22 @@ import sys
 from pathlib import Path
 
 import cctlib
-from cctlib.data.scenes import write_example
-from cctlib.own import report
+from cctapp import train
+from cctpaper.datasets.scenes import write_example
 
 
 def loaded():
-    return {"matplotlib", "seaborn", "pandas.io.formats.style", "cctpaper"} & set(sys.modules)
+    return {"matplotlib", "seaborn", "pandas.io.formats.style", "cctpaper.lab"} & set(sys.modules)
 
 
-def page(result, head, draw=report.page):
-    shown = cctlib.load(result.file).explain(result.data.image(0))
+def page(result, *rest, draw=train.page):
+    shown = result.model.explain(result.data.image(0))
     print(result, shown, shown.to_dict(), cctlib.audit(result.model, result.data))
     assert not loaded(), loaded()
-    return draw(result, head)
+    return draw(result, *rest)
 
 
-report.page = page
+train.page = page
 images, table = write_example(Path("birds"), 36)
 cctlib.train(images, table, out="m", profile="smoke", changes={"train": {"epochs": 1}})
 assert loaded() == {"matplotlib"}, loaded()

@@ -8,7 +8,6 @@ from PIL import Image
 
 import cctlib
 from cctlib.errors import InputError
-from cctlib.explain.decision import Explanation
 from cctlib.runs.trained import TrainedModel
 from cctlib.training.job import Job
 from cctpaper.datasets import catalog
@@ -118,11 +117,10 @@ def test_the_papers_rule_lists_concepts_in_lit_patches_only(model, photo):
 
 def test_label_smoothing_is_taken_back_out_of_the_probabilities(model, photo):
     truth = torch.tensor([0.7, 0.3, 0, 0, 0, 0])
-    output = replace(
-        model([model.explain(photo).image]), logits=(0.5 * truth + 0.5 / 6).log()[None]
-    )
-    seen = {"model": "ct", "image": torch.zeros(3, 4, 4), "corner": (0, 0)}
-    shown = Explanation(output, model.names, (4, 4), 0.5, **seen)
+    shown = model.explain(photo)
+    output = replace(shown.output, logits=(0.5 * truth + 0.5 / 6).log()[None])
+    smoothed = replace(model, spec=model.spec.update({"train": {"smoothing": 0.5}}))
+    shown = replace(shown, output=output, calibrate=smoothed.probabilities)
     assert list(shown.probabilities.values()) == pytest.approx(truth[:5].tolist(), abs=1e-6)
 
 

@@ -27,7 +27,7 @@ def test_tokens_lie_on_the_true_grid(name):
     _, side, dim = FAMILIES[name]
     backbone = small(name).eval()
     images = torch.randn(2, 3, 64, 64, requires_grad=True)
-    summary, patches = backbone(images)
+    summary, patches, _ = backbone(images)
     assert summary.shape == (2, dim) == (2, backbone.dim)
     assert patches.shape == (2, side, side, dim)
     assert torch.allclose(summary, patches.mean((1, 2))) == name.startswith(("swin", "conv", "res"))

@@ -1,5 +1,7 @@
 """What `rival.original` changes, and the rates of the prototypes and the backbone."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -31,7 +33,7 @@ def step(model, original=True, progress=0.5):
     torch.manual_seed(0)
     head = RIVALS[model](spec_of(model, original=original), 8, 4, 12).train()
     if isinstance(head, NestedRival):
-        head.nest(torch.arange(12) // 3)
+        head.prepare(SimpleNamespace(class_of_concept=torch.arange(12) // 3))
     head.progress = progress
     output = head(torch.randn(32, 8), torch.randn(32, 5, 5, 8))
     return head, output, head.terms(output, LABELS, CONCEPTS)
@@ -80,7 +82,7 @@ def test_the_deformable_last_layer_stays_fixed():
     job.prepare()
     head = job.model.head.eval()
     before = head.votes.clone()
-    head.fit_votes(job.training_patches)
+    head.fit_votes(job.examples)
     assert torch.equal(head.votes, before)
     assert (head.weights["cluster"], head.weights["separation"]) == (0.8, 0.08)
 

@@ -1,5 +1,7 @@
 """Each rival's defining property, and all of them through the one loop."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -37,7 +39,7 @@ def head_of(model, **changes):
     torch.manual_seed(0)
     head = RIVALS[model](spec_of(model, **changes), 8, 4, 12).eval()
     if isinstance(head, NestedRival):
-        head.nest(CLASS_OF)
+        head.prepare(SimpleNamespace(class_of_concept=CLASS_OF))
     return head, torch.randn(32, 8), torch.randn(32, 5, 5, 8)
 
 
@@ -90,7 +92,7 @@ def test_protopnets_last_layer_is_fixed_until_it_is_fitted_alone():
     job.prepare()
     before = {name: weight.clone() for name, weight in head.named_parameters()}
     assert "votes" not in before
-    head.eval().fit_votes(job.training_patches)
+    head.eval().fit_votes(job.examples)
     assert not torch.equal(head.votes, start)
     assert_close(dict(head.named_parameters()), before)
 
@@ -274,4 +276,4 @@ def test_the_wide_resnet_has_its_papers_size_and_schedule():
 )
 def test_what_cannot_work_is_refused(model, changes, message):
     with pytest.raises(InputError, match=message):
-        Job(spec_of(model, **changes))
+        Job(spec_of(model, **changes)).prepare()

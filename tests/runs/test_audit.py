@@ -8,6 +8,7 @@ import torch
 from cctlib.models.output import HeadOutput
 from cctlib.models.stream import StreamOutput
 from cctlib.runs.scoring.interventions import audit
+from cctlib.runs.scoring.votes import Votes
 
 CONCEPTS = torch.arange(2000) % 4
 CLASS_OF = torch.tensor([0, 0, 1, 1])
@@ -23,7 +24,7 @@ def audited(attention, votes):
             bias = torch.tensor([1e-3, 0])  # ties go to class 0
             readout = torch.eye(2)[None]
             stream = StreamOutput(None, shown[:, None, None], None, vote, readout, bias, None)
-            yield HeadOutput(None, {"global": stream})
+            yield Votes(HeadOutput(None, {"global": stream}))
 
     return audit(outputs, LABELS, TRUE, CLASS_OF)
 

@@ -12,7 +12,8 @@ def test_every_run_of_a_recipe_is_valid_and_named_by_its_setting(name):
         for setting in ("", *plan.settings):
             specs = recipe(name).specs(profile, setting)
             assert len({spec.key for spec in specs}) == len(specs)
-            departs = setting and plan.settings[setting].spec
+            own = plan.settings[setting] if setting else None
+            departs = own and (own.spec or any((own.models or {}).values()))
             assert {setting_of(spec) for spec in specs} == {setting if departs else ""}
         assert {setting_of(spec) for spec in recipe(name).rivals(profile)} <= {""}
         assert all(recipe(name).sweep(sweep, profile) for sweep in plan.sweeps)
@@ -83,7 +84,7 @@ def test_a_sweep_has_every_combination_and_departs_from_its_setting_alone():
     ],
 )
 def test_a_key_given_twice_is_refused(tmp_path, old, new, message):
-    text = (PACKAGE / "recipes" / "digits.yaml").read_text()
+    text = (PACKAGE.parent / "notebooks/cctpaper/recipes" / "digits.yaml").read_text()
     (tmp_path / "mine.yaml").write_text(text)
     assert recipe(tmp_path / "mine.yaml") == recipe("digits")
     (tmp_path / "mine.yaml").write_text(text.replace(old, new))
@@ -101,7 +102,7 @@ def test_the_short_setting_is_the_papers_but_for_its_schedule():
 
 
 def test_a_setting_cannot_extend_itself(tmp_path):
-    text = (PACKAGE / "recipes" / "cifar100.yaml").read_text()
+    text = (PACKAGE.parent / "notebooks/cctpaper/recipes" / "cifar100.yaml").read_text()
     (tmp_path / "mine.yaml").write_text(text.replace("extends: paper", "extends: short-224"))
     with pytest.raises(InputError, match="cannot extend"):
         recipe(tmp_path / "mine.yaml").specs(setting="short")

@@ -7,6 +7,7 @@ import cctlib
 from cctlib import Runner
 from cctlib.data.splits import split
 from cctlib.errors import CCTWarning, InputError, MissingRecordError, MissingWeightsError
+from cctlib.files import write_bytes
 from cctlib.runs import runner as runner_module
 from cctpaper.datasets import catalog
 
@@ -105,7 +106,9 @@ def test_paper_on_a_cpu_warns_with_an_estimate(tmp_path, scratch_spec):
 def test_weights_outlive_the_cache_only_if_shipped(tmp_path, scratch_spec, monkeypatch):
     runner = Runner(tmp_path)
     shipped, other = runner.run_all([scratch_spec, scratch_spec.update({"seed": 1})])
-    runner.ship(shipped, "mine")
+    write_bytes(
+        tmp_path / "results/heads/mine.safetensors", runner.model_file(shipped).read_bytes()
+    )
     monkeypatch.setenv("CCT_CACHE", str(tmp_path / "emptied"))
     assert runner.model(shipped).spec == scratch_spec
     with pytest.raises(MissingWeightsError, match="FRESH=1"):

@@ -9,6 +9,7 @@ import sys
 import pytest
 import torch
 
+import cctlib
 from cctlib import recipe
 from cctlib.errors import InputError
 from cctlib.files import PACKAGE
@@ -120,16 +121,19 @@ def test_the_estimate_leaves_out_the_first_pass(monkeypatch):
         return torch.ones(count)
 
     monkeypatch.setattr(job.time, "perf_counter", lambda: clock[0])
-    assert job._seconds_an_image(work, 16) == pytest.approx(0.01)
+    assert job._seconds(work, 16) == pytest.approx(0.01)
 
 
 def test_a_plain_checkout_trains_a_recipe_given_by_its_path(tmp_path):
-    shutil.copytree(PACKAGE, tmp_path / "cctlib")
-    file = shutil.copy(PACKAGE / "recipes" / "cifar100.yaml", tmp_path / "my recipe.yml")
+    for name in ("cctlib", "cctapp", "notebooks/cctpaper"):
+        shutil.copytree(PACKAGE.parent / name, tmp_path / name)
+    shutil.copy(PACKAGE.parent / "pyproject.toml", tmp_path)
+    recipe = tmp_path / "notebooks/cctpaper/recipes/cifar100.yaml"
+    file = shutil.copy(recipe, tmp_path / "my recipe.yml")
     variables = {name: x for name, x in os.environ.items() if name != "CCT_CACHE"}
     variables |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": ""}
     words = ["run", file, "--profile", "smoke", "--setting", "short", "--models", "cct-sa"]
     subprocess.run([sys.executable, "-c", PLAIN, *words], cwd=tmp_path, env=variables, check=True)
     (record,) = tmp_path.glob("build/smoke/results/runs/*.json")
-    assert json.loads(record.read_text())["versions"]["cctlib"] == "0.1.0"
+    assert json.loads(record.read_text())["versions"]["cctlib"] == cctlib.__version__
     assert len([*tmp_path.glob("**/cctlib/models/*.safetensors")]) == 1

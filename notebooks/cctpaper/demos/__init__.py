@@ -8,6 +8,7 @@ from cctpaper.demos.hide import HideAPart
 from cctpaper.demos.mind import ChangeItsMind
 from cctpaper.demos.tradeoff import WhatLambdaBuys
 from cctpaper.demos.waterfall import Decision
+from cctpaper.demos.web import forced_concepts, hidden_parts
 
 __all__ = [
     "Atlas",
@@ -17,5 +18,7 @@ __all__ = [
     "HideAPart",
     "SlotsCompete",
     "WhatLambdaBuys",
+    "forced_concepts",
+    "hidden_parts",
     "write_example",
 ]

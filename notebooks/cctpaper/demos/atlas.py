@@ -1,5 +1,6 @@
 """The concept atlas: browse a model's latent concepts, and retrieve by concept or by image."""
 
+import zlib
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -54,7 +55,7 @@ class Atlas(Demo):
     ) -> None:
         self.own_model = model
         self.images = images
-        self._indexes: dict[tuple[str, str], tuple[TrainedModel, list[Entry], str]] = {}
+        self._seen: dict[object, Entry] = {}  # so that no image is looked at twice
         self._source = ("", "")
         source = choice("images", [*SOURCES])
         if folder:
@@ -68,7 +69,7 @@ class Atlas(Demo):
             upload=uploader(),
             concept=slider("concept", 1, 1, 2),
             query=slider("query image", 1, 1, 2),
-            opacity=slider("mask", 0.9, 0, 1, 0.05),
+            opacity=slider("mask", 0.8, 0, 1, 0.05),
         )
         self.changed("source")
 
@@ -90,16 +91,18 @@ class Atlas(Demo):
         entries: list[Entry] = []
         skipped = []
         with bar("images", len(options), "image") as progress:
-            for name, read in options.items():
+            for number, (name, read) in enumerate(options.items(), 1):
+                self.notice(f"Looking at image {number} of {len(options)}.")
                 try:
                     image = read()
                 except InputError as error:
                     skipped.append(str(error))
                 else:
-                    numbered = f"{len(entries) + 1}: {tidy(Path(name).name)}"
-                    entries.append(
-                        entry(model, numbered if self["source"] == FOLDER else name, image)
-                    )
+                    key = (self["source"], name, zlib.crc32(image.contiguous().numpy()))
+                    self._seen[key] = self._seen.get(key) or entry(model, name, image)
+                    if self["source"] == FOLDER:
+                        name = f"{len(entries) + 1}: {tidy(Path(name).name)}"
+                    entries.append(self._seen[key]._replace(name=name))
                 progress.update()
         if len(entries) < 2:
             raise InputError("The atlas needs two or more readable images. Choose another folder.")
@@ -111,18 +114,15 @@ class Atlas(Demo):
             self.set(source=FOLDER, load=False)
         source = (self["source"], self["folder"] if self["source"] == FOLDER else "")
         if source != self._source or name == "load":
-            if (
-                source not in self._indexes or self["source"] == FOLDER
-            ):  # its files may have changed
-                self._indexes[source] = self._index()
-            self.model, entries, notice = self._indexes[source]
-            self.entries = [*entries]
+            self._source = ("", "")
+            self.view.value = ""  # if this fails, the last source's images must not stay
+            self.model, self.entries, notice = self._index()
             self._source = source
             self.notice(notice)
-            peaks = torch.stack([each.maps for each in entries]).amax((0, 2, 3))
+            peaks = torch.stack([each.maps for each in self.entries]).amax((0, 2, 3))
             self.controls["concept"].max = len(peaks)
             self.set(concept=1 + int((peaks - self.profiles.mean(0)).argmax()))  # a sharp one
-            self.controls["query"].max = len(entries)
+            self.controls["query"].max = len(self.entries)
         if name == "upload" and self["upload"]:
             self.entries.append(
                 entry(self.model, *uploaded(self.controls["upload"], self.model.levels))
@@ -152,12 +152,12 @@ class Atlas(Demo):
         concept = self["concept"] - 1
         query = self["query"] - 1
         name = short(self.model.names.spatial_concepts[concept], 40)
-        sheet.heading(8, 14, f"By concept: the images that attend most to {name}, masked by it")
+        sheet.heading(8, 14, f"By concept: the images that attend most to {name} (light: where)")
         for column, (index, score) in enumerate(self.by_concept()):
             picture = self._tile(sheet, column, 30, index, f"mean attention {score:.2f}")
             weights = self.entries[index].maps[concept]
             alpha = 255 * self["opacity"] * (1 - weights / weights.max().clamp(min=1e-12))
-            veil = torch.cat([torch.full((*weights.shape, 3), 245), alpha[..., None]], -1)
+            veil = F.pad(alpha[..., None], (3, 0))
             sheet.add(picture._replace(pixels=veil.round().byte().numpy()))
         sheet.heading(8, 212, "By image: the query, and those whose attention is most like its")
         self._tile(sheet, 0, 228, query, "the query")

@@ -115,7 +115,7 @@ class SlotsCompete(Demo):
         sheet.heading(8, 14, "The tokens")
         sheet.add(Picture(8, 30, 170, 170, thumbnail(image, 64, 64)))
         sheet.add(Label(8, 214, f"{SIDE} × {SIDE}: colour and place", 11, colour=GREY))
-        sheet.add(Label(8, 247, "each slot's share (dark: all)", 11))
+        sheet.add(Label(8, 247, "each slot's share (light: all)", 11))
         sheet.heading(8, 330, "With one token")
         sheet.add(Label(8, 360, "its share to each slot", 11))
         sheet.add(Label(8, 406, "and after the division", 11))
@@ -137,7 +137,7 @@ class SlotsCompete(Demo):
         for slot, colour in enumerate(colours):
             row, column = divmod(slot, 4)
             place = (x + 44 * column, 228 + 44 * row, 38, 38)
-            greys = 1 - shares[slot, :, None].expand(-1, 3)
+            greys = shares[slot, :, None].expand(-1, 3)
             sheet.add(Picture(*place, _pixels(greys)))
             sheet.add(Box(*place, edge=colour, line=2.5))
 

@@ -8,11 +8,12 @@ import ipywidgets as widgets
 
 from cctlib.errors import InputError
 from cctlib.models.attributes import yes_or_no
-from cctpaper.demos.demo import Demo
+from cctpaper.demos.demo import Demo, log_odds
 from cctpaper.demos.samples import Model, Picker, opened_model, thumbnail
-from cctpaper.demos.sheet import BLUE, GREY, ORANGE, Box, Label, Line, Picture, Sheet, short
+from cctpaper.demos.sheet import BLUE, GREY, Label, Picture, Sheet, short
 
 MOST = 12  # attributes with a control
+OPENING = "Monocyte, sample 2"  # the model gets it wrong, so there is something to correct
 Choice = tuple[str, int]  # a concept, and the decision that it is given
 
 
@@ -70,7 +71,7 @@ class CorrectACell(Demo):
             row.layout.display = None
             row.children[0].value = escape(short(attribute, 26))
             row.children[1].options = [*values]
-        self.notice(self.picker.offer(self.model))
+        self.notice(self.picker.offer(self.model, OPENING))
 
     def control(self, attribute: str) -> str:
         return f"attribute_{[*self.attributes].index(attribute) + 1}"
@@ -95,9 +96,12 @@ class CorrectACell(Demo):
             shown = shown.intervene(name, to=to)
         return shown
 
+    def caution(self) -> str:
+        return self.picker.caution()
+
     def sheet(self) -> Sheet:
         now = self.now
-        sheet = Sheet(940, 330)
+        sheet = Sheet(940, 370)
         sheet.add(Picture(8, 30, 200, 200, self._photo))
         sheet.heading(230, 14, "The model's own answer")
         sheet.bars(350, 28, 90, [*self.shown.probabilities.items()], "#888888")
@@ -110,21 +114,14 @@ class CorrectACell(Demo):
 
     def _draw_votes(self, sheet: Sheet, now: Any) -> None:
         sheet.heading(560, 14, f"Votes for {short(now.prediction, 26)}")
-        sheet.add(Label(560, 32, f"against {short(now.runner_up, 26)}, in logits", 11, colour=GREY))
-        votes = {}
+        sheet.add(Label(560, 32, f"against {short(now.runner_up, 26)}", 11, colour=GREY))
+        rows = []
         for attribute, values in self.attributes.items():
             value = self[self.control(attribute)]
-            votes[attribute, value] = now.reasons[values[value][0]]
-        votes["bias and the rest", ""] = now.margin - sum(votes.values())
-        largest = max(map(abs, votes.values())) or 1
-        corrected = self.corrections
-        for row, ((attribute, value), vote) in enumerate(votes.items()):
-            top = 48 + 21 * row
-            length = 45 * abs(vote) / largest
-            title = short(f"{short(attribute, 22)}: {value}".removesuffix(": "), 36)
-            sheet.add(
-                Label(790, top + 7, title, 11, "right", bold=attribute in corrected),
-                Box(843 - length * (vote < 0), top, length, 14, BLUE if vote > 0 else ORANGE),
-                Label(934, top + 7, f"{vote:+.2f}", 11, "right"),
-            )
-        sheet.add(Line([(843, 44), (843, 46 + 21 * len(votes))]))
+            title = short(f"{short(attribute, 22)}: {value}", 36)
+            rows.append((title, log_odds(now, values[value][0])))
+        total = now.margin / (now.temperature or 1)
+        rest = total - sum(vote for _, vote in rows)
+        sheet.votes(843, 48, 21, [*rows, ("bias and the rest", rest)])
+        words = "The total is the natural logarithm of the ratio of their probabilities."
+        sheet.add(Label(934, 356, words, 11, "right", GREY))

@@ -28,6 +28,11 @@ def note(text: str) -> str:
     return f'<span style="color:#b34700">{escape(text)}</span>' if text else ""
 
 
+def log_odds(shown: Any, name: str) -> float:
+    """A grounded model's logits are divided by its temperature before they become probabilities."""
+    return (shown.margin_bias if name == "bias" else shown.reasons[name]) / (shown.temperature or 1)
+
+
 class Demo:
     """A subclass draws a `sheet` from its controls, and may `react` to one by changing others."""
 
@@ -56,6 +61,10 @@ class Demo:
     def react(self, name: str) -> None:
         pass
 
+    def caution(self) -> str:
+        """A notice that stays for as long as it holds."""
+        return ""
+
     def sheet(self) -> Sheet:
         raise NotImplementedError
 
@@ -68,6 +77,7 @@ class Demo:
             with self._quietly():
                 self.react(name)
             self.view.value = self.sheet().svg()
+            self.status.value += note(f" {self.caution()}".rstrip())
         except Exception as error:  # Jupyter would hide it in a log
             self.notice(str(error))  # the last picture stays
             if not isinstance(error, CCTError):
@@ -87,5 +97,7 @@ class Demo:
         return self.sheet().figure()
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        text = "Run this notebook (make lab) to get the sliders. A still picture follows."
-        return self.widget._repr_mimebundle_(**options) | {"text/plain": text}
+        """Where no kernel runs, as on the website, the picture stands in for the widget."""
+        still = {"image/svg+xml": self.view.value} if self.view.value else {}
+        text = "Run this notebook in JupyterLab to get the sliders."
+        return self.widget._repr_mimebundle_(**options) | still | {"text/plain": text}

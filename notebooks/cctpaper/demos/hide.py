@@ -13,13 +13,14 @@ from cctapp.grounded.regions import in_pixels
 from cctapp.report.gallery import outlined
 from cctlib.errors import InputError
 from cctpaper.demos.browser import Clickable
-from cctpaper.demos.demo import Demo, choice
+from cctpaper.demos.demo import Demo, choice, log_odds
 from cctpaper.demos.samples import Model, Picker, opened_model, thumbnail
-from cctpaper.demos.sheet import BLUE, GREY, ORANGE, Box, Label, Line, Picture, Sheet, short
+from cctpaper.demos.sheet import GREY, INK, Box, Label, Picture, Sheet, short
 
 SIDE = 280  # pixels of the photo
 CROP = 62
 TARGETS = 16  # clickable squares a side
+OPENING = "Acadian Flycatcher, sample 1"  # the model gets it wrong, by a narrow margin
 
 
 class HideAPart(Demo):
@@ -49,7 +50,7 @@ class HideAPart(Demo):
             self.model = opened_model(self.source)
             if self.model.spec.model != "cct-grounded" or self.model.names.global_concepts:
                 raise InputError("This demo needs a cct-grounded model with no concept table.")
-            self.notice(self.picker.offer(self.model))
+            self.notice(self.picker.offer(self.model, OPENING))
         if name == "upload":
             self.picker.take_upload()
         if name in ("image", "upload") or not self.shown:
@@ -79,6 +80,9 @@ class HideAPart(Demo):
             shown = shown.intervene(name, to=0)
         return shown
 
+    def caution(self) -> str:
+        return self.picker.caution()
+
     def sheet(self) -> Sheet:
         sheet = Sheet(940, 400)
         self._draw_photo(sheet)
@@ -97,7 +101,7 @@ class HideAPart(Demo):
         names = self.shown.concept_names
         gone = torch.tensor([names.index(name) for name in self.hidden], dtype=torch.long)
         photo = self._photo.masked_fill(
-            in_pixels(self._masks[gone].any(0)[None, None], (SIDE, SIDE))[0], 150
+            in_pixels(self._masks[gone].any(0)[None, None], (SIDE, SIDE))[0], 30
         )
         photo = outlined(photo, self._masks[names.index(self["part"])])
         sheet.heading(8, 14, "Click a part")
@@ -108,7 +112,7 @@ class HideAPart(Demo):
             sheet.add(
                 Box(8 + side * column, 30 + side * row, side, side, pick=names[part[row, column]])
             )
-        sheet.add(Label(8, 326, "A hidden part is grey, and has no vote.", 11, colour=GREY))
+        sheet.add(Label(8, 326, "A hidden part is dark, and has no vote.", 11, colour=GREY))
 
     def _draw_likeness(self, sheet: Sheet) -> None:
         shown = self.shown
@@ -120,31 +124,22 @@ class HideAPart(Demo):
         own = crop_of(shown.image, self._masks[part], 96)
         sheet.add(Label(310, 38, "here", 11), Picture(310, 48, CROP, CROP, thumbnail(own, 96, 96)))
         for top, label in (122, shown.answer), (204, shown.second):
-            vote = shown.output.votes[0, part, label]
-            name = short(shown.names.classes[label], 26)
-            sheet.add(Label(310, top, f"typical {name}: vote {vote:+.2f}", 11))
+            name = short(shown.names.classes[label], 36)
+            sheet.add(Label(310, top, f"in a typical {name}", 11))
             for n, tile in enumerate(shown.crops.of(label, part) if shown.crops else []):
                 pixels = thumbnail(resize(tile, [96, 96]), 96, 96)
                 sheet.add(Picture(310 + (CROP + 4) * n, top + 10, CROP, CROP, pixels))
 
     def _draw_votes(self, sheet: Sheet) -> None:
-        shown = self.shown
-        sheet.heading(660, 14, f"Votes for {short(shown.prediction, 26)}")
-        sheet.add(
-            Label(660, 32, f"against {short(shown.runner_up, 26)}, in logits", 11, colour=GREY)
-        )
-        largest = max(map(abs, shown.reasons.values())) or 1
-        step = min(26, 340 / len(shown.reasons))
-        for row, name in enumerate(shown.concept_names):
-            vote = shown.reasons[name]
-            top = 50 + step * row
-            length = 62 * abs(vote) / largest
-            colour = BLUE if vote > 0 else ORANGE
-            gone = name in self.hidden
-            sheet.add(
-                Label(745, top + 7, short(name, 13), 11, "right", bold=name == self["part"]),
-                Box(815 - length * (vote < 0), top, length, 14, "none" if gone else colour, colour),
-                Label(932, top + 7, "hidden" if gone else f"{vote:+.2f}", 11, "right"),
-                Box(660, top - 3, 275, 20, pick=name),
-            )
-        sheet.add(Line([(815, 46), (815, 44 + step * len(shown.reasons))]))
+        now = self.now
+        sheet.heading(660, 14, f"Votes for {short(now.prediction, 26)}")
+        sheet.add(Label(660, 32, f"against {short(now.runner_up, 26)}", 11, colour=GREY))
+        step = min(26, 280 / (len(now.reasons) + 2))
+        rows = []
+        for row, name in enumerate(now.concept_names):
+            edge = INK if name == self["part"] else "none"
+            sheet.add(Box(660, 47 + step * row, 278, 20, edge=edge, line=0.7, pick=name))
+            rows.append((short(name, 10) + ", hidden" * (name in self.hidden), log_odds(now, name)))
+        sheet.votes(843, 50, step, [*rows, ("bias", log_odds(now, "bias"))])
+        sheet.add(Label(660, 340, "The total is the natural logarithm of the", 11, colour=GREY))
+        sheet.add(Label(660, 356, "ratio of these two classes' probabilities.", 11, colour=GREY))

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
-from torchvision.transforms.v2.functional import resize
+from torchvision.transforms.v2.functional import pil_to_tensor, resize, to_pil_image
 
 from cctlib.data import Levels, as_pixels, data_for, opened, split
 from cctlib.errors import InputError, MissingDataError
@@ -21,7 +21,14 @@ from cctpaper.demos.demo import choice
 
 OFFERED = 24
 IMAGES = Path(__file__).with_name("images")  # a few test images of each data set, named by class
-HARD = "Acadian_Flycatcher-1"  # the one bird that the models misread, so no demo opens on it
+HARD = "Acadian_Flycatcher-1"  # the one bird that the models misread, so it is listed last
+KNOWN = {
+    "scenes": "our drawn birds",
+    "mnist": "handwritten digits",
+    "cifar100": "tiny pictures of CIFAR-100's 20 super-classes, none of which has birds",
+    "cub": "photos of 200 North American birds, cropped to the bird",
+    "wbcatt": "stained white blood cells",
+}
 Model = TrainedModel | str | Path
 Options = dict[str, Callable[[], Tensor]]
 _shipped = cache(load)
@@ -78,6 +85,18 @@ def is_photo_for_a_toy(image: Tensor, model: TrainedModel) -> bool:
     return model.spec.data.name == "scenes" and max(image.shape[1:]) > 2 * model.preprocessing.size
 
 
+def as_digit(image: Tensor) -> Tensor:
+    """As MNIST's are: light ink on black, 20 pixels high or wide, in the middle of 28."""
+    grey = to_pil_image(image).convert("L")
+    if np.median(grey) > np.mean(grey):  # the paper is lighter than the ink
+        grey = ImageOps.invert(grey)
+    grey = ImageOps.autocontrast(grey).point(lambda level: level * (level > 80))
+    ink = ImageOps.contain(grey.crop(grey.getbbox()), (20, 20), Image.Resampling.BOX)
+    digit = Image.new("L", (28, 28))
+    digit.paste(ImageOps.autocontrast(ink), (14 - ink.width // 2, 14 - ink.height // 2))
+    return pil_to_tensor(digit)
+
+
 def thumbnail(image: Tensor, height: int, width: int) -> np.ndarray:
     """uint8 (rows, columns, 3). Small images stay small, so that their pixels show."""
     if max(image.shape[1:]) > 64:
@@ -93,21 +112,37 @@ class Picker:
         self._options: Options = {}
         self._uploads: Options = {}
         self._levels: Levels = {}
-        self.has_data = False  # or else it offers the built-in samples
+        self._data = ""  # the name of what the model was trained on
 
-    def offer(self, model: TrainedModel) -> str:
-        """List what suits the model. Returns a notice if its data is not at hand."""
+    def offer(self, model: TrainedModel, opening: str = "") -> str:
+        """List what suits the model, after the built-in sample `opening` if it is one.
+
+        The chosen image stays if it is still listed. Returns a notice if the data is not at hand.
+        """
         self._levels = model.levels
+        self._data = model.spec.data.name
         try:
             self._options = drawn_for(model, OFFERED)
-            self.has_data = True
             notice = ""
         except MissingDataError:
             self._options = _built_in(model)
             notice = "This model's data is not here, so these are a few built-in samples."
+        if opening and opening in (samples := _built_in(model)):
+            self._options = {opening: samples[opening]} | self._options
         chosen = self.controls["image"].value
-        self._list(chosen if chosen in self._uploads else next(iter(self._options)))
+        listed = chosen in self._options | self._uploads
+        self._list(chosen if listed else next(iter(self._options)))
         return notice
+
+    def caution(self) -> str:
+        """Most of the models cannot tell that an image is out of place, so the demo says it."""
+        name = self.controls["image"].value or ""
+        if self._data not in KNOWN or not name.startswith(("upload: ", "photo: ")):
+            return ""
+        return (
+            f"This model knows only {KNOWN[self._data]}. It gives one of its classes to any other "
+            "image too, and then its answer means nothing."
+        )
 
     def take_upload(self) -> None:
         if self.controls["upload"].value:
@@ -121,4 +156,6 @@ class Picker:
 
     @property
     def image(self) -> Tensor:
-        return (self._options | self._uploads)[self.controls["image"].value]()
+        name = self.controls["image"].value
+        image = (self._options | self._uploads)[name]()
+        return as_digit(image) if self._data == "mnist" and name in self._uploads else image

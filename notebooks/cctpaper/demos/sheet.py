@@ -95,6 +95,22 @@ class Sheet:
                 Label(x + length + 5, top + 7, f"{share:.2f}", 11),
             )
 
+    def votes(self, x: float, y: float, step: float, rows: Sequence[tuple[str, float]]) -> None:
+        """Signed bars about a line at `x`, with their names on the left, and then their total."""
+        rows = [*rows, ("total", sum(vote for _, vote in rows))]
+        largest = max(abs(vote) for _, vote in rows) or 1
+        for number, (name, vote) in enumerate(rows):
+            top = y + step * number
+            length = 45 * abs(vote) / largest
+            total = number == len(rows) - 1
+            colour = INK if total else BLUE if vote > 0 else ORANGE
+            self.add(
+                Label(x - 53, top + 7, name, 11, "right", bold=total),
+                Box(x - length * (vote < 0), top, length, 14, colour),
+                Label(x + 91, top + 7, f"{vote:+.2f}", 11, "right", bold=total),
+            )
+        self.add(Line([(x, y - 4), (x, y + step * len(rows) - 4)]))
+
     def svg(self) -> str:
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {self.width} {self.height}" '

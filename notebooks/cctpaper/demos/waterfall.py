@@ -78,6 +78,9 @@ class Decision(Demo):
             self._look()
             self._loaded = self["model"]
         if switched or name in ("image", "upload", "concept"):  # go to where the concept peaks
+            self.stream, self._concept = self._concepts[self["concept"]]
+            for each in ("row", "column", "threshold", "opacity"):
+                self.controls[each].disabled = self.stream == "global"
             rows, columns = self.shown.grid
             self.controls["row"].max = rows - 1
             self.controls["column"].max = columns - 1
@@ -88,17 +91,18 @@ class Decision(Demo):
         """The one place where the backbone runs."""
         shown = self.model.explain(self.picker.image)
         self.shown = shown
-        self.stream = "spatial" if "spatial" in shown.output.streams else "global"
         sides = shown.image.shape[1:]
         height, width = (max(1, PHOTO * side // max(sides)) for side in sides)
         self._photo = Picture(8, 30, width, height, thumbnail(shown.image, height, width))
-        ranked = shown.spatial_concepts if self.stream == "spatial" else shown.global_concepts
-        heads = shown.output.attention[self.stream].shape[1]
-        self.controls["concept"].options = [concept.name for concept in ranked]
+        self._concepts: dict[str, tuple[str, str]] = {}  # by the name that its vote has
+        for each in shown.spatial_concepts:
+            twice = each.name in shown.names.global_concepts
+            self._concepts[each.name + " (patches)" * twice] = "spatial", each.name
+        self._concepts |= {each.name: ("global", each.name) for each in shown.global_concepts}
+        heads = next(iter(shown.output.attention.values())).shape[1]
+        self.controls["concept"].options = [*self._concepts]
         self.controls["head"].options = ["mean", *range(1, heads + 1)] if heads > 1 else ["mean"]
-        self.set(concept=ranked[0].name, head="mean")
-        for name in ("row", "column", "threshold", "opacity"):
-            self.controls[name].disabled = self.stream == "global"
+        self.set(concept=next(iter(self._concepts)), head="mean")
 
     def attention(self) -> Tensor:
         """Of the chosen head: (rows, columns, concepts). Global attention fills every patch."""
@@ -109,7 +113,7 @@ class Decision(Demo):
         return chosen.unflatten(0, self.shown.grid)
 
     def map(self) -> Tensor:
-        return self.attention()[..., self.shown.names.of(self.stream).index(self["concept"])]
+        return self.attention()[..., self.shown.names.of(self.stream).index(self._concept)]
 
     def overlay(self) -> np.ndarray:
         """A black veil (RGBA) over the patches under the threshold, and a lighter one above it."""
@@ -122,6 +126,9 @@ class Decision(Demo):
         names = self.shown.names.of(self.stream)
         return [(names[n], row[n].item()) for n in row.argsort(descending=True)[:4].tolist()]
 
+    def caution(self) -> str:
+        return self.picker.caution()
+
     def sheet(self) -> Sheet:
         sheet = Sheet(940, 420)
         peak = f"{self.map().max():.2f}"
@@ -130,7 +137,7 @@ class Decision(Demo):
         if self.stream == "spatial":
             self._light(sheet)
             where = f"the patch at row {self['row']}, column {self['column']}"
-            caption = f"lit: {self['threshold']:.2f} or more; the peak is {peak}"
+            caption = f"light: {self['threshold']:.2f} or more; the peak is {peak}"
         else:
             where = "the image"
             caption = f"a global concept has no place; it gets {peak}"
@@ -156,8 +163,6 @@ class Decision(Demo):
         title = f"Why {short(shown.prediction, 30)} ({chance:.0%}): attention × vote"
         sheet.heading(345, 138, title)
         chosen = self["concept"]
-        if self.stream == "spatial" and chosen in shown.names.global_concepts:
-            chosen += " (patches)"
         steps = waterfall(shown, chosen)
         ends = np.cumsum([0, *(value for _, value in steps)])
         xs = 540 + 320 * (ends - ends.min()) / max(np.ptp(ends), 1e-9)

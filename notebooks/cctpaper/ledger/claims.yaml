@@ -475,12 +475,12 @@ page:
     ![Our accuracies less the published ones, with their intervals](../figures/ledger_published.png)
 
     The authors call CCT faithful in a precise sense, which has a row among their claims. Whether the
-    attention carries the decision is a stronger reading, and is counted apart, among
-    [our own questions](#our-own-questions). [The audit](../notebooks/09_audit.ipynb) has the details.
+    attention carries the decision is a stronger reading, and is counted apart, among our own
+    questions. [The audit](../notebooks/09_audit.ipynb) has the details.
 
-    [The ledger notebook](../notebooks/13_ledger.ipynb) writes this page, and
-    [claims.yaml](../notebooks/cctpaper/ledger/claims.yaml) holds each claim and its test. A row is
-    judged by the `paper` profile's records where they exist, and otherwise by `laptop`'s.
+    [One table has every row](../results/tables/ledger.md), and
+    [the ledger notebook](../notebooks/13_ledger.ipynb) adds the runs behind each. A row is judged by
+    the `paper` profile's records where they exist, and otherwise by `laptop`'s.
   tally: The tally
   rules: How a verdict is reached
   differences: Where the papers and the released code differ

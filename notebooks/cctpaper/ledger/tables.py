@@ -232,7 +232,6 @@ def page(ledger: Ledger) -> str:
     parts = {
         words.tally: tally(ledger).markdown(),
         words.rules: rules().markdown(),
-        **{title: section(ledger, title).markdown() for title in ledger},
         words.differences: f"{differences().markdown()}\n{words.fine_print}",
     }
     opening = f"{words.introduction}\n{takeaways(ledger)}\n{words.figure}"

@@ -1,0 +1,66 @@
+"""Builds the website from the docs and the notebooks' stored outputs: `build.py FOLDER`.
+
+It runs no notebook and fetches nothing. A warning, such as a dead link, fails the build.
+"""
+
+import json
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+from sphinx.cmd.build import build_main
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+REPORT = "notebooks/25_report.ipynb"
+COPIED = ("*.md", "*.cff", "LICENSE", "docs/*", "docs/site/*.md", "notebooks/*.ipynb")
+LINKED = ("figures/*.png", "results/*", "results/tables/*.md", "notebooks/cctpaper/**/*")
+LINK = re.compile(r"\]\((?!http|#)")
+
+
+def stage(source: Path) -> None:
+    """Copy the pages as they lie, so that their links hold. Only the report moves, to the top."""
+    for pattern in (*COPIED, *LINKED):
+        for file in filter(Path.is_file, ROOT.glob(pattern)):
+            copy = source / file.relative_to(ROOT)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy)
+    for table in source.glob("results/tables/*.md"):
+        title = f"---\norphan: true\nnosearch: true\n---\n# Table `{table.stem}`\n\n"
+        table.write_text(title + table.read_text("utf-8"), "utf-8")
+
+    report = nbformat.read(source / REPORT, 4)
+    (source / REPORT).unlink()
+    for cell in report.cells:
+        if cell.cell_type == "code":
+            cell.metadata.tags = ["remove-input"]
+    contents = source / "docs/site/contents.md"
+    report.cells.append(nbformat.v4.new_markdown_cell(contents.read_text("utf-8")))
+    contents.unlink()
+    moved = LINK.sub("](notebooks/", nbformat.writes(report)).replace("](notebooks/../", "](")
+    (source / "index.ipynb").write_text(moved, "utf-8")
+    for page in [*source.rglob("*.md"), *source.rglob("*.ipynb")]:
+        text = re.sub(r"\]\([\w./]*25_report\.ipynb", "](/index.ipynb", page.read_text("utf-8"))
+        page.write_text(text, "utf-8")
+
+
+def main(folder: str) -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        source, built = Path(scratch, "source"), Path(scratch, "built")
+        stage(source)
+        options = ["-q", "-W", "--keep-going", "-c", str(HERE), "-d", f"{scratch}/trees"]
+        if status := build_main([*options, str(source), str(built)]):
+            return status
+        # As a script, and not as files to fetch, so that the site also works from a disk.
+        numbers = {file.stem: json.loads(file.read_bytes()) for file in HERE.glob("*.json")}
+        (built / "_static/numbers.js").write_text(f"const NUMBERS = {json.dumps(numbers)};")
+        shutil.copytree(built, folder, dirs_exist_ok=True)
+    print(f"Open {Path(folder, 'index.html')} in a browser.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))
