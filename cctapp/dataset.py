@@ -161,7 +161,8 @@ class Folder(ImageSet):
             yield f"No concept tells {some(twins)}."
         if telling := self.giveaways():
             yield (
-                f"These concepts give the class away: {some(telling, NAMED)}. If one is an outcome, "
+                f"These concepts give the class away: {some(telling, NAMED)}. "
+                "If one is an outcome, "
                 "and not something that the image shows, --ignore it."
             )
 

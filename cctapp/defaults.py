@@ -1,4 +1,4 @@
-"""The spec that a folder is trained with: the recipe's, sized to the folder, and with its regions."""
+"""The spec that a folder is trained with: the recipe's, sized to it, and with its regions."""
 
 import math
 from typing import Any, Literal
@@ -92,7 +92,8 @@ def spec_for(data: Folder, options: Training) -> Spec:
     loss = _tried(spec, data) - _tried(alone, data)
     how = "its own region" if loss <= AFFORDABLE else "the whole photo (--isolate overrules that)"
     say(
-        f"On training photos, isolation changes the accuracy by {-loss:+.0f} points, so each concept is read from {how}."
+        f"On training photos, isolation changes the accuracy by {-loss:+.0f} points, "
+        f"so each concept is read from {how}."
     )
     return options.changed(alone) if loss <= AFFORDABLE else spec
 

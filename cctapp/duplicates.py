@@ -34,7 +34,7 @@ POSES = _poses()
 
 
 def near_copies(thumbnails: Tensor) -> tuple[Tensor, Tensor]:
-    """Likely pairs (pairs, 2) among grey thumbnails (images, side, side), and each one's likeness."""
+    """Likely pairs (pairs, 2) among grey thumbnails (images, side, side), and their likeness."""
     images = thumbnails[:, None].float() / 255
     rough = _blurred(images, 1.8)
     upright = MIDDLE * torch.eye(2, 3)[None]

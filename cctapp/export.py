@@ -54,7 +54,7 @@ def export(model: TrainedModel | str | Path, out: str | Path) -> Path:
     about = {"classes": model.names.classes, "concepts": whole.concepts, "model": model.spec.model}
     program.model.metadata_props.update({name: json.dumps(x) for name, x in about.items()})
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths
+        node.metadata_props.clear()  # stack traces, which hold local paths
     write_bytes(file, program.model_proto.SerializeToString())
     return file
 

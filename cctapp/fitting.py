@@ -36,7 +36,8 @@ class Fitted(NamedTuple):
 def fitted(job: Job, data: Folder, slots: Slots) -> Fitted:
     """`data` is the job's, as it was read."""
     say(
-        f"Training {job.spec.model} on {len(job.splits.train):,} images: about {duration(job.estimate())}."
+        f"Training {job.spec.model} on {len(job.splits.train):,} images: "
+        f"about {duration(job.estimate())}."
     )
     if slots:
         job.model.head.inherit(slots)

@@ -32,7 +32,8 @@ class Suspect(Strict):
     def __str__(self) -> str:
         if not self.detector:
             return (
-                f"{self.name}: {self.share:.0f}% of the photos of {self.class_name} are grey. Making "
+                f"{self.name}: {self.share:.0f}% of the photos of {self.class_name} are grey. "
+                "Making "
                 f"other photos grey changes that class's probability by {self.lean:+.0f} points."
             )
         return (

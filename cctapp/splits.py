@@ -19,6 +19,7 @@ SPLITS = ("train", "validation", "test")
 HELD_OUT = {"test": (0.0, 0.2), "validation": (0.2, 0.3)}
 EXPORTED = r"^(.+_(?:jpe?g|png|bmp|webp|tiff?))\.rf\.[0-9a-f]+\.\w+$"  # Roboflow's copies
 ALIKE = (0.7, 0.85, 0.95, 0.99)  # the likeness of near copies: the first that leaves a class apart
+FEWEST = 5  # groups of a class; with fewer, the loosest likeness only finds its varieties
 
 
 def grouped(manifest: pd.DataFrame, subjects: pd.Series, faults: Faults) -> np.ndarray:
@@ -55,7 +56,8 @@ def _near(own: pd.DataFrame) -> np.ndarray:
     most = max(len(own) / 2, min(12, 0.75 * len(own)), 1)
     for least in ALIKE:
         chosen = pairs[likeness > least].numpy()
-        if np.bincount(_components(chosen, len(own))).max() <= most:
+        sizes = np.bincount(_components(chosen, len(own)))
+        if sizes.max() <= most and (len(sizes) >= FEWEST or least > ALIKE[0]):
             return own.place.to_numpy()[chosen]
     return np.empty((0, 2), int)
 

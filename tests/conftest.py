@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -79,6 +80,14 @@ def record():
         return template.model_copy(update={"spec": spec, "metrics": metrics, "per_image": packed})
 
     return make
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
+    if not found:
+        (pytest.fail if os.environ.get("CCT_TEST_ALL") else pytest.skip)("needs Chromium on PATH")
+    return found
 
 
 @pytest.fixture(scope="session")

@@ -31,8 +31,9 @@ def test_the_readme_shows_the_records_table():
     for page, filled in pages_with_tables().items():
         assert page.read_text("utf-8") == filled, "run `make notebooks`"
     assert summary.findings(RUNNER.records()).markdown() in text("README.md")
-    assert summary.headline(RUNNER.records(), "laptop").markdown() in text("docs/results.md")
-    assert ledger.tally(ledger.judged(RUNNER, "laptop")).markdown() in text("docs/results.md")
+    headline = summary.headline(RUNNER.records(), "laptop")
+    assert headline.markdown("../../") == text("results/tables/headline.md")
+    assert ledger.tally(ledger.judged(RUNNER, "laptop")).markdown() in text("docs/ledger.md")
 
 
 def test_the_summary_is_the_records():

@@ -158,7 +158,7 @@ def _read_concepts(
 
 
 def agreed(said: pd.DataFrame, keys: pd.Series, faults: Faults) -> pd.DataFrame:
-    """What the rows of each key say in each column. A row that contradicts an earlier is a fault."""
+    """What the rows of each key say in each column. To contradict an earlier row is a fault."""
     if keys.is_unique:
         return said.set_axis(keys)
     firsts = said.groupby(keys).transform("first")

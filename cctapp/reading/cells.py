@@ -28,7 +28,7 @@ LISTED = "\n"  # the value of a concept that a table merely lists
 
 
 def cells_of(table: pd.DataFrame, passed: dict[str, str]) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Each concept's name, and the `value`, `x` and `y` in its rows, from a wide or a long table."""
+    """Each concept's name, and the `value`, `x` and `y` in its rows, from a wide or long table."""
     long = {"y" if key_of(x) == "y" else role_of(x): x for x in table}
     if "concept" in long:
         parts = {role: table[long[role]] if role in long else "" for role in ("value", "x", "y")}

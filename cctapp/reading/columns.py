@@ -140,8 +140,9 @@ def _find_classes(
         found.overrule = bool(found.classes)
         if not found.classes and len(finder.classes) > 1:
             raise InputError(
-                f"the folders {some(finder.classes)} seem only to store the images. Name the column "
-                "of classes with --class-column; if the folders are the classes, give it 'folder'."
+                f"the folders {some(finder.classes)} seem only to store the images. "
+                "Name the column of classes with --class-column; if the folders are the classes, "
+                "give it 'folder'."
             )
     else:
         found.classes = [x for x in labels if not _recodes(table[x], folders, finder)][:1]
@@ -150,8 +151,9 @@ def _find_classes(
             crosses = pairs[pairs.value != ""].groupby("folder").value.nunique().gt(1).any()
             if crosses and not options.class_column:
                 raise InputError(
-                    f"{name!r} looks like a column of classes, and does not follow the folders. Give "
-                    f"--class-column {name} if it is, and else --ignore it or make it --categorical."
+                    f"{name!r} looks like a column of classes, and does not follow the folders. "
+                    f"Give --class-column {name} if it is, and else --ignore it or make it "
+                    "--categorical."
                 )
     one_each = [x for x in free if finder.label(x) and is_yes_or_no(values[x])]
     one_each = one_each if len(one_each) == len(finder.classes) > 1 else []

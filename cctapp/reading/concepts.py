@@ -44,7 +44,8 @@ def points_of(said: Annotations, manifest: pd.DataFrame, faults: Faults) -> pd.D
     points = points.drop_duplicates().join(usable, on="image", how="inner")
     inside = points.x.between(0, points.width) & points.y.between(0, points.height)
     for at in points[~inside].itertuples():
-        what = f"({at.x:g}, {at.y:g}) is outside {at.path}, which is {at.width} x {at.height} px upright."
+        size = f"{at.width} x {at.height} px upright"
+        what = f"({at.x:g}, {at.y:g}) is outside {at.path}, which is {size}."
         faults.add(at.Index, f"{what} Count pixels from its top left.", "outside")
     largest = points[["x", "y"]].to_numpy().max(initial=0)
     if len(points) and largest <= 1:

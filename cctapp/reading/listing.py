@@ -57,7 +57,7 @@ def images_in(folder: Path) -> list[Path]:
 
 
 def listed(root: Path, faults: Faults, given: Sequence[Path]) -> tuple[pd.DataFrame, list[Path]]:
-    """Each image's `path`, `class` and `split`; and the tables beside them that were not `given`."""
+    """Each image's `path`, `class` and `split`; and the nearby tables that were not `given`."""
     files = [path.relative_to(root) for path in _files_in(root) if path not in given]
     images = [*filter(_is_image, files)]
     others = [file for file in files if not _is_image(file) and not _is_hidden(file)]

@@ -57,7 +57,7 @@ class Finder:
         return bool(self.images(cell) or self.label(tidy(cell)))
 
     def image_of(self, names: Parts, label: str, split: str) -> int:
-        """The one image that has all these `names`, and is in the folder `label` if one is given."""
+        """The one image that has all these `names`, and is in the folder `label` if that is set."""
         found = self.images(names[0])
         if not found:
             raise InputError(

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.stats import binomtest
 from torch import Tensor
 
@@ -79,7 +78,8 @@ def accuracy(result: Any) -> Table:
     untrained = ", untrained" if spec.backbone.weights == "untrained" else ""
     shared = len(result.data.shared)
     caption = [
-        f"{facts.train:,} training, {facts.validation:,} validation and {facts.test:,} test images.",
+        f"{facts.train:,} training, {facts.validation:,} validation and "
+        f"{facts.test:,} test images.",
         facts.caveat,
         "Balanced accuracy is the mean of the classes' own accuracies. The interval is Wilson's.",
         f"Both models read {spec.backbone.name}{untrained}. The probe is a logistic regression.",
@@ -181,7 +181,7 @@ def deferral(shares: Tensor, labels: Tensor) -> Table:
         rows.append(
             {
                 "Left to a person (%)": round(100 * share),
-                "--min-probability": f"{torch.floor(1000 * sure[kept[0]]) / 1000 * bool(share):.3f}",
+                "--min-probability": f"{(1000 * sure[kept[0]]).floor() / 1000 * bool(share):.3f}",
                 "Accuracy on the rest (%)": 100 * (answers == labels)[kept].float().mean().item(),
             }
         )

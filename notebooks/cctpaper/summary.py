@@ -84,5 +84,5 @@ def findings(records: Iterable[cctlib.Record]) -> Table:
         }
     table = pd.DataFrame(columns).loc[FRONT].rename(index=lambda model: look_of(model).label)
     source = briefly([by_key[key] for key in runs.sort_index().index])
-    caption = f"Mean test accuracy (%). With uniform attention, every concept gets the same weight. {source}"
+    caption = f"Mean test accuracy (%). Uniform attention weighs all concepts alike. {source}"
     return Table(table.rename_axis("Model"), caption, digits=1)

@@ -215,7 +215,8 @@ def test_a_concept_is_read_from_one_region_and_the_report_accounts_for_every_col
             tmp_path / "set" / "ab"[n % 2] / f"{n}.png",
         )
         rows.append(
-            f"{n}.png,{int(n % 3 == 0)},{chr(97 + n % 26)}{chr(97 + n % 45 // 26)}x,{n % 2},{n + 11}"
+            f"{n}.png,{int(n % 3 == 0)},{chr(97 + n % 26)}{chr(97 + n % 45 // 26)}x,"
+            f"{n % 2},{n + 11}"
         )
     (tmp_path / "t.csv").write_text("\n".join(rows))
     result = train(tmp_path / "set", tmp_path / "t.csv", isolate=True)

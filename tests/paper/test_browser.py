@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import shutil
 import subprocess
 import sys
 import time
@@ -23,14 +22,6 @@ LISTS = ".widget-dropdown select"  # not the toolbar's
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
-    if not found:
-        (pytest.fail if os.environ.get("CCT_TEST_ALL") else pytest.skip)("needs Chromium on PATH")
-    return found
-
-
-@pytest.fixture(scope="module")
 def jupyterlab(tmp_path_factory):
     """A notebook's address, served on loopback from a `cctlib init` folder, with no data."""
     tmp_path = tmp_path_factory.mktemp("lab")
@@ -44,7 +35,7 @@ def jupyterlab(tmp_path_factory):
         "LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
         "LabApp.extension_manager": "readonly",
     }
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"]
+    command = [sys.executable, "-m", "cctlib", "lab", "--no-browser", "--allow-root"]
     folders = {f"JUPYTER_{kind}_DIR": str(private) for kind in ("CONFIG", "DATA", "RUNTIME")}
     server = subprocess.Popen(
         [*command, *(f"--{name}={value}" for name, value in options.items())],
@@ -142,6 +133,7 @@ def test_a_cameras_photo_uploads_and_a_bad_file_leaves_the_picture(opened, optio
     expect(page.locator(LISTS).first).to_have_value("cub")
     page.get_by_role("link", name="their credits").click()
     expect(page.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text("credits.md")
+    expect(page.locator(".jp-MarkdownViewer h1")).to_contain_text("Credits and licence")
     page.locator(".lm-TabBar-tab", has_text="15_attention").click()
 
 

@@ -1,6 +1,7 @@
 """Moves every control of every demo, and checks what results."""
 
 import io
+import math
 from dataclasses import replace
 from datetime import datetime
 from xml.etree import ElementTree
@@ -107,8 +108,14 @@ def test_from_attention_to_decision(backbone_calls):
     assert ((demo.overlay()[..., 3] < 255) == (demo.map() >= 0.9).numpy()).all()
     assert len(backbone_calls) == 1
 
-    move(demo, image=demo.controls["image"].options[3])
-    assert demo["image"].endswith(demo.shown.prediction)
+    whole = shown.global_concepts[0]
+    move(demo, concept=whole.name, head="mean")
+    assert demo.at_patch()[0] == (whole.name, pytest.approx(whole.attention))
+
+    chosen = demo.controls["image"].options[3]
+    move(demo, image=chosen, model="scenes-cct-sealed")
+    assert demo["image"] == chosen
+    assert chosen.endswith(demo.shown.prediction)
     move(demo, upload=file(0, "<b>x</b>.png"), model="scenes-ct")
     assert demo["image"] == "upload: <b>x</b>.png"
     assert (demo.shown.model, demo.shown.prediction) == ("ct", "red-green")
@@ -235,6 +242,7 @@ def test_the_atlas(tmp_path, backbone_calls, optional):
 
     demo.set(source="CUB")
     assert "cctlib data cub" in demo.status.value
+    assert demo.view.value == ""  # and not the last source's images
     move(demo, folder=str(folder))
     assert (len(demo.entries), "broken.jpg" in demo.status.value) == (12, True)
     move(demo, upload=file(3))
@@ -245,6 +253,7 @@ def test_the_atlas(tmp_path, backbone_calls, optional):
     assert len(backbone_calls) == 33
     next(folder.glob("*/003.png")).unlink()
     move(demo, load=True)
+    assert len(backbone_calls) == 33
     assert [entry.name.partition(":")[0] for entry in demo.entries] == [*map(str, range(1, 12))]
 
 
@@ -257,6 +266,18 @@ def test_the_sample_digits_are_named_by_their_value():
         picker.controls["image"].value = name
         right.append(model.explain(picker.image).global_concepts[0].name == name[0])
     assert sum(right) >= len(right) - 1 >= 19
+
+
+def test_dark_ink_on_paper_is_read_and_a_bird_is_said_to_be_out_of_place():
+    demo = decision.Decision(["mnist"])
+    for sample in sorted(samples.IMAGES.glob("mnist/*-1.png")):
+        paper = Image.new("RGB", (400, 300), (235, 230, 220))
+        paper.paste((20, 20, 90), (30, 40), Image.open(sample).resize((200, 200)))
+        paper.save(stream := io.BytesIO(), "jpeg")
+        move(demo, upload=[file(name=sample.name)[0] | {"content": stream.getbuffer()}])
+        assert demo.shown.global_concepts[0].name == sample.name[0]
+    move(demo, upload=file(0))
+    assert "knows only handwritten digits" in demo.status.value
 
 
 def test_a_photo_starts_on_a_model_for_photos_and_stays(optional):
@@ -274,7 +295,12 @@ def test_a_photo_starts_on_a_model_for_photos_and_stays(optional):
 def test_hiding_a_part_takes_its_vote_away(optional, backbone_calls):
     optional(cctlib.load, "cub")
     demo = HideAPart()
-    assert demo["image"].startswith(demo.shown.prediction)
+    assert min(demo.shown.reasons.values()) < -0.1  # so the notebook's exercises can be done
+    assert demo.shown.intervene(demo["part"], to=0).prediction != demo.shown.prediction
+    best, next_best = [*demo.shown.probabilities.values()][:2]
+    total = texts(demo)[texts(demo).index("total") + 1]
+    assert float(total) == pytest.approx(math.log(best / next_best), abs=0.006)
+    assert "bias" in texts(demo)
     first, second = [*demo.shown.reasons][:2]
     assert f'data-pick="{second}"' in demo.view.value
     demo.view.picked = second
@@ -291,6 +317,8 @@ def test_hiding_a_part_takes_its_vote_away(optional, backbone_calls):
 def test_a_cell_with_anothers_attributes_gets_its_type(optional, backbone_calls):
     optional(cctlib.load, "wbcatt")
     demo = CorrectACell()
+    assert not demo["image"].startswith(demo.shown.prediction)  # there is something to correct
+    move(demo, image="Basophil, sample 1")
     assert (len(demo.attributes), demo.shown.prediction) == (11, "Basophil")
     basophil = {demo.control(attribute): demo.own(attribute) for attribute in demo.attributes}
     move(demo, image="Neutrophil, sample 1")
@@ -298,4 +326,4 @@ def test_a_cell_with_anothers_attributes_gets_its_type(optional, backbone_calls)
     demo.set(**basophil)
     assert "With your corrections, changed to: Basophil" in texts(demo)
     move(demo, reset=True)
-    assert (demo.corrections, len(backbone_calls)) == ({}, 2)
+    assert (demo.corrections, len(backbone_calls)) == ({}, 3)

@@ -17,7 +17,7 @@ from cctpaper.lab import Lab
 from cctpaper.parameters import MARKER
 
 PROJECT = Path(__file__).parents[2]
-NOTEBOOKS = sorted(PROJECT.glob("notebooks/*.ipynb"))
+NOTEBOOKS = sorted(PROJECT.glob("notebooks/*.ipynb"))[1:]  # the first is only a list of the others
 FRESH = [x for x in NOTEBOOKS if x.stem.endswith(("quickstart", "your_data"))]  # they train
 WORDING = {"stated": "published", "measured": "ours"}  # the ledger's words, and their numbers
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda file: file.stem)
@@ -124,7 +124,7 @@ def test_every_table_is_redrawn_as_committed_with_no_data(clone, monkeypatch):
                 exec(cell.source, names)
     after = contents(clone)
     assert [name for name in before | after if before.get(name) != after.get(name)] == []
-    assert drawn & {"teach_mind", "teach_parts", "teach_cell"} == {"teach_mind"}  # of drawn birds
+    assert {"teach_mind", "report_attention"} <= drawn
     report = (clone / "log").read_text()
     assert "figures/cub_pointers.png, left as it was" in report
     assert "`cctlib data cifar100`" in report

@@ -82,7 +82,7 @@ def _measured(result: Trained, job: Job) -> Row:
 
 
 def _bordered(result: Trained, job: Job, ids: torch.Tensor) -> Row:
-    """The answers that a white border of a tenth of each side changes. The probe sees the border."""
+    """The answers that a white border of a tenth of each side changes. The probe sees it."""
     model, data = result.model, result.data
     photos = [data.image(n) for n in ids.tolist()]
     photos = [F.pad(x, [x.shape[2] // 10] * 2 + [x.shape[1] // 10] * 2, value=255) for x in photos]

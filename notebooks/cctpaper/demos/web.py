@@ -51,7 +51,7 @@ def forced_concepts() -> dict[str, Any]:
 
 
 def hidden_parts(name: str = "cub-parts-cct-grounded") -> dict[str, Any]:
-    """For every second sample bird: its parts' cells, and their votes in hundredths of a log-odds."""
+    """For every second sample bird: its parts' cells, and their votes in 0.01 log-odds."""
     model = opened_model(name)
     birds = []
     for file in sorted(IMAGES.glob("cub/*"))[::2]:

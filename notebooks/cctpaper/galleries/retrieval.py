@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from cctlib.data import ImageSet
 from cctlib.explain.picture import mark, show_photo
-from cctlib.explain.style import styled
+from cctlib.explain.style import footnote, styled
 from cctlib.runs import TrainedModel
 from cctpaper.galleries.latent_gallery import Case, concepts, masked, thumbnail
 
@@ -30,9 +30,9 @@ def retrieval(
             title = f"{mark(bool(label == wanted))} {name}" if rank else name
             axes.set_title(title, size=7.5, pad=2, weight="normal" if rank else "bold")
         row[0].set_ylabel(textwrap.fill(f"by {case.title}", 12), size=8)
-    figure.supxlabel(
+    footnote(
+        figure,
         "Left: the query, which is its class's first test image. Then its nearest test images; "
         "✓ marks the same class.",
-        size=8.5,
     )
     return figure

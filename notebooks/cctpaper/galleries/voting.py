@@ -56,7 +56,7 @@ def forced(
         row[0].set_title(f"{truth}; forced: {data.concept_names[concept]}", size=8.5)
         frame(row[0])
         for axes, model in zip(row[1:], models, strict=True):
-            before = model.concepts([image])
+            before = model([image])
             after = before.intervene(concept, to=1, stream="global")
             for out, shift, title, colour in (
                 (before, -0.2, "its own attention", "#bbbbbb"),

@@ -77,7 +77,7 @@ class Evidence(NamedTuple):
         return specs
 
     def records(self, specs: Sequence[Spec], arriving: bool = False) -> list[Record]:
-        """Every seed, or while they are `arriving` the first so many. Others could be lucky."""
+        """Every seed, or while they are `arriving` the first N. Others could be lucky."""
         found: list[Record] = []
         for seed in dict.fromkeys(spec.seed for spec in specs):
             wanted = [spec for spec in specs if spec.seed == seed]

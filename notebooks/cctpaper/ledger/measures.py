@@ -1,4 +1,4 @@
-"""The measurements on runs. Each takes a claim's `Check` and a `Evidence`, and gives a `Finding`."""
+"""The measurements on runs. Each takes a `Check` and an `Evidence`, and gives a `Finding`."""
 
 import math
 from collections.abc import Sequence
@@ -133,7 +133,7 @@ def _frames(check: Check, evidence: Evidence) -> list[pd.DataFrame]:
 
 
 def _same_seeds(*frames: pd.DataFrame) -> list[pd.DataFrame]:
-    """The first so many seeds of each, as many as all of them have."""
+    """The first N seeds of each, as many as all of them have."""
     count = min(runs.seed.nunique() for runs in frames)
     return [runs[runs.seed.isin(runs.seed.unique()[:count])] for runs in frames]
 
