@@ -59,7 +59,7 @@ def train(folder: str | None, out: str | None, check: bool, **options: Any) -> N
         *options["concepts"], folder = options["concepts"]
     if not folder or not (out or check):
         raise click.UsageError("Give a FOLDER, and --out or --check.")
-    if check:
+    if check or not out:
         data = cctlib.read_folder(folder, **{name: options[name] for name in READING})
         print(
             f"{data.describe()}\n\n{data.manifest.to_string(max_rows=20, max_cols=12, index=False)}"

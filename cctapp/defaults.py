@@ -36,7 +36,7 @@ class Training(Strict):
     isolate: bool | None = None  # None isolates, unless that costs a table's concepts accuracy
     size: PositiveInt | None = None  # pixels a side at which the backbone sees a photo
     crops: bool | None = None  # True keeps them inside the model's file, and None beside it
-    folds: int | None = Field(None, ge=2)
+    folds: int | None = Field(default=None, ge=2)
     changes: dict[str, Any] | None = None  # to the spec, as in {"train": {"epochs": 20}}
 
     def spec(self, latent: bool) -> Spec:

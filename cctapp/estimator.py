@@ -137,7 +137,7 @@ def _photos(X: Any) -> list[Photo]:
 
 
 def _read(X: Any) -> tuple[list[Photo], pd.DataFrame]:
-    photos = [Path(x).expanduser() if isinstance(x, str) else x for x in _photos(X)]
+    photos: list[Photo] = [Path(x).expanduser() if isinstance(x, str) else x for x in _photos(X)]
     if not photos:
         raise InputError("There are no images in X.")
     names = [str(x) if isinstance(x, Path) else f"photo {n}" for n, x in enumerate(photos, 1)]

@@ -89,7 +89,6 @@ class Deployed(nn.Module):
             raise InputError(
                 f"A {self.model.spec.model} model has no votes, so it is not exported."
             )
-        output: Any = output  # type: ignore[no-redef]
         votes = torch.cat([*output.contributions.values()], 1)
         names = [name for stream in output.contributions for name in self.model.names.of(stream)]
         self.concepts = names or [f"unit {n + 1}" for n in range(votes.shape[1])]

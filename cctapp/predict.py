@@ -115,7 +115,7 @@ def _rows(model: TrainedModel, photos: Sequence[Photo], least: float) -> Iterato
                 if images := [image for _, image in batch if isinstance(image, Tensor)]:
                     with torch.no_grad(), frozen_pass(device):
                         tokens = network.tokens(transform.normalise(torch.stack(images).to(device)))
-                    each = (tokens.map(lambda x, n=n: x[n : n + 1]) for n in range(len(images)))  # type: ignore[misc]
+                    each = (tokens.map(lambda x, n=n: x[n : n + 1]) for n in range(len(images)))
                 for name, image in batch:
                     found = (
                         {"error": image}

@@ -49,6 +49,7 @@ class Discriminant(nn.Module):
 
     def _novelty(self, units: Tensor) -> Tensor:
         """Mahalanobis's distance, in which the variance off the `axes` is taken to be the same."""
+        assert self.axes is not None
         return units.square().sum(-1) - (units @ self.axes).square().sum(-1)
 
     def forward(self, features: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def outline(axes: Axes, image: Tensor, mask: Tensor, number: int) -> None:
     if inside.any():
         ys, xs = (np.linspace(0, side, FINE + 2) for side in image.shape[1:])
         smooth = F.avg_pool2d(inside[None], 3, 1, 1)[0].numpy()
-        style = {"colors": COLOURS[number % 5], "linestyles": DASHES[number % 5]}
+        style: dict[str, Any] = {"colors": COLOURS[number % 5], "linestyles": DASHES[number % 5]}
         axes.contour(xs, ys, smooth, [0.5], linewidths=2, **style).set_path_effects([EDGE])
 
 

@@ -62,7 +62,7 @@ def listed(root: Path, faults: Faults, given: Sequence[Path]) -> tuple[pd.DataFr
     images = [*filter(_is_image, files)]
     others = [file for file in files if not _is_image(file) and not _is_hidden(file)]
     tables = [root / file for file in others if file.suffix.lower() in TABLES]
-    faults.notice("Passed over, as hidden or a system's own", filter(_is_hidden, files))
+    faults.notice("Passed over, as hidden or a system's own", [*filter(_is_hidden, files)])
     faults.notice(
         "Passed over, as not images by their endings", (x for x in others if root / x not in tables)
     )
@@ -120,7 +120,7 @@ def _originals(images: list[Path], faults: Faults) -> list[Path]:
         homes = [folders]
         for n, folder in enumerate(folders):
             if re.fullmatch(f"_?{WORDS}", folder):
-                beside = ([], ["images"], ["photos"])
+                beside = ((), ("images",), ("photos",))
                 homes += [[*folders[:n], *other, *folders[n + 1 :]] for other in beside]
         sources = {(*home, name) for home in homes for name in (stem, DERIVED.sub("", stem))}
         sources.remove(place)

@@ -116,7 +116,7 @@ def _namesakes(rows: pd.DataFrame, finder: Finder, root: Path, faults: Faults) -
         for where, names, image in rows[["names", "image"]].itertuples()
     }
     home = parts_of(str(root))[::-1]
-    agrees = {x: len(os.path.commonprefix([x[::-1], home])) for x in {*fronts.values()}}  # type: ignore[type-var]
+    agrees = {x: len(os.path.commonprefix([x[::-1], home])) for x in {*fronts.values()}}
     best = max(agrees, key=agrees.__getitem__, default=())
     own = split_of(root.name, alone=True)
     claimed = {*rows.image[rows.split == own]} if own else set()

@@ -166,7 +166,7 @@ class Gallery:
         for n, index in enumerate(ids[:3].tolist()):
             image = self._whole(index)
             trials = {
-                "Nothing": (torch.zeros_like(found.top[n]), 0),
+                "Nothing": (torch.zeros_like(found.top[n]), torch.zeros(())),
                 "The top region": (found.top[n], found.top_loss[n]),
                 "A random region": (found.random[n], found.random_loss[n]),
             }

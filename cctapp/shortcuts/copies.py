@@ -128,5 +128,5 @@ class Retoucher:
             points = parts.points[ids] * (sizes[:, 0] / sizes[:, 1]).flip(1)[:, None]
             parts = replace(parts, present=parts.present[ids], points=points)
         facts = data.facts.iloc[ids].reset_index(drop=True)
-        labels = {"labels": data.labels[ids], "concepts": data.concepts[ids]}
+        labels: dict[str, Any] = {"labels": data.labels[ids], "concepts": data.concepts[ids]}
         return replace(data, images=images, facts=facts, parts=parts, **labels)

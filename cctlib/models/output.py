@@ -34,6 +34,9 @@ class Output:
 class SummedOutput(Output):
     """One whose `logits` are its `bias` plus its `contributions`, so that it can be explained."""
 
+    contributions: Any  # by stream: (batch, concepts, classes)
+    bias: Any  # (classes,)
+
     @property
     def centred_logits(self: Any) -> Tensor:
         """How far each class's logit is above the mean of the other classes'."""

@@ -17,7 +17,7 @@ from cctlib.errors import InputError
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import Classifier
 from cctlib.models.evidence import PlainOutput
-from cctlib.models.output import Output, SummedOutput
+from cctlib.models.output import SummedOutput
 from cctlib.runs.model_file import Card, backbone_digest, holds_backbone, write
 from cctlib.spec import Spec
 from cctlib.training.build import Names
@@ -63,7 +63,7 @@ class TrainedModel:
     crops_inside: bool = False  # whether `save` puts those in the model's file
 
     @torch.no_grad()
-    def __call__(self, images: Tensor | Sequence[Photo]) -> Output:
+    def __call__(self, images: Tensor | Sequence[Photo]) -> Any:
         """The network's output for a list of photos, or for a batch of uint8 tensors."""
         return self.network(self.tokens(images))
 
@@ -151,7 +151,7 @@ class TrainedModel:
         plain = cctlib.Explanation(
             output,
             names,
-            tuple(tokens.patches.shape[1:3]),
+            (tokens.patches.shape[1], tokens.patches.shape[2]),
             self.probabilities,
             model=self.spec.model,
             image=image[:, top:bottom, left:right],

@@ -30,7 +30,7 @@ def page(result, *rest, draw=train.page):
 train.page = page
 images, table = write_example(Path("birds"), 36)
 cctlib.train(images, table, out="m", profile="smoke", changes={"train": {"epochs": 1}})
-assert loaded() == {"matplotlib"}, loaded()
+assert not loaded(), loaded()
 """
 
 

@@ -49,9 +49,12 @@ def file(scene=None, name="mine.png"):
 @pytest.fixture
 def backbone_calls():
     calls = []
-    hook = torch.nn.modules.module.register_module_forward_hook(
-        lambda module, *_: calls.append(module) if isinstance(module, Backbone) else None
-    )
+
+    def count(module, images, _):
+        if isinstance(module, Backbone) and not images[0].is_meta:  # that only asks for shapes
+            calls.append(module)
+
+    hook = torch.nn.modules.module.register_module_forward_hook(count)
     yield calls
     hook.remove()
 

@@ -20,7 +20,7 @@ from cctlib.training.job import Job
 from cctlib.training.objective import Learner
 from cctpaper.datasets import catalog
 
-ABSENT = "bs4 pooch platformdirs matplotlib seaborn IPython ipywidgets papermill nbformat cctpaper"
+ABSENT = "bs4 pooch platformdirs matplotlib seaborn IPython ipywidgets papermill nbformat"
 ABSENT += " openpyxl pillow_avif pillow_heif"
 PLAIN = f"""
 import importlib.metadata, runpy, sys

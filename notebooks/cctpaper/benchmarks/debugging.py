@@ -60,7 +60,7 @@ def _rank(result: Trained, clean: Path, class_name: str) -> int | None:
     ids = photos_of(job, result.data.class_names.index(class_name))
     for rank, suspect in enumerate(result.suspects, 1):
         inside = []
-        for each in marked(job, suspect.detector, ids):
+        for each in marked(job, suspect.detector, ids) if suspect.detector else ():
             name = result.data.images.file(each.index).name
             pixels = np.array(Image.open(clean / "train" / class_name / name).convert("RGB"))
             before = job.cache.transform.framed(torch.from_numpy(pixels).permute(2, 0, 1))

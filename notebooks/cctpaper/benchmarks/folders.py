@@ -155,7 +155,7 @@ def folders() -> list[Row]:
             "other_things": jobs.keys() - own,
             "other_species": own - {row["folder"]},
         }.items():
-            if titles:
+            if titles and confidence:
                 row[name] = percent(
                     confidence.unfamiliar(torch.cat([jobs[x][1] for x in sorted(titles)]))
                 )

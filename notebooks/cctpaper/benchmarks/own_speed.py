@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def own_speed() -> list[Row]:
             each = (np.asarray(Image.open(file).convert("RGB"))[None] for file in files)
             return np.concatenate([session.run(["probabilities"], {"pixels": x})[0] for x in each])
 
-        contestants = {
+        contestants: dict[str, Callable[[], object]] = {
             "backbone": bare,
             "predict": partial(model.predict, photos[:PREDICTED]),
             "onnxruntime": partial(exported, photos[:PREDICTED]),
@@ -81,17 +82,9 @@ def own_scale() -> list[Row]:
                     pixels = (tint + random.randint(0, 128, (8, 8, 3))).astype(np.uint8)
                     Image.fromarray(pixels).resize((64, 64)).save(photo := home / f"{number}.png")
             model = Path(scratch, "model")
+            options = ["--profile", "smoke", "--regions", "parts"]
             commands = {
-                "train": [
-                    "train",
-                    home.parent,
-                    "--out",
-                    model,
-                    "--profile",
-                    "smoke",
-                    "--regions",
-                    "parts",
-                ],
+                "train": ["train", home.parent, "--out", model, *options],
                 "explain": ["explain", model, photo, "--out", scratch],
             }
             for name, words in commands.items():

@@ -57,7 +57,8 @@ def by_each(
         named = model.names.classes[answer]
         title = f"{look_of(model.spec.model).label}: {named} {mark(named == truth)}"
         block.suptitle(title, weight="bold", size=9.5)
-        maps = head.maps(*model.network.scaled(tokens)) if isinstance(head, Rival) else None
+        summary, patches, _ = model.network.scaled(tokens)
+        maps = head.maps(summary, patches) if isinstance(head, Rival) else None
         if maps is None:
             _named_units(block.subplots(), added, model, data, index)
         else:

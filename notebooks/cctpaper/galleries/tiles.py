@@ -5,7 +5,7 @@ from cctlib.errors import MissingDataError, MissingWeightsError
 from cctlib.files import data_dir, shipped_dir
 from cctpaper.lab import Lab
 
-PHOTO = "tiles/photos/blowhole/PHOTO"
+PHOTO = "tiles/photos/blowhole/exp1_num_40410.jpg"
 NOTE = (
     "The first test photo of a blowhole that the model gets right. The tile is not one it has seen."
 )
