@@ -27,7 +27,11 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class GroundedExplanation(Explanation):
-    """A concept's `attention` is a part's presence, or a decision's 0 or 1."""
+    """A concept's `attention` is a part's presence, or a decision's 0 or 1.
+
+    `runner_up` is the second class. A decision to which your table gave points is listed in
+    `spatial_concepts` too, with no contribution there.
+    """
 
     crops: Crops | None = None
     regions: str = "slots"  # or "parts" or "windows"

@@ -79,6 +79,7 @@ def page(
             torch.cat([held_out[0], shares]), torch.cat([held_out[1], labels])
         ),
         hidden=gallery.hidden(*hidden),
+        windows=model.spec.head.regions == "windows",
         hidden_count=len(hidden[0]),
         examples=_examples(result, gallery) if explains else [],
         read=data.describe(MOST_LISTED).splitlines(),

@@ -31,7 +31,13 @@ class Concept(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Explanation:
-    """Draws itself in a notebook. Concepts are listed by falling attention."""
+    """What a model says of one photo. It draws itself in a notebook.
+
+    `global_concepts` and `spatial_concepts` are listed by falling attention. Each has a `name`, its
+    `attention`, its `contribution` to the predicted logit, and, if it is spatial, a `place`: the x
+    and y of the patch that attends to it most. The `logit` is the `bias` plus every contribution.
+    `unfamiliar` says whether the photo is unlike the training photos, if the model can tell.
+    """
 
     output: Any  #: a `HeadOutput`, or another `SummedOutput`, for this one photo
     names: Names

@@ -16,9 +16,11 @@ from sphinx.cmd.build import build_main
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 REPORT = "notebooks/25_report.ipynb"
+ABOUT_CODE = ("01", "19", "20")  # in the other notebooks, the code is folded away
 COPIED = ("*.md", "*.cff", "LICENSE", "docs/*", "docs/site/*.md", "notebooks/*.ipynb")
 LINKED = ("figures/*.png", "results/*", "results/tables/*.md", "notebooks/cctpaper/**/*")
 LINK = re.compile(r"\]\((?!http|#)")
+ANCHOR = re.compile(r"\]\(#[^)]*\)")
 
 
 def stage(source: Path) -> None:
@@ -32,11 +34,17 @@ def stage(source: Path) -> None:
         title = f"---\norphan: true\nnosearch: true\n---\n# Table `{table.stem}`\n\n"
         table.write_text(title + table.read_text("utf-8"), "utf-8")
 
+    for file in source.glob("notebooks/*.ipynb"):
+        notebook = nbformat.read(file, 4)
+        for cell in notebook.cells:
+            if file == source / REPORT or "parameters" in cell.metadata.get("tags", ()):
+                cell.metadata.tags = ["remove-input"] * (cell.cell_type == "code")
+            elif cell.cell_type == "code" and not file.name.startswith(ABOUT_CODE):
+                cell.metadata.tags = ["hide-input"]
+        nbformat.write(notebook, file)
+
     report = nbformat.read(source / REPORT, 4)
     (source / REPORT).unlink()
-    for cell in report.cells:
-        if cell.cell_type == "code":
-            cell.metadata.tags = ["remove-input"]
     contents = source / "docs/site/contents.md"
     report.cells.append(nbformat.v4.new_markdown_cell(contents.read_text("utf-8")))
     contents.unlink()
@@ -44,6 +52,8 @@ def stage(source: Path) -> None:
     (source / "index.ipynb").write_text(moved, "utf-8")
     for page in [*source.rglob("*.md"), *source.rglob("*.ipynb")]:
         text = re.sub(r"\]\([\w./]*25_report\.ipynb", "](/index.ipynb", page.read_text("utf-8"))
+        # JupyterLab keeps a heading's capitals and apostrophes in its anchor, and Sphinx does not.
+        text = ANCHOR.sub(lambda link: link[0].lower().replace("'", ""), text)
         page.write_text(text, "utf-8")
 
 
