@@ -14,6 +14,7 @@ from urllib.parse import quote
 import matplotlib.pyplot as plt
 import pandas as pd
 import PIL.Image
+import seaborn as sns
 from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
 from matplotlib.text import Text as Words
@@ -119,7 +120,7 @@ class Outputs:
             note: for the caption, such as what a band or a mark is.
             titles: for columns whose names stand on the figure, beside those of `titles.yaml`.
         """
-        figure = figure.figure
+        given, figure = figure, figure.figure
         if figure.canvas.manager:  # made through pyplot, as seaborn's are
             plt.close(figure)  # or the notebook would show it twice
             _retitle(figure, AXES | dict(titles or {}))
@@ -128,10 +129,14 @@ class Outputs:
         caption = " ".join(" ".join([*(x.get_text() for x in notes), note, source]).split())
         for each in notes:
             each.remove()
-        for axis in (x for axes in figure.axes for x in (axes.xaxis, axes.yaxis)):
-            if isinstance(axis.get_major_formatter(), LogFormatter):  # it would write TeX
-                axis.set_major_formatter("{x:g}")
+        every = [x for axes in figure.axes for x in (axes.xaxis, axes.yaxis)]
+        in_tex = [x for x in every if isinstance(x.get_major_formatter(), LogFormatter)]
+        for axis in every:
             axis.set_minor_formatter(NullFormatter())
+        for axis in in_tex:
+            axis.set_major_formatter("{x:g}")
+        if in_tex and isinstance(given, sns.FacetGrid):
+            given.tight_layout()  # it had made room for the TeX
         if name and not self.checking:
             dpi = 100 if photos else 180
             png = _smaller(style.render(figure, "png", dpi), photos)
