@@ -37,6 +37,9 @@ def stage(source: Path) -> None:
     for file in source.glob("notebooks/*.ipynb"):
         notebook = nbformat.read(file, 4)
         for cell in notebook.cells:
+            for shown in (output.get("data", {}) for output in cell.get("outputs", ())):
+                if "text/html" in shown:  # a link there is to a file that only a run makes
+                    shown["text/html"] = re.sub(r"</?a\b[^>]*>", "", shown["text/html"])
             if file == source / REPORT or "parameters" in cell.metadata.get("tags", ()):
                 cell.metadata.tags = ["remove-input"] * (cell.cell_type == "code")
             elif cell.cell_type == "code" and not file.name.startswith(ABOUT_CODE):

@@ -35,7 +35,7 @@ def page(request, chromium, site):
         browser = playwright.chromium.launch(executable_path=chromium)
         page = browser.new_page(viewport={"width": request.param, "height": 800}, offline=True)
         faults = []
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("requestfailed", lambda failed: faults.append(failed.url))
         page.goto((site / "docs/site/demos.html").as_uri())
         yield page
