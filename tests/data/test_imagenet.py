@@ -98,7 +98,7 @@ def test_only_the_first_classes_images_are_ever_read(monkeypatch):
     job = Job(spec)
     job.prepare()
     assert job.names.classes == ("tench",)
-    assert len({*decoded}) >= len(job.splits.train) > CHUNK / 2
+    assert len({*decoded}) >= len(job.splits.train) == 128
     assert not [name for name in decoded if "train" in name and WNIDS[0] not in name]
 
 
