@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text as Words
 from matplotlib.ticker import LogFormatter, NullFormatter
 
-from cctapp.tables import Table, Text
+from cctapp.tables import Table
 from cctlib import Record, Runner
 from cctlib.data import ImageFiles
 from cctlib.errors import MissingDataError, MissingWeightsError
@@ -179,7 +179,7 @@ class Outputs:
         file = self._committed(self._path("figures", f"{name}.png"))
         state = "left as it was" if file.exists() else "not drawn"
         log("kept", f"{_shown(file)}, {state}: {error}")
-        display(Text(f"This picture is {state}: {error}"))
+        _caption(f"This picture is {state}: {error}")
         if file.exists():
             display(Image(file.read_bytes(), width=900))
             _caption("".join(x.read_text("utf-8") for x in file.parent.glob(f"{name}.txt")))

@@ -131,7 +131,7 @@ def test_from_attention_to_decision(backbone_calls):
     move(demo, model="scenes")
     faintest = demo.shown.spatial_concepts[-1].name
     demo.set(concept=faintest)
-    assert faintest in texts(demo)[-12:]  # in the waterfall
+    assert faintest in texts(demo)[texts(demo).index("bias") :]  # in the waterfall
     assert demo["image"].endswith(demo.shown.prediction)
     move(demo, model="mnist")
     assert "built-in" in demo.status.value
