@@ -25,7 +25,7 @@ def cache_dir() -> Path:
     """The folder of features, checkpoints and weights: `CCT_CACHE`, or the user's cache."""
     if named := os.environ.get("CCT_CACHE"):
         return Path(named).expanduser().absolute()
-    import platformdirs  # a machine that can install nothing may lack it
+    import platformdirs  # with CCT_CACHE, a bare checkout runs without it
 
     return platformdirs.user_cache_path("cctlib")
 

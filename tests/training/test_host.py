@@ -130,10 +130,8 @@ def test_a_plain_checkout_trains_a_recipe_given_by_its_path(tmp_path):
     shutil.copy(PACKAGE.parent / "pyproject.toml", tmp_path)
     recipe = tmp_path / "notebooks/cctpaper/recipes/cifar100.yaml"
     file = shutil.copy(recipe, tmp_path / "my recipe.yml")
-    variables = {name: x for name, x in os.environ.items() if name != "CCT_CACHE"}
-    variables |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": ""}
     words = ["run", file, "--profile", "smoke", "--setting", "short", "--models", "cct-sa"]
-    subprocess.run([sys.executable, "-c", PLAIN, *words], cwd=tmp_path, env=variables, check=True)
+    subprocess.run([sys.executable, "-c", PLAIN, *words], cwd=tmp_path, check=True)
     (record,) = tmp_path.glob("build/smoke/results/runs/*.json")
     assert json.loads(record.read_text())["versions"]["cctlib"] == cctlib.__version__
-    assert len([*tmp_path.glob("**/cctlib/models/*.safetensors")]) == 1
+    assert len([*tmp_path.glob("cache/models/*.safetensors")]) == 1
