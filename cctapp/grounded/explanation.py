@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from cctapp.grounded.crops import Crops, middles
@@ -90,6 +91,12 @@ class GroundedExplanation(Explanation):
         return dict(zip(self.concept_names, self.output.maps[0].cpu(), strict=True))
 
     @cached_property
+    def concept_masks(self) -> Tensor:
+        """(concepts, rows, columns) over `image`: all the regions that belong to each."""
+        masks, owners = self.output.masks[0].cpu(), self.output.owners[0].cpu()
+        return torch.stack([masks[owners == n].any(0) for n in range(len(self.concept_names))])
+
+    @cached_property
     def region_reasons(self) -> Tensor:
         """Each region's vote for the prediction less its vote for the runner-up."""
         return self._lead(self.output.region_votes[0]).cpu()
@@ -97,8 +104,8 @@ class GroundedExplanation(Explanation):
     @cached_property
     def strongest_regions(self) -> list[Region]:
         """What a picture outlines: windows, or else parts or decisions."""
-        masks, owners = self.output.masks[0].cpu(), self.output.owners[0].cpu()
         if self.regions == "windows" and not self.beliefs:
+            masks, owners = self.output.masks[0].cpu(), self.output.owners[0].cpu()
             order = [n for n in self.region_reasons.argsort(descending=True) if owners[n] >= 0]
             return [
                 Region(f"window {rank}", self.region_reasons[n].item(), masks[n], int(owners[n]))
@@ -108,7 +115,7 @@ class GroundedExplanation(Explanation):
             (x, vote, self.concept_names.index(x)) for x, vote in self.reasons.items() if vote
         ]
         most = SHOWN["decisions" if self.beliefs else "parts"]
-        return [Region(x, vote, masks[owners == n].any(0), n) for x, vote, n in voting[:most]]
+        return [Region(x, vote, self.concept_masks[n], n) for x, vote, n in voting[:most]]
 
     @cached_property
     def evidence(self) -> Tensor:

@@ -106,9 +106,13 @@ class Explanation:
         votes = []
         for stream, contributions in self.centred_contributions.items():
             for name, value in contributions.items():
-                twice = stream == "spatial" and name in self.names.global_concepts
-                votes.append((f"{name} (patches)" if twice else name, value))
+                votes.append((self.vote_name(stream, name), value))
         return sorted(votes, key=lambda vote: -abs(vote[1]))
+
+    def vote_name(self, stream: str, concept: str) -> str:
+        """A concept that is in both streams has two votes, which need two names."""
+        twice = stream == "spatial" and concept in self.names.global_concepts
+        return f"{concept} (patches)" if twice else concept
 
     @cached_property
     def global_concepts(self) -> list[Concept]:

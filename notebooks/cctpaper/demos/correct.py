@@ -96,9 +96,6 @@ class CorrectACell(Demo):
             shown = shown.intervene(name, to=to)
         return shown
 
-    def caution(self) -> str:
-        return self.picker.caution()
-
     def sheet(self) -> Sheet:
         now = self.now
         sheet = Sheet(940, 370)
@@ -119,9 +116,8 @@ class CorrectACell(Demo):
         for attribute, values in self.attributes.items():
             value = self[self.control(attribute)]
             title = short(f"{short(attribute, 22)}: {value}", 36)
-            rows.append((title, log_odds(now, values[value][0])))
-        total = now.margin / (now.temperature or 1)
-        rest = total - sum(vote for _, vote in rows)
+            rows.append((title, log_odds(now, now.reasons[values[value][0]])))
+        rest = log_odds(now, now.margin) - sum(vote for _, vote in rows)
         sheet.votes(843, 48, 21, [*rows, ("bias and the rest", rest)])
         words = "The total is the natural logarithm of the ratio of their probabilities."
         sheet.add(Label(934, 356, words, 11, "right", GREY))

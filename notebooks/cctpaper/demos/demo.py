@@ -28,13 +28,15 @@ def note(text: str) -> str:
     return f'<span style="color:#b34700">{escape(text)}</span>' if text else ""
 
 
-def log_odds(shown: Any, name: str) -> float:
+def log_odds(shown: Any, logits: float) -> float:
     """A grounded model's logits are divided by its temperature before they become probabilities."""
-    return (shown.margin_bias if name == "bias" else shown.reasons[name]) / (shown.temperature or 1)
+    return logits / (shown.temperature or 1)
 
 
 class Demo:
     """A subclass draws a `sheet` from its controls, and may `react` to one by changing others."""
+
+    picker: Any = None  # a `Picker`, if the reader chooses an image
 
     def __init__(self, view: Any = None, /, **controls: Any) -> None:
         self.controls = controls
@@ -61,10 +63,6 @@ class Demo:
     def react(self, name: str) -> None:
         pass
 
-    def caution(self) -> str:
-        """A notice that stays for as long as it holds."""
-        return ""
-
     def sheet(self) -> Sheet:
         raise NotImplementedError
 
@@ -77,7 +75,8 @@ class Demo:
             with self._quietly():
                 self.react(name)
             self.view.value = self.sheet().svg()
-            self.status.value += note(f" {self.caution()}".rstrip())
+            if self.picker:
+                self.status.value += note(f" {self.picker.caution()}".rstrip())
         except Exception as error:  # Jupyter would hide it in a log
             self.notice(str(error))  # the last picture stays
             if not isinstance(error, CCTError):

@@ -66,9 +66,7 @@ class HideAPart(Demo):
         """The one place where the backbone runs."""
         self.shown = self.model.explain(self.picker.image)
         self._photo = resize(self.shown.image, [SIDE, SIDE]).expand(3, -1, -1)
-        output = self.shown.output
-        owned = [output.masks[0, output.owners[0] == n].any(0) for n in range(len(self.shown.maps))]
-        self._masks = torch.stack(owned).cpu()
+        self._masks = self.shown.concept_masks
         self.controls["part"].options = self.shown.concept_names
         self.set(part=next(iter(self.shown.reasons)))
 
@@ -79,9 +77,6 @@ class HideAPart(Demo):
         for name in self.hidden:
             shown = shown.intervene(name, to=0)
         return shown
-
-    def caution(self) -> str:
-        return self.picker.caution()
 
     def sheet(self) -> Sheet:
         sheet = Sheet(940, 400)
@@ -139,7 +134,8 @@ class HideAPart(Demo):
         for row, name in enumerate(now.concept_names):
             edge = INK if name == self["part"] else "none"
             sheet.add(Box(660, 47 + step * row, 278, 20, edge=edge, line=0.7, pick=name))
-            rows.append((short(name, 10) + ", hidden" * (name in self.hidden), log_odds(now, name)))
-        sheet.votes(843, 50, step, [*rows, ("bias", log_odds(now, "bias"))])
+            title = short(name, 10) + ", hidden" * (name in self.hidden)
+            rows.append((title, log_odds(now, now.reasons[name])))
+        sheet.votes(843, 50, step, [*rows, ("bias", log_odds(now, now.margin_bias))])
         sheet.add(Label(660, 340, "The total is the natural logarithm of the", 11, colour=GREY))
         sheet.add(Label(660, 356, "ratio of these two classes' probabilities.", 11, colour=GREY))

@@ -137,9 +137,6 @@ class ChangeItsMind(Demo):
         found = model.probabilities(self.output(number).logits[0])
         return {model.names.classes[n]: found[n].item() for n in found.argsort(descending=True)[:4]}
 
-    def caution(self) -> str:
-        return self.picker.caution()
-
     def sheet(self) -> Sheet:
         sheet = Sheet(1010, 290)
         sheet.add(Picture(8, 30, 110, 110, self._photo))

@@ -94,11 +94,12 @@ class Decision(Demo):
         sides = shown.image.shape[1:]
         height, width = (max(1, PHOTO * side // max(sides)) for side in sides)
         self._photo = Picture(8, 30, width, height, thumbnail(shown.image, height, width))
-        self._concepts: dict[str, tuple[str, str]] = {}  # by the name that its vote has
-        for each in shown.spatial_concepts:
-            twice = each.name in shown.names.global_concepts
-            self._concepts[each.name + " (patches)" * twice] = "spatial", each.name
-        self._concepts |= {each.name: ("global", each.name) for each in shown.global_concepts}
+        ranked = {"spatial": shown.spatial_concepts, "global": shown.global_concepts}
+        self._concepts = {
+            shown.vote_name(stream, each.name): (stream, each.name)
+            for stream, concepts in ranked.items()
+            for each in concepts
+        }
         heads = next(iter(shown.output.attention.values())).shape[1]
         self.controls["concept"].options = [*self._concepts]
         self.controls["head"].options = ["mean", *range(1, heads + 1)] if heads > 1 else ["mean"]
@@ -125,9 +126,6 @@ class Decision(Demo):
         row = self.attention()[self["row"], self["column"]]
         names = self.shown.names.of(self.stream)
         return [(names[n], row[n].item()) for n in row.argsort(descending=True)[:4].tolist()]
-
-    def caution(self) -> str:
-        return self.picker.caution()
 
     def sheet(self) -> Sheet:
         sheet = Sheet(940, 420)

@@ -59,7 +59,7 @@ def hidden_parts(name: str = "cub-parts-cct-grounded") -> dict[str, Any]:
         output = shown.output
         parts = []
         for number, part in enumerate(shown.concept_names):
-            mask = output.masks[0, output.owners[0] == number].any(0).float()
+            mask = shown.concept_masks[number].float()
             cells = F.adaptive_avg_pool2d(mask[None], CELLS).flatten() > 0.5
             votes = _hundredths(output.votes[0, number] / shown.temperature)
             parts.append({"name": part, "cells": cells.nonzero()[:, 0].tolist(), "votes": votes})
