@@ -86,7 +86,7 @@ class ConceptClassifier(ClassifierMixin, BaseEstimator):
         vars(data)["splits"] = Splits(every, every[:: max(1, len(data) // 32)], every[:1])
 
         options = self.get_params()
-        changes = merge({}, options.pop("changes") or {})
+        changes = options.pop("changes") or {}
         for part, name, value in (
             ("head", "latent_concepts", options.pop("parts")),
             ("train", "epochs", options.pop("epochs")),

@@ -10,6 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor
 
 from cctapp.origin import Origin
+from cctapp.splits import sample
 from cctlib.data import ImageSet, Splits, data_for
 from cctlib.errors import InputError
 from cctlib.runs import TrainedModel
@@ -34,7 +35,7 @@ def rules(model: TrainedModel, data: ImageSet | None = None, conditions: int = 4
     if model.names.global_concepts and (data is not None or conditions != 4 or found.empty):
         data, test = data_for(model.spec.data, data).unseen_by(model)
         train, test = (
-            _some(ids[data.labels[ids] < len(model.names.classes)])
+            sample(ids[data.labels[ids] < len(model.names.classes)], MOST)
             for ids in (torch.arange(data.train_count), test)
         )
         spec = model.spec.update({"data": {"all_global": False}})  # as the data is so already
@@ -58,10 +59,6 @@ def worded(found: pd.DataFrame, names: Names) -> pd.DataFrame:
     )
 
 
-def _some(ids: Tensor) -> Tensor:
-    return ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))[:MOST]]
-
-
 @torch.no_grad()
 def _decisions(job: Job, ids: Tensor) -> tuple[Any, np.ndarray]:
     """Each image's concepts, unless they are not yes or no; and the model's answers."""
@@ -75,11 +72,11 @@ def _decisions(job: Job, ids: Tensor) -> tuple[Any, np.ndarray]:
 def rules_of(job: Job, names: Names, conditions: int = 4) -> pd.DataFrame:
     """Empty if the model's concepts are not yes or no."""
     known, answers = (
-        _decisions(job, _some(job.splits.train)) if names.global_concepts else (None, None)
+        _decisions(job, sample(job.splits.train, MOST)) if names.global_concepts else (None, None)
     )
     if known is None or answers is None:
         return pd.DataFrame()
-    test = _some(job.splits.test)
+    test = sample(job.splits.test, MOST)
     held, said = _decisions(job, test)
     labels = job.data.labels[test].numpy()
     rows = []

@@ -126,6 +126,10 @@ def _draw(digests: pd.Series) -> float:
     return int(least[:8], 16) / 2**32
 
 
+def sample(ids: Tensor, count: int) -> Tensor:
+    return ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))[:count]]
+
+
 def folds_of(
     ids: Tensor, labels: Tensor, groups: Tensor, count: int
 ) -> Iterator[tuple[Tensor, Tensor]]:

@@ -23,7 +23,8 @@ from cctapp.report.page import page
 from cctapp.result import Trained
 from cctapp.rules import rules_of
 from cctapp.shortcuts.copies import Retoucher
-from cctapp.shortcuts.suspects import find_suspects, lean, sample
+from cctapp.shortcuts.suspects import find_suspects, lean
+from cctapp.splits import sample
 from cctapp.tables import Table
 from cctlib.errors import InputError
 from cctlib.explain.occlusion import occlusion

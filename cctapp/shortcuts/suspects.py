@@ -18,6 +18,7 @@ from cctapp.calibration import logits_of
 from cctapp.grounded.slots import k_means
 from cctapp.origin import Detector, Suspect
 from cctapp.shortcuts.retouch import mask_of, palette, pasted
+from cctapp.splits import sample
 from cctlib.models import Tokens
 from cctlib.models.foreground import directions, grown
 from cctlib.runs import TrainedModel
@@ -60,10 +61,6 @@ def units_of(patches: Tensor, scale: Tensor) -> Tensor:
 
 def framed(job: Job, index: int) -> Tensor:
     return job.cache.transform.framed(job.data.image(index)).expand(3, -1, -1)
-
-
-def sample(ids: Tensor, count: int) -> Tensor:
-    return ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))[:count]]
 
 
 def marked(job: Job, detector: Detector, ids: Tensor) -> Iterator[Marked]:

@@ -15,7 +15,7 @@ import cctlib
 from cctapp.baseline import probe
 from cctapp.calibration import calibration_error, logits_of, summaries_of
 from cctapp.result import Trained
-from cctapp.shortcuts.suspects import sample
+from cctapp.splits import sample
 from cctlib.data import ImageFiles, Transform
 from cctlib.explain.occlusion import lead, occlusion
 from cctlib.files import data_dir
