@@ -93,6 +93,7 @@ class BackboneSpec(Strict):
     pool: PositiveInt | None = None  #: average the patches down to this many a side
     whiten: Annotated[float, Field(ge=0, le=1)] = 0  #: how far to decorrelate the summary token
     bf16: bool = False  #: compute the cached tokens in bfloat16, which some processors do faster
+    int8: bool = False  #: or with 8-bit linear layers, which most recent processors do faster
     trim: bool = False  #: cut plain borders off each image
     grey: bool = False  #: read each image without its colours
     zoom: PositiveInt = (
@@ -209,10 +210,13 @@ class Spec(Strict):
         return self
 
     @pydantic.model_validator(mode="after")
-    def _bf16_for_the_cache(self) -> Self:
-        if self.backbone.bf16 and (self.backbone.finetune, self.data.augment) != ("none", "none"):
+    def _low_precision_for_the_cache(self) -> Self:
+        own = self.backbone
+        if own.bf16 and own.int8:
+            raise ValueError("choose backbone.bf16 or backbone.int8, not both")
+        if (own.bf16 or own.int8) and (own.finetune, self.data.augment) != ("none", "none"):
             raise ValueError(
-                "backbone.bf16 is for cached tokens, so for a frozen backbone with no "
+                "backbone.bf16 and int8 are for cached tokens, so for a frozen backbone with no "
                 "augmentation; otherwise set train.precision"
             )
         return self

@@ -32,8 +32,7 @@ def describe_backbone(spec: BackboneSpec) -> str:
         details.append(f"{spec.size} px")
     if "num_heads" in spec.options:
         details.append(f"{spec.options['num_heads']} attention heads")
-    if spec.bf16:
-        details.append("bf16")
+    details += [name for name in ("bf16", "int8") if getattr(spec, name)]
     name = "compact transformer" if spec.name == "compact" else spec.name
     return f"{name} ({', '.join(details)})"
 

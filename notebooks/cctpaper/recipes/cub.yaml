@@ -186,9 +186,9 @@ profiles:
         on_request: true
         spec: {backbone: {name: convnext_tiny.fb_in22k_ft_in1k}}
         models: *five
-      large:  # the paper's own backbone, frozen; seven hours of one core for the features
+      large:  # the paper's own backbone, frozen; two hours of one core for the features
         on_request: true
-        spec: {backbone: {name: vit_large_patch16_224.augreg_in21k_ft_in1k}}
+        spec: {backbone: {name: vit_large_patch16_224.augreg_in21k_ft_in1k, int8: true}}
         models: {<<: *five, cct-sealed: {}}
       located: *located
       ablation:
