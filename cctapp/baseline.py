@@ -28,16 +28,14 @@ def probe(features: Tensor, labels: Tensor, groups: Tensor, train: Tensor, test:
         for inner, held in folds_of(some, labels, groups, 3):
             known = held[torch.isin(labels[held], labels[inner])].numpy()
             model = LogisticRegression(class_weight="balanced", warm_start=True, max_iter=200)
-            for n, strength in enumerate(
-                STRENGTHS if len(known) and labels[inner].unique()[1:].any() else ()
-            ):
+            usable = len(known) and len(labels[inner].unique()) > 1
+            for n, strength in enumerate(STRENGTHS if usable else ()):
                 model.set_params(C=strength).fit(inputs[inner.numpy()], classes[inner.numpy()])
                 own = model.classes_ == classes[known, None]
                 right = model.predict_proba(inputs[known])[own].clip(1e-9)
                 losses[n] -= weights[classes[known]] @ np.log(right)
-        model = LogisticRegression(
-            C=STRENGTHS[losses.argmin()], class_weight="balanced", max_iter=500
-        )
+        best = STRENGTHS[losses.argmin()]
+        model = LogisticRegression(C=best, class_weight="balanced", max_iter=500)
         model.fit(inputs[train.numpy()], classes[train.numpy()])
     return torch.from_numpy(model.predict(inputs[test.numpy()]))
 

@@ -47,9 +47,8 @@ def summaries_of(job: Job, ids: Tensor) -> Tensor:
     return torch.cat(each).float()
 
 
-@torch.no_grad()
 def logits_of(job: Job, ids: Tensor) -> Tensor:
-    return torch.cat([job.model.eval()(batch.inputs).logits.cpu() for batch in job.in_order(ids)])
+    return torch.cat([output.logits.cpu() for output in job.outputs(ids)])
 
 
 def confidence_of(job: Job, held_logits: Tensor, held_labels: Tensor) -> Confidence:

@@ -80,7 +80,7 @@ def train(folder: str | None, out: str | None, check: bool, **options: Any) -> N
 @click.option("--box", nargs=4, type=float, metavar="X Y W H", help="Use only this part.")
 def explain(model: str, images: list[str], out: str | None, as_json: bool, box: Any) -> int:
     """Draw why a MODEL, a file or a shipped name, gives its answer for each of the IMAGES."""
-    from cctapp.photos import photos_in
+    from cctapp.images.photos import photos_in
 
     trained = cctlib.load(model)
     folder = out or (None if as_json else ".")

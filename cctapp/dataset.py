@@ -10,12 +10,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cctapp.photos import Photos
+from cctapp.images.bit_depth import levels_for
+from cctapp.images.photos import Photos
+from cctapp.images.pixels import Photo
 from cctapp.reading.faults import LISTED, some
 from cctapp.reading.words import split_of, tidy
 from cctapp.splits import SPLITS
-from cctlib.data import NO_CONCEPT, ImageSet, Photo, Splits
-from cctlib.data.bit_depth import levels_for
+from cctlib.data import NO_CONCEPT, ImageSet, Splits
 from cctlib.errors import InputError
 from cctlib.progress import warn
 
@@ -57,7 +58,9 @@ class Folder(ImageSet):
     @cached_property
     def splits(self) -> Splits:
         """Without the `shared` test images, unless there are no others."""
-        test = self.given.test
+        train, _, test = self.given
+        if not len(test):  # an estimator holds nothing out, so a few images only watch it train
+            return Splits(train, train[:: max(1, len(train) // 32)], train[:1])
         apart = test[~torch.isin(test, self.shared)]
         return self.given._replace(test=apart if len(apart) else test)
 
@@ -75,9 +78,22 @@ class Folder(ImageSet):
     def pointed(self) -> tuple[str, ...]:
         return self.located.names if self.located else ()
 
+    def without(self, names: Sequence[str]) -> Self:
+        """The same data, less some concepts."""
+        if not names:
+            return self
+        kept = [n for n, name in enumerate(self.concept_names) if name not in names]
+        parts = self.parts.without(names) if self.parts else None
+        left = tuple(self.concept_names[n] for n in kept)
+        parts = parts if parts and set(parts.names) - {NO_CONCEPT} else None
+        return replace(self, concept_names=left, concepts=self.concepts[:, kept], parts=parts)
+
+    def read_as(self, model: Any) -> Self:
+        """With the black and white of the photos that the model was trained on."""
+        return replace(self, images=replace(self.images, levels=self.images.levels | model.levels))
+
     def unseen_by(self, model: Any) -> tuple[Self, Tensor]:
-        images = replace(self.images, levels=self.images.levels | model.levels)
-        data = replace(self, images=images).without(model.origin.get("dropped", ()))
+        data = self.read_as(model).without(model.origin.get("dropped", ()))
         test = self.splits.test
         if not model.trained_on:
             warn("This model does not record its training images, so some may be in the test set.")
@@ -93,9 +109,8 @@ class Folder(ImageSet):
 
     def describe(self, examples: int = LISTED) -> str:
         """A few lines. Each that is about files or rows has their count, and some `examples`."""
-        counts = pd.crosstab(self.facts["class"], self.facts.split).reindex(
-            columns=SPLITS, fill_value=0
-        )
+        counts = pd.crosstab(self.facts["class"], self.facts.split)
+        counts = counts.reindex(columns=SPLITS, fill_value=0)
         each = [f"{name} {_by_split(row)}" for name, row in counts.iterrows()]
         lines = [
             f"Images: {len(self):,}, of which {_by_split(counts.sum())} for "
@@ -141,7 +156,7 @@ class Folder(ImageSet):
             yield "No training image has a concept label, so the concepts cannot be learned."
         if not self.labelled[self.given.test].any():
             yield "No test image has a concept label, so the concepts get no score."
-        marks = self.manifest.iloc[:, 4:].drop(columns=NO_CONCEPT, errors="ignore")
+        marks = self._marks
         yes, no = marks.eq(1).any(), marks.eq(0).any()
         if never := [*marks.columns[~yes]]:
             yield f"No cell says yes to {some(never)}."
@@ -161,22 +176,21 @@ class Folder(ImageSet):
             yield f"No concept tells {some(twins)}."
         if telling := self.giveaways():
             yield (
-                f"These concepts give the class away: {some(telling, NAMED)}. "
-                "If one is an outcome, "
-                "and not something that the image shows, --ignore it."
+                f"These concepts give the class away: {some(telling, NAMED)}. If one is an "
+                "outcome, and not something that the image shows, --ignore it."
             )
+
+    @property
+    def _marks(self) -> pd.DataFrame:
+        return self.manifest.iloc[:, 4:].drop(columns=NO_CONCEPT, errors="ignore")
 
     def giveaways(self) -> list[str]:
         """The concepts that are labelled image by image, and yet mark just one class's images."""
-        marks = self.manifest.iloc[:, 4:].drop(columns=NO_CONCEPT, errors="ignore")
-        shares = marks.groupby(self.facts["class"]).mean()
-        pure = (
-            (shares.gt(0.98) | shares.lt(0.02)).all()
-            & shares.gt(0.98).any()
-            & shares.lt(0.02).any()
-        )
-        alone = shares.gt(0.98).sum().eq(1) | shares.lt(0.02).sum().eq(1)
-        return [*marks.columns[pure & alone]] if not pure.all() or marks.shape[1] == 1 else []
+        shares = self._marks.groupby(self.facts["class"]).mean()
+        always, never = shares > 0.98, shares < 0.02
+        pure = (always | never).all() & always.any() & never.any()
+        alone = always.sum().eq(1) | never.sum().eq(1)
+        return [*shares.columns[pure & alone]] if not pure.all() or len(pure) == 1 else []
 
 
 def _by_split(counts: Any) -> str:
@@ -200,9 +214,8 @@ def folder_of(facts: pd.DataFrame, photos: list[Photo], marks: pd.DataFrame, **m
     notices = more.setdefault("notices", {})
     for path, (kind, low, high) in zip(deep.path, deep.extent, strict=True):
         black, white = levels[kind]
-        notices.setdefault(
-            f"Read as {kind} from {black:g} (black) to {white:g} (white)", []
-        ).append(path)
+        read = f"Read as {kind} from {black:g} (black) to {white:g} (white)"
+        notices.setdefault(read, []).append(path)
         if high - low < (white - black) / 32:
             faint = "Nearly of one grey in that range, so perhaps saved otherwise"
             notices.setdefault(faint, []).append(path)

@@ -112,7 +112,7 @@ def _sample(data: Folder, count: int) -> torch.Tensor:
 @torch.no_grad()
 def _shows_an_object(spec: Spec, data: Folder) -> bool:
     ids = _sample(data, LOOKED_AT)
-    job = Job(spec, data, splits=Splits(ids, ids, ids))
+    job = Job(spec, data, splits=data.splits)
     job.extract(ids)
     regions = torch.cat([job.model.tokens(x.inputs).regions for x in job.in_order(ids)])  # type: ignore[misc]
     return has_object(job.model.head.split(regions)[2])
@@ -126,6 +126,5 @@ def _tried(spec: Spec, data: Folder) -> float:
     job = Job(spec.update({"train": steps}), data, splits=Splits(train, held, held))
     fit(job)
     metrics = score(job, held).metrics
-    return (
-        metrics["balanced_accuracy"] + metrics.get("concept_f1", metrics["balanced_accuracy"])
-    ) / 2
+    classes = metrics["balanced_accuracy"]
+    return (classes + metrics.get("concept_f1", classes)) / 2

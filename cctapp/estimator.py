@@ -13,18 +13,18 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from cctapp.calibration import logits_of
-from cctapp.dataset import Folder, folder_of
+from cctapp.dataset import folder_of
 from cctapp.defaults import GROUNDED, Training, spec_for
 from cctapp.fitting import fitted
 from cctapp.grounded.crops import typical_crops
-from cctapp.photos import photos_in
+from cctapp.images.photos import photos_in
+from cctapp.images.pixels import Photo
 from cctapp.reading import cells
 from cctapp.reading.concepts import with_no_concept
 from cctapp.reading.faults import Faults
 from cctapp.reading.inspection import inspected
 from cctapp.reading.options import Reading
 from cctapp.splits import grouped
-from cctlib.data import Photo, Splits
 from cctlib.errors import InputError
 from cctlib.progress import warn
 from cctlib.spec import Profile, merge
@@ -82,20 +82,17 @@ class ConceptClassifier(ClassifierMixin, BaseEstimator):
         facts["group"] = grouped(facts.astype({"class": str}), subjects, Faults())
         data = folder_of(facts, photos, _marks(concepts, facts))
         data = replace(data, class_names=tuple(map(str, classes)))
-        every = torch.arange(len(data))
-        vars(data)["splits"] = Splits(every, every[:: max(1, len(data) // 32)], every[:1])
 
         options = self.get_params()
         changes = options.pop("changes") or {}
-        for part, name, value in (
-            ("head", "latent_concepts", options.pop("parts")),
-            ("train", "epochs", options.pop("epochs")),
-        ):
-            changes = merge(changes, {part: {name: value}} if value is not None else {})
+        if parts := options.pop("parts"):
+            changes = merge(changes, {"head": {"latent_concepts": parts}})
+        if (epochs := options.pop("epochs")) is not None:
+            changes = merge(changes, {"train": {"epochs": epochs}})
         spec = spec_for(data, Training.parse(options | {"changes": changes}, "these parameters"))
         job = Job(spec, data, splits=data.splits)
         model = fitted(job, data, {}).model
-        crops = typical_crops(job, every) if spec.model == GROUNDED else None
+        crops = typical_crops(job, data.splits.train) if spec.model == GROUNDED else None
         self.model_ = replace(
             model, levels=data.images.levels, trained_on=tuple(data.contents), crops=crops
         )
@@ -107,10 +104,9 @@ class ConceptClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         model = self.model_
         photos, facts = _read(X)
-        data: Folder = folder_of(facts.assign(**{"class": "", "split": "test"}), photos, facts[[]])
-        data = replace(data, images=replace(data.images, levels=data.images.levels | model.levels))
+        data = folder_of(facts.assign(**{"class": "", "split": "test"}), photos, facts[[]])
         every = torch.arange(len(data))
-        job = Job(model.spec, data, model.network, splits=Splits(every, every, every))
+        job = model.serving(data.read_as(model), every)
         job.extract(every)
         return model.probabilities(logits_of(job, every).double()).numpy()
 
@@ -123,11 +119,8 @@ class ConceptClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         photos = _photos(X)
         shown = [self.model_.explain(photo) for photo in photos]
-        return (
-            shown[0]
-            if len(photos) == 1 and (photos[0] is X or isinstance(X, str | os.PathLike))
-            else shown
-        )
+        one = len(photos) == 1 and (photos[0] is X or isinstance(X, str | os.PathLike))
+        return shown[0] if one else shown
 
 
 def _photos(X: Any) -> list[Photo]:
@@ -152,9 +145,8 @@ def _marks(concepts: pd.DataFrame | None, facts: pd.DataFrame) -> pd.DataFrame:
     marks = [facts[[]]]
     faults = Faults()
     for name, column in pd.DataFrame(concepts).reset_index(drop=True).items():
-        own = pd.DataFrame(
-            {"value": column.astype(object).where(column.notna(), "").map(str), "x": "", "y": ""}
-        )
+        values = column.astype(object).where(column.notna(), "").map(str)
+        own = pd.DataFrame({"value": values, "x": "", "y": ""})
         kind = cells.kind_of(str(name), own, Reading())
         if kind == cells.CATEGORIES:
             marks.append(cells.categories(str(name), own, faults))

@@ -93,13 +93,8 @@ class Deployed(nn.Module):
         names = [name for stream in output.contributions for name in self.model.names.of(stream)]
         self.concepts = names or [f"unit {n + 1}" for n in range(votes.shape[1])]
         probabilities = self.model.probabilities(output.logits)
-        return (
-            probabilities,
-            votes,
-            _regions(output, tokens.patches.shape[1:3]),
-            output.bias + 0 * probabilities,
-            box,
-        )
+        regions = _regions(output, tokens.patches.shape[1:3])
+        return probabilities, votes, regions, output.bias + 0 * probabilities, box
 
     def framed(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """As `Transform.framed` has it, and the box of the photo that this shows."""
@@ -111,9 +106,8 @@ class Deployed(nn.Module):
         box = (inside_borders(images) if wanted.trim else box).double()
         starts, lengths = box[:, :2], box[:, 2:] - box[:, :2]
         if wanted.crop:
-            resized = (
-                int(wanted.size / wanted.crop) * lengths / lengths.amin(1, keepdim=True)
-            ).floor()
+            short = int(wanted.size / wanted.crop)
+            resized = (short * lengths / lengths.amin(1, keepdim=True)).floor()
         else:
             resized = torch.full_like(lengths, round(wanted.size / wanted.central))
         skipped = ((resized - wanted.size) / 2).round()
@@ -141,9 +135,8 @@ def _filter(
     weights = near.where(gap < 1, far) * (gap < 2) if kind == "bicubic" else (1 - gap).clamp(min=0)
     weights = weights * ((places > 0) & (places < length))
     weights = weights / weights.sum(-1, keepdim=True).clamp(min=1e-9)
-    unit = 2 ** (15 - weights.amax((1, 2), keepdim=True).float().log2() - 1e-5).floor().clamp(
-        max=22
-    )
+    largest = weights.amax((1, 2), keepdim=True).float()
+    unit = 2 ** (15 - largest.log2() - 1e-5).floor().clamp(max=22)
     return ((weights * unit).round() / unit).float()
 
 

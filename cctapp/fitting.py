@@ -49,9 +49,8 @@ def fitted(job: Job, data: Folder, slots: Slots) -> Fitted:
     logits = [logits_of(job, held[0])]
     kept = slice(bool(torch.isin(held[0], job.splits.train).any()), None)  # it may not be held out
     # To train a backbone once for each fold would take too long.
-    for train, rest in (
-        folds_of(job.splits.train, data.labels, data.groups, FOLDS) if job.frozen else ()
-    ):
+    folds = folds_of(job.splits.train, data.labels, data.groups, FOLDS) if job.frozen else ()
+    for train, rest in folds:
         rest = rest[torch.isin(data.labels[rest], data.labels[train])]
         if len(rest) and len(data.labels[train].unique()) > 1 and sum(map(len, held)) < ENOUGH:
             held.append(rest)
@@ -105,19 +104,14 @@ def cross_validated(job: Job, data: Folder, count: int, slots: Slots) -> pd.Data
     features = summaries_of(job, every[: len(data)])
     groups = job.data.groups  # type: ignore[attr-defined]
     rows = []
-    for fold, (train, test) in enumerate(
-        folds_of(every[: len(data)], data.labels, data.groups, count), 1
-    ):
+    folds = folds_of(every[: len(data)], data.labels, data.groups, count)
+    for fold, (train, test) in enumerate(folds, 1):
         if len(data.labels[train].unique()) < 2:
             raise CCTError(f"There are too few groups of images for {count} folds. Ask for fewer.")
         logits = _held_out(job, every[~torch.isin(groups, groups[test])], test, slots)
-        answers = {
-            "model": logits.argmax(1),
-            "probe": probe(features, data.labels, data.groups, train, test),
-        }
-        rows.append(
-            pd.DataFrame({"fold": fold, "label": data.labels[test]} | answers, test.numpy())
-        )
+        found = pd.DataFrame({"fold": fold, "label": data.labels[test]}, test.numpy())
+        baseline = probe(features, data.labels, data.groups, train, test)
+        rows.append(found.assign(model=logits.argmax(1).numpy(), probe=baseline.numpy()))
     return pd.concat(rows).sort_index()
 
 

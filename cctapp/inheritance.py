@@ -34,11 +34,9 @@ def inherited(old: TrainedModel, data: Folder, remove: Sequence[str] = ()) -> In
     given = origin.names or old.names
     latent = bool(old.spec.head.latent_concepts)
     kinds = ["classes"] + ([] if latent else ["global_concepts", "spatial_concepts"])
-    pairs = [
-        x
-        for kind in kinds
-        for x in zip(getattr(given, kind), getattr(old.names, kind), strict=True)
-    ]
+    pairs: list[tuple[str, str]] = []
+    for kind in kinds:
+        pairs += zip(getattr(given, kind), getattr(old.names, kind), strict=True)
     dropped = [name for name, title in pairs if title in remove and name in given.global_concepts]
     if latent == bool(data.concept_names) and (latent or old.names.global_concepts):
         how = "no concept table, so give none" if latent else "a concept table. Give --concepts"

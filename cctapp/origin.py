@@ -30,15 +30,15 @@ class Suspect(Strict):
     removed: bool = False
 
     def __str__(self) -> str:
+        change = f"{self.lean:+.0f} points."
         if not self.detector:
             return (
                 f"{self.name}: {self.share:.0f}% of the photos of {self.class_name} are grey. "
-                "Making "
-                f"other photos grey changes that class's probability by {self.lean:+.0f} points."
+                f"Making other photos grey changes that class's probability by {change}"
             )
         return (
             f"{self.name}: on {self.share:.0f}% of the photos of {self.class_name}. Pasted on "
-            f"other photos, it changes that class's probability by {self.lean:+.0f} points."
+            f"other photos, it changes that class's probability by {change}"
         )
 
     __repr__ = __str__
@@ -67,9 +67,8 @@ def found_among(name: str, known: Sequence[str]) -> str:
         for each in known:
             if plain(each) == plain(name):
                 return each
-    close = ", ".join(
-        map(repr, difflib.get_close_matches(str(name), [*dict.fromkeys(known)], 3, 0))
-    )
+    nearest = difflib.get_close_matches(str(name), [*dict.fromkeys(known)], 3, 0)
+    close = ", ".join(map(repr, nearest))
     raise InputError(f"The model has nothing named {name!r}. The nearest names are {close}.")
 
 

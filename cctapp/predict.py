@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from numbers import Real
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cctapp.photos import photos_in
+from cctapp.images.photos import photos_in
+from cctapp.images.pixels import Photo, read_photo
 from cctapp.tables import csv_text
-from cctlib.data import Photo, Transform, as_pixels
+from cctlib.data import Transform
 from cctlib.errors import InputError
 from cctlib.files import atomic
-from cctlib.models import Tokens
 from cctlib.progress import bar, warn
 from cctlib.runs import TrainedModel, load, votes_of
 from cctlib.training import choose_device, frozen_pass
@@ -73,15 +74,12 @@ def _is_as_written(file: Path) -> bool:
         shares = table[classes].replace("", "0").astype(float)
     except ValueError:
         return False
-    ours = [*table.columns[: len(COLUMNS)]] == COLUMNS and classes.str.startswith(
-        "probability: "
-    ).all()
-    if not ours or not isinstance(table.index, pd.RangeIndex) or not len(classes):
+    ours = [*table.columns[: len(COLUMNS)]] == COLUMNS and isinstance(table.index, pd.RangeIndex)
+    if not (ours and len(classes) and classes.str.startswith("probability: ").all()):
         return False
     answers = shares.idxmax(axis=1).str.removeprefix("probability: ")
-    given = table.prediction.where(
-        table.prediction == answers, table.prediction.str.removeprefix("'")
-    )
+    given = table.prediction
+    given = given.where(given == answers, given.str.removeprefix("'"))
     return bool((given.eq("") | given.eq(answers)).all())
 
 
@@ -104,24 +102,18 @@ def _rows(model: TrainedModel, photos: Sequence[Photo], least: float) -> Iterato
         photo = photos[number]
         name = str(photo) if isinstance(photo, str | os.PathLike) else f"photo {number + 1}"
         try:
-            return name, transform.framed(as_pixels(photo, model.levels)).expand(3, -1, -1)
+            return name, transform.framed(read_photo(photo, model.levels)).expand(3, -1, -1)
         except InputError as error:
             return name, str(error)
 
     try:
-        network = model.network.to(device).eval()
+        model.network.to(device).eval()
         with bar("predicting", len(photos), "image") as shown:
             for batch in prepared(read, range(len(photos)), device):
-                if images := [image for _, image in batch if isinstance(image, Tensor)]:
-                    with torch.no_grad(), frozen_pass(device):
-                        tokens = network.tokens(transform.normalise(torch.stack(images).to(device)))
-                    each = (tokens.map(lambda x, n=n: x[n : n + 1]) for n in range(len(images)))
+                readable = [image for _, image in batch if isinstance(image, Tensor)]
+                answers = _answers(model, readable, least)
                 for name, image in batch:
-                    found = (
-                        {"error": image}
-                        if isinstance(image, str)
-                        else _row(model, next(each), least)
-                    )
+                    found = {"error": image} if isinstance(image, str) else next(answers)
                     yield {"image": name} | found
                 shown.update(len(batch))
     finally:
@@ -129,21 +121,23 @@ def _rows(model: TrainedModel, photos: Sequence[Photo], least: float) -> Iterato
 
 
 @torch.no_grad()
-def _row(model: TrainedModel, tokens: Tokens, least: float) -> Row:
+def _answers(model: TrainedModel, images: list[Tensor], least: float) -> Iterator[Row]:
+    """For photos that are framed as the backbone takes them."""
+    device = model.network.centre.device
+    inputs = Transform(model.preprocessing).normalise(torch.stack(images).to(device))
+    with frozen_pass(device):
+        tokens = model.network.tokens(inputs)
     output = model.network(tokens)
-    shares = model.probabilities(output.logits[0])
-    names = model.names.classes
-    row: Row = {f"probability: {name}": x for name, x in zip(names, shares.tolist(), strict=True)}
-    row["probability"] = shares.max().item()
-    if model.confidence:
-        row["unfamiliar"] = bool(model.confidence.unfamiliar(tokens.summary))
-    if row["probability"] >= least:
-        row["prediction"] = names[int(output.logits.argmax())]
-        if votes_of(output):
-            shown = model.explained(
-                torch.zeros(3, 8, 8, dtype=torch.uint8), tokens
-            )  # draws nothing
-            row["reasons"] = "; ".join(
-                f"{name} ({vote:+.2f})" for name, vote in shown.strongest(REASONS)
-            )
-    return row
+    explains = votes_of(output) is not None
+    titles = [f"probability: {name}" for name in model.names.classes]
+    for n, (image, logits) in enumerate(zip(images, output.logits, strict=True)):
+        own = tokens.map(itemgetter(slice(n, n + 1)))
+        shares = model.probabilities(logits).tolist()
+        row: Row = dict(zip(titles, shares, strict=True), probability=max(shares))
+        if model.confidence:
+            row["unfamiliar"] = bool(model.confidence.unfamiliar(own.summary))
+        if max(shares) >= least:
+            row["prediction"] = model.names.classes[int(logits.argmax())]
+            reasons = model.explained(image, own).strongest(REASONS) if explains else []
+            row["reasons"] = "; ".join(f"{name} ({vote:+.2f})" for name, vote in reasons) or None
+        yield row

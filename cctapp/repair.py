@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 from cctapp.calibration import logits_of
@@ -12,6 +13,7 @@ from cctapp.defaults import Training
 from cctapp.inheritance import inherited, removable
 from cctapp.origin import Origin
 from cctapp.reading.folder import Tables, read
+from cctapp.reading.listing import TABLES
 from cctapp.reading.options import Reading
 from cctapp.result import Trained
 from cctapp.saving import writable
@@ -21,7 +23,6 @@ from cctapp.train import finished
 from cctlib.errors import InputError
 from cctlib.files import digest
 from cctlib.runs import TrainedModel, load, percent
-from cctlib.training import Job
 
 
 def repair(
@@ -56,50 +57,35 @@ def repair(
 
 def _tables(origin: Origin, folder: Path) -> list[Path]:
     """A model keeps no path, only a digest of each table's name. The first release kept paths."""
-    homes = [folder, folder.parent, Path.cwd(), folder.parent.parent]
-    near = [
-        x
-        for pattern in ("*", "*/*")
-        for home in homes[: 4 if pattern == "*" else 3]
-        for x in home.glob(f"{pattern}.[ctxCTX][sxlSXL]*")
-    ]
-    by_name = {digest(file.name): file for file in reversed(near)}
+    near = [*folder.glob("*"), *folder.parent.glob("*"), *Path.cwd().glob("*"), *folder.glob("*/*")]
+    by_name = {digest(file.name): file for file in reversed(near) if file.suffix.lower() in TABLES}
     tables = [folder / path for path in origin.reading.get("concepts", ())]
     tables += [by_name.get(name, folder / name) for name in origin.tables]
     if not all(map(Path.exists, tables)):
-        raise InputError(
-            "This model needs its table, which is not near the folder. Give --concepts."
-        )
+        raise InputError("The model's table is not in or beside the folder. Give --concepts.")
     return tables
 
 
 def _changes(
-    old: TrainedModel, data: Folder, job: Job, new: TrainedModel, retoucher: Retoucher | None
+    old: TrainedModel, data: Folder, new: TrainedModel, retoucher: Retoucher | None
 ) -> Table:
     test = data.splits.test
     tests = {"Test accuracy (%)": test}
     caption = f"On {len(test):,} test photos."
     if retoucher:
-        tests["The same, with the mark moved to the other classes"] = len(data) + torch.arange(
-            len(test)
-        )
-        data = retoucher.with_copies(
-            data, [(n, partial(retoucher.moved, n)) for n in test.tolist()]
-        )
+        moved = len(data) + torch.arange(len(test))
+        tests["The same, with the mark moved to the other classes"] = moved
+        copies = [(n, partial(retoucher.moved, n)) for n in test.tolist()]
+        data = retoucher.with_copies(data, copies)
         caption += " A model that leaned on a mark loses that help where the test photos have it."
-    rows = [{"Measure": title} for title in tests]
-    for column, model in {"Before": old, "After": new}.items():
-        serving = Job(model.spec, data, model.network, splits=job.splits)
-        for row, ids in zip(rows, tests.values(), strict=True):
-            serving.extract(ids)
-            row[column] = percent(logits_of(serving, ids).argmax(1) == data.labels[ids])  # type: ignore[assignment]
-    leans = [
-        {
-            "Measure": f"Points that {now.name} gives {now.class_name}",
-            "Before": then.lean,
-            "After": now.lean,
-        }
-        for then, now in zip(Origin.of(old).suspects, Origin.of(new).suspects, strict=True)
-        if now.removed
-    ]
-    return Table([*rows, *leans], caption, digits=1)
+
+    def accuracy(model: TrainedModel, ids: torch.Tensor) -> float:
+        job = model.serving(data, ids)
+        job.extract(ids)
+        return percent(logits_of(job, ids).argmax(1) == data.labels[ids])
+
+    rows = [(title, accuracy(old, ids), accuracy(new, ids)) for title, ids in tests.items()]
+    for then, now in zip(Origin.of(old).suspects, Origin.of(new).suspects, strict=True):
+        if now.removed:
+            rows.append((f"Points that {now.name} gives {now.class_name}", then.lean, now.lean))
+    return Table(pd.DataFrame(rows, columns=["Measure", "Before", "After"]), caption, digits=1)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cctapp.origin import Origin
 from cctapp.splits import sample
-from cctlib.data import ImageSet, Splits, data_for
+from cctlib.data import ImageSet, data_for
 from cctlib.errors import InputError
 from cctlib.runs import TrainedModel
 from cctlib.training import Job, Names
@@ -38,10 +38,9 @@ def rules(model: TrainedModel, data: ImageSet | None = None, conditions: int = 4
             sample(ids[data.labels[ids] < len(model.names.classes)], MOST)
             for ids in (torch.arange(data.train_count), test)
         )
-        spec = model.spec.update({"data": {"all_global": False}})  # as the data is so already
-        job = Job(spec, data, model.network, splits=Splits(train, train[:1], test))
-        job.extract(job.used)
-        found = rules_of(job, model.names, conditions)
+        job = model.serving(data, train)
+        job.extract(torch.cat([train, test]))
+        found = rules_of(job, train, test, conditions)
     if found.empty:
         raise InputError("Rules need concepts that are yes or no. Train cct-grounded with a table.")
     return worded(found, model.names)
@@ -54,29 +53,24 @@ def worded(found: pd.DataFrame, names: Names) -> pd.DataFrame:
         for rule in found.rule
     ]
     classes = [names.classes[label] for label in found["class"]]
-    return found.assign(**{"class": classes, "rule": texts}).astype(
-        {"precision": float, "coverage": float}
-    )
+    found = found.astype({"precision": float, "coverage": float})
+    return found.assign(**{"class": classes, "rule": texts})
 
 
-@torch.no_grad()
-def _decisions(job: Job, ids: Tensor) -> tuple[Any, np.ndarray]:
-    """Each image's concepts, unless they are not yes or no; and the model's answers."""
-    outputs = [job.model.eval()(batch.inputs) for batch in job.in_order(ids)]
-    answers = torch.cat([each.logits.argmax(1) for each in outputs]).cpu().numpy()
-    if outputs[0].concept_scores is None or not outputs[0].evidence:
-        return None, answers
-    return torch.cat([each.evidence.presence > 0.5 for each in outputs]).cpu().numpy(), answers
+def _decisions(job: Job, ids: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's concepts, and the model's answer."""
+    each = [(x.evidence.presence > 0.5, x.logits.argmax(1)) for x in job.outputs(ids)]
+    concepts, answers = (torch.cat(part).cpu().numpy() for part in zip(*each, strict=True))
+    return concepts, answers
 
 
-def rules_of(job: Job, names: Names, conditions: int = 4) -> pd.DataFrame:
+def rules_of(job: Job, train: Tensor, test: Tensor, conditions: int = 4) -> pd.DataFrame:
     """Empty if the model's concepts are not yes or no."""
-    known, answers = (
-        _decisions(job, sample(job.splits.train, MOST)) if names.global_concepts else (None, None)
-    )
-    if known is None or answers is None:
+    output = next(job.outputs(train[:1]))
+    if output.concept_scores is None or not output.evidence:
         return pd.DataFrame()
-    test = sample(job.splits.test, MOST)
+    known, answers = _decisions(job, sample(train, MOST))
+    test = sample(test, MOST)
     held, said = _decisions(job, test)
     labels = job.data.labels[test].numpy()
     rows = []

@@ -53,8 +53,6 @@ def save(model: TrainedModel, file: Path, page: str) -> None:
     if model.crops is None or model.crops_inside:
         crops.unlink(missing_ok=True)
     else:
-        write_bytes(
-            crops,
-            safetensors.torch.save({read_card(file).weights: model.crops}, {"cctlib": "crops"}),
-        )
+        named = {read_card(file).weights: model.crops}
+        write_bytes(crops, safetensors.torch.save(named, {"cctlib": "crops"}))
     write_text(report, page)

@@ -83,9 +83,11 @@ def divided(manifest: pd.DataFrame) -> tuple[pd.DataFrame, str]:
             "Each class is one group of images, so none can be held out. Add other subjects, or "
             "name another column with --group-column; the images' own column groups none."
         )
-    return manifest.sort_values(
-        "split", key=lambda x: x.map(SPLITS.index), kind="stable"
-    ), " ".join(notes)
+    return in_split_order(manifest), " ".join(notes)
+
+
+def in_split_order(manifest: pd.DataFrame) -> pd.DataFrame:
+    return manifest.sort_values("split", key=lambda x: x.map(SPLITS.index), kind="stable")
 
 
 def _drawn(pool: pd.DataFrame, missing: dict[str, tuple[float, float]]) -> pd.Series:
@@ -112,9 +114,7 @@ def _drawn(pool: pd.DataFrame, missing: dict[str, tuple[float, float]]) -> pd.Se
         if len(crowded):
             drawn[pool.group == draws[crowded.group].idxmin()] = "validation"
         else:  # it only watches the training, so it may share a group with that
-            others = pool[
-                pool.duplicated(["class"]) & pool.assign(split=drawn).duplicated(["class", "split"])
-            ]
+            others = pool[pool.assign(split=drawn).duplicated(["class", "split"])]
             drawn[(others if len(others) else pool).index[0]] = "validation"
     return drawn
 
@@ -138,14 +138,12 @@ def folds_of(
     Each class's groups are dealt out in turn, the largest first, to the fold that has least of it.
     """
     frame = pd.DataFrame({"label": labels[ids].numpy(), "group": groups[ids].numpy()})
-    members = (
-        frame.groupby("group").label.agg(size="size", label="first").sample(frac=1, random_state=0)
-    )
+    members = frame.groupby("group").label.agg(size="size", label="first")
+    members = members.sample(frac=1, random_state=0)
+    members = members.sort_values("size", ascending=False, kind="stable")
     held = np.zeros((int(labels.max()) + 1, count))
     fold_of = {}
-    for group, size, label in members.sort_values(
-        "size", ascending=False, kind="stable"
-    ).itertuples():
+    for group, size, label in members.itertuples():
         fold_of[group] = fold = np.lexsort([held.sum(0), held[label]])[0]
         held[label, fold] += size
     folds = torch.tensor(frame.group.map(fold_of).to_numpy())

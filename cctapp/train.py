@@ -33,12 +33,11 @@ from cctlib.progress import say
 from cctlib.runs import TrainedModel, load, percent
 from cctlib.runs.measure import measure
 from cctlib.spec import Spec
-from cctlib.training import Job, build_model
-from cctlib.training.build import names_for
+from cctlib.training import Job
 from cctlib.training.features import weights_digest
 
 OCCLUDED = 16  # test photos on which the explanation is tested in pixels
-Compare = Callable[[Job, TrainedModel, Retoucher | None], Table]
+Compare = Callable[[TrainedModel, Retoucher | None], Table]
 
 
 def train(
@@ -66,12 +65,9 @@ def train(
     file = saving.writable(out)
     old = like if like is None or isinstance(like, TrainedModel) else load(like)
     if old:
-        if clash := training.model_dump(
-            exclude_defaults=True, include={"model", "regions", "isolate", "size"}
-        ):
-            raise InputError(
-                f"--like keeps the earlier model's parts, so leave --{min(clash)} out."
-            )
+        kept = {"model", "regions", "isolate", "size"}
+        for name in training.model_dump(exclude_defaults=True, include=kept):
+            raise InputError(f"--like keeps the earlier model's parts, so leave --{name} out.")
         given = Origin.of(old).reading | {name: x for name, x in given.items() if x}
     reading = Reading.parse(given | {"concepts": concepts}, "these options")
     data = read(folder, reading)
@@ -86,12 +82,9 @@ def train(
 
 def job_for(spec: Spec, data: Folder, old: TrainedModel | None) -> Job:
     """An earlier model's frozen backbone is used again: its file of weights may be gone."""
-    job = None
-    if old and spec.backbone.finetune == "none" and spec.backbone.name == old.spec.backbone.name:
-        independent = isinstance(old.network.head, GroundedHead) and not spec.head.latent_concepts
-        names = names_for(spec, data.independent if independent else data)
-        job = Job(spec, data, build_model(spec, names, old.network.backbone), splits=data.splits)
-    return job or Job(spec, data, splits=data.splits)
+    same = old and (spec.backbone.name, spec.backbone.finetune) == (old.spec.backbone.name, "none")
+    backbone = old.network.backbone if old and same else None
+    return Job(spec, data, splits=data.splits, backbone=backbone)
 
 
 def finished(
@@ -136,10 +129,8 @@ def finished(
     hidden = occlusion(job.model, (job.cache.transform(data.image(n)) for n in tested.tolist()))
     record.metrics.update(hidden.metrics())
     record.metrics.update(with_shared(logits_of(job, data.given.test).argmax(1), data))
-    labels = data.labels[data.splits.test]
-    record.metrics["commonest_class_accuracy"] = percent(
-        labels == data.labels[data.splits.train].mode().values
-    )
+    commonest = data.labels[data.splits.train].mode().values
+    record.metrics["commonest_class_accuracy"] = percent(data.labels[data.splits.test] == commonest)
     folds = cross_validated(job, data, options.folds, start.slots) if options.folds else None
     if folds is not None:
         record.metrics.update(fold_metrics(folds, "model"))
@@ -148,18 +139,17 @@ def finished(
     if compare:  # the same folder, so the same suspects
         suspects = [_measured(x, job, model, retoucher, marks) for x in start.origin.suspects]
     else:
-        suspects = _renumbered(
-            removed, find_suspects(job, model, torch.tensor(trained_on.facts.grey))
-        )
+        found = find_suspects(job, model, torch.tensor(trained_on.facts.grey))
+        suspects = _renumbered(removed, found)
     origin = {
         "reading": reading.model_dump(exclude_defaults=True, exclude={"concepts"}),
         "tables": tuple(digest(Path(table).name) for table in reading.concepts),
         "names": job.names if job.names != model.names else None,
         "suspects": tuple(suspects),
-        "rules": tuple(rules_of(job, model.names).to_dict("records")),
+        "rules": tuple(rules_of(job, job.splits.train, job.splits.test).to_dict("records")),
     }
     model = replace(model, origin=start.origin.model_copy(update=origin).model_dump(mode="json"))
-    changes = compare(job, model, retoucher) if compare else None
+    changes = compare(model, retoucher) if compare else None
     result = Trained(model, record, probe, data, file, saving.report_of(file), changes, folds)
     held_out = model.probabilities(logits), trained_on.labels[held]
     saving.save(model, file, page(result, job, held_out, (tested, hidden), saving.GENERATOR))

@@ -26,6 +26,7 @@ _MODULES = {
     "cctapp.estimator": ["ConceptClassifier"],
     "cctapp.export": ["export"],
     "cctapp.grounded.explanation": ["GroundedExplanation"],
+    "cctapp.images.pixels": ["read_photo"],
     "cctapp.predict": ["predict"],
     "cctapp.reading.folder": ["read_folder"],
     "cctapp.rename": ["rename"],

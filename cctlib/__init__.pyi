@@ -2,6 +2,7 @@
 from cctapp.estimator import ConceptClassifier as ConceptClassifier
 from cctapp.export import export as export
 from cctapp.grounded.explanation import GroundedExplanation as GroundedExplanation
+from cctapp.images.pixels import read_photo as read_photo
 from cctapp.predict import predict as predict
 from cctapp.reading.folder import read_folder as read_folder
 from cctapp.rename import rename as rename

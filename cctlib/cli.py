@@ -18,6 +18,7 @@ from cctlib.files import cache_dir, cache_limit, data_dir, output_dir
 from cctlib.progress import say
 
 PROFILES = click.Choice(["smoke", "laptop", "paper"])
+HELP = {"help_option_names": ["-h", "--help"], "show_default": True}
 CACHED = ("features", "checkpoints", "models", "scratch", "locks")
 
 
@@ -35,7 +36,7 @@ class Command(click.Command):
         return super().parse_args(ctx, words)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.group("cctlib", context_settings=HELP)
 @click.version_option(cctlib.__version__)
 def cli() -> None:
     """Concept-Centric Transformers: check the paper, or explain your own images."""
@@ -120,12 +121,12 @@ def _room(error: Exception) -> str:
     return f". Free some space there, or {other}. The command then goes on."
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, command: click.Command = cli) -> int:
     """The exit status: 1 if some work failed, 2 on bad input, and 130 if it was stopped."""
     plugins.load("cctlib.commands")
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that we tidy up
     try:
-        return cli.main(arguments, "cctlib", standalone_mode=False) or 0
+        return command.main(arguments, command.name, standalone_mode=False) or 0
     except click.UsageError as error:
         error.show()
         return 2

@@ -44,7 +44,7 @@ class HeadEntry(NamedTuple):
 class Registry(dict[str, T]):
     """Whatever the plug-ins of one `group` of entry points register, and whatever users do."""
 
-    def __init__(self, kind: str, group: str, register: str) -> None:
+    def __init__(self, kind: str, group: str, register: str = "") -> None:
         self.kind = kind
         self.group = group
         self.register = register
@@ -65,6 +65,8 @@ class Registry(dict[str, T]):
 
 HEADS = Registry[HeadEntry]("model", "cctlib.models", "register_head")
 LOSSES = Registry[Term]("loss term", "cctlib.models", "register_loss")
+# `Backbone` classes that timm lacks, each with a static method `preprocessing(options)`.
+BACKBONES = Registry[Any]("backbone", "cctlib.models")
 DATASETS = Registry[Callable[[DataSpec], Any]]("data set", "cctlib.datasets", "register_dataset")
 RECIPES = Registry[Path]("recipe", "cctlib.recipes", "register_recipe")
 

@@ -79,9 +79,7 @@ class DataSpec(Strict):
 class BackboneSpec(Strict):
     """The network that turns an image into tokens. A frozen one's tokens are cached."""
 
-    name: (
-        str  #: compact, wide-resnet, facebook/dinov2-small, or a timm ViT, Swin, ConvNeXt or ResNet
-    )
+    name: str  #: compact, wide-resnet, facebook/dinov2-small, or one of timm's
     weights: str = "pretrained"  #: or "untrained", or the path of a file
     options: dict[str, bool | int | float | str | tuple[int, ...]] = {}  #: for the constructor
     size: PositiveInt | None = None  #: pixels a side; None is the backbone's own
@@ -96,9 +94,7 @@ class BackboneSpec(Strict):
     int8: bool = False  #: or with 8-bit linear layers, which most recent processors do faster
     trim: bool = False  #: cut plain borders off each image
     grey: bool = False  #: read each image without its colours
-    zoom: PositiveInt = (
-        1  #: read images at this multiple of `size`, so that crops keep their detail
-    )
+    zoom: PositiveInt = 1  #: read images at this multiple of `size`, so that crops stay sharp
 
     @pydantic.field_validator("options", mode="before")
     @classmethod
@@ -111,6 +107,10 @@ class BackboneSpec(Strict):
         if self.whiten and self.finetune != "none":
             raise ValueError("only a frozen backbone's features can be whitened")
         return self
+
+    @property
+    def precision(self) -> str:
+        return "int8" if self.int8 else "bf16" if self.bf16 else "fp32"
 
     @property
     def weights_file(self) -> Path | None:
@@ -138,9 +138,7 @@ class HeadSpec(Strict):
     # The rest are for cct-grounded.
     parts: PositiveInt = 12  #: that named concepts are read from; with none, `latent_concepts` says
     background: NonNegativeInt = 4  #: slots that take patches, and do not vote
-    shrinkage: Annotated[float, Field(gt=0, le=1)] = (
-        0.1  #: of a part's covariance, towards a sphere
-    )
+    shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.1  #: of a part's covariance
     isolate: bool = False  #: each region goes through the backbone alone
     regions: Literal["slots", "parts", "windows"] = "slots"  #: the last two are cut out as crops
     least_presence: Annotated[float, Field(ge=0, lt=1)] = 0  #: under which a slot casts no vote
@@ -214,7 +212,7 @@ class Spec(Strict):
         own = self.backbone
         if own.bf16 and own.int8:
             raise ValueError("choose backbone.bf16 or backbone.int8, not both")
-        if (own.bf16 or own.int8) and (own.finetune, self.data.augment) != ("none", "none"):
+        if own.precision != "fp32" and (own.finetune, self.data.augment) != ("none", "none"):
             raise ValueError(
                 "backbone.bf16 and int8 are for cached tokens, so for a frozen backbone with no "
                 "augmentation; otherwise set train.precision"

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor, nn
 
 from cctapp.calibration import confidence_of, logits_of
+from cctapp.grounded.attributes import decided, log_beliefs
 from cctapp.grounded.crops import Crops, typical_crops
 from cctapp.grounded.decisions import Decisions
 from cctapp.grounded.explanation import GroundedExplanation
 from cctapp.grounded.output import DecisionsOutput, GroundedOutput
 from cctlib.models import Examples, Head
-from cctlib.models.attributes import decided, log_beliefs
 from cctlib.registry import Sizes
 from cctlib.spec import Spec
 

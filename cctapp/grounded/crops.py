@@ -76,7 +76,6 @@ def crop_of(image: Tensor, mask: Tensor, size: int = SIDE) -> Tensor:
     return resized_crop(image, top, left, side, side, [size, size]).expand(3, -1, -1)
 
 
-@torch.no_grad()
 def typical_crops(job: Job, ids: Tensor) -> Tensor | None:
     """Of these images, the regions of each part that vote most for their own class, encoded."""
     head = job.spec.head
@@ -88,8 +87,7 @@ def typical_crops(job: Job, ids: Tensor) -> Tensor | None:
         own = ids[job.data.labels[ids] == label][:LOOKED_AT]
         best: dict[int, list[tuple[float, int, Tensor]]] = defaultdict(list)
         waiting = iter(own.tolist())
-        for batch in job.in_order(own):
-            output = job.model.eval()(batch.inputs)
+        for output in job.outputs(own):
             votes = output.region_votes[..., label] - output.region_votes.mean(-1)
             for masks, parts, each in zip(output.masks, output.owners, votes, strict=True):
                 index = next(waiting)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cctlib.models.attributes import attributes_of, siblings, yes_or_no
+from cctapp.grounded.attributes import attributes_of, siblings, yes_or_no
 
 SURE = 0.98  # no class is taken to have, or to lack, a concept more surely than this
 

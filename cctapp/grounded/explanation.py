@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from cctapp.grounded.attributes import yes_or_no
 from cctapp.grounded.crops import Crops, middles
 from cctapp.grounded.output import SEEN, DecisionsOutput
 from cctlib.explain import Concept, Explanation
-from cctlib.models.attributes import yes_or_no
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -132,14 +132,11 @@ class GroundedExplanation(Explanation):
             return [x._replace(contribution=0.0) for x in both if x.name in self.names.of(stream)]
         values = self.output.values[0].tolist()
         votes = self.output.votes[0, :, self.answer].tolist()
-        peaks = (
-            middles(self.output.maps[0])
-            if self.regions != "slots"
-            else self.output.places[0].argmax(1)
-        ).tolist()
+        slots = self.regions == "slots"
+        peaks = self.output.places[0].argmax(1) if slots else middles(self.output.maps[0])
         places = [
             self._centre(peak) if self.beliefs or value > SEEN else None
-            for peak, value in zip(peaks, values, strict=True)
+            for peak, value in zip(peaks.tolist(), values, strict=True)
         ]
         found = map(Concept, self.concept_names, values, votes, places)
         return sorted(found, key=lambda each: (-each.attention, -self.beliefs.get(each.name, 0)))

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cctapp.grounded.attributes import decided, log_beliefs, siblings, yes_or_no
 from cctlib.models import Evidence, UnitOutput
-from cctlib.models.attributes import decided, log_beliefs, siblings, yes_or_no
 from cctlib.runs.scoring.votes import Presences
 
 SEEN = 0.5  # the presence from which a part counts as in view

@@ -62,9 +62,8 @@ def draw_regions(axes: Axes, shown: Any) -> None:
         axes.imshow(cells, "RdBu", vmin=-most, vmax=most, alpha=alpha, extent=extent)
     places: dict[int, list[int]] = {}  # decisions that were read in one place share an outline
     for number, row in enumerate(rows):
-        places.setdefault(int(middles(row.mask[None])) if shown.beliefs else number, []).append(
-            number
-        )
+        place = int(middles(row.mask[None])) if shown.beliefs else number
+        places.setdefault(place, []).append(number)
     masks = [rows[numbers[0]].mask for numbers in places.values()]
     for turn, (mask, numbers) in enumerate(zip(masks, places.values(), strict=True)):
         outline(axes, image, mask, turn)

@@ -121,9 +121,7 @@ def marks_and_points(
         return marks, texts
     doubtful = texts.map(lambda text: bool(re.fullmatch(THOUSANDS, text)))
     comma = texts.map(lambda text: "," in text)
-    points = texts.map(lambda x: float(x.replace(",", ".")) if is_number(x) else np.nan).astype(
-        float
-    )
+    points = texts.map(lambda x: float(x.replace(",", ".")) if is_number(x) else np.nan)
     origin = points.eq(0).all(axis=1)
     causes = {
         "has an x or y that is not a number. Give pixels.": points.isna()

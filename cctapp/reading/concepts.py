@@ -80,10 +80,8 @@ def parts_of(points: pd.DataFrame, marks: pd.DataFrame) -> Parts | None:
     wide = points.pivot(index="image", columns=["concept", "number"], values=["x", "y"])
     parts = sorted(wide.x.columns, key=lambda part: (names.index(part[0]), part[1]))
     places = np.stack([wide[axis][parts].reindex(marks.index) for axis in "xy"], -1)
-    placed = (
-        pd.crosstab(points.image.to_numpy(), points.concept.to_numpy()).reindex(marks.index)[names]
-        > 0
-    )
+    counts = pd.crosstab(points.image.to_numpy(), points.concept.to_numpy())
+    placed = counts.reindex(marks.index)[names] > 0
     present = marks[names].where(marks[names] == 0).mask(placed, 1).assign(**{NO_CONCEPT: np.nan})
     return Parts(
         (*names, NO_CONCEPT),

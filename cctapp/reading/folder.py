@@ -16,7 +16,7 @@ from cctapp.reading.faults import Faults, some
 from cctapp.reading.inspection import inspected, masks_among
 from cctapp.reading.options import Reading
 from cctapp.reading.words import UNLABELLED, key_of, tidy
-from cctapp.splits import SPLITS, divided, grouped
+from cctapp.splits import divided, grouped, in_split_order
 from cctlib.errors import InputError
 
 Tables = str | Path | Sequence[str | Path] | None
@@ -56,11 +56,8 @@ def read(folder: str | Path, options: Reading) -> Folder:
     manifest["error"] = manifest.error.where(manifest.error != "", _crossing_copies(manifest))
     bad = manifest[manifest.error != ""]
     for path, error in [] if options.skip_bad else zip(bad.path, bad.error, strict=True):
-        faults.add(
-            path,
-            f"{error} {SKIP}",
-            error.rpartition(" another ")[2] if "same" in error else error[:9],
-        )
+        kind = error.rpartition(" another ")[2] if "same" in error else error[:9]
+        faults.add(path, f"{error} {SKIP}", kind)
     _check_counts(manifest, faults)
     marks = concepts_of(said, manifest, faults) if said else manifest[[]]
     points = points_of(said, manifest, faults) if said else pd.DataFrame()
@@ -94,9 +91,8 @@ def _placed(manifest: pd.DataFrame, said: Annotations, faults: Faults) -> pd.Dat
     rows = said.rows[said.rows.image >= 0]
     spelling = rows.label.groupby(rows.label.str.casefold()).transform("min")
     columns = pd.DataFrame({"the class": spelling, "the split": rows.split}).replace("", None)
-    labels, splits = (
-        x for _, x in agreed(columns, rows.image, faults).reindex(manifest.index).items()
-    )
+    given = agreed(columns, rows.image, faults).reindex(manifest.index)
+    labels, splits = given["the class"], given["the split"]
     if said.overrule:
         if manifest["class"].nunique() > 1:
             faults.notice("The classes are the table's, and not the folders'.")
@@ -141,9 +137,7 @@ def _labelled(manifest: pd.DataFrame, root: Path, faults: Faults) -> pd.DataFram
 def _crossing_copies(manifest: pd.DataFrame) -> pd.Series:
     """An error for every copy that is in two classes, and in two splits for all but the last's."""
     errors = pd.Series("", manifest.index, dtype=object)
-    sound = manifest[manifest.error == ""].sort_values(
-        "split", key=lambda x: x.map(SPLITS.index), kind="stable"
-    )
+    sound = in_split_order(manifest[manifest.error == ""])
     for _, same in sound[sound.digest.duplicated(keep=False)].groupby("digest"):
         for image, row in same.iterrows():
             for column in "split", "class":

@@ -12,10 +12,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from cctlib.data import Photo, as_pixels, opened
-from cctlib.data.bit_depth import Extent, extent_of
-from cctlib.data.decoding import array_of, deep_values, has_pages
-from cctlib.data.photos import on_white, upright_size
+from cctapp.images.bit_depth import Extent, extent_of
+from cctapp.images.decoding import array_of, deep_values, has_pages, opened
+from cctapp.images.pixels import Photo, on_white, read_photo, upright_size
 from cctlib.errors import InputError
 from cctlib.files import file_digest
 
@@ -48,7 +47,7 @@ def _facts(photo: Photo) -> Facts:
         extent = None
         if isinstance(photo, np.ndarray | Image.Image) and np.asarray(photo).itemsize > 1:
             extent = extent_of(np.asarray(photo))
-        values = np.asarray(photo) if extent else as_pixels(photo).permute(1, 2, 0).numpy()
+        values = np.asarray(photo) if extent else read_photo(photo).permute(1, 2, 0).numpy()
         facts = _of_values(np.ascontiguousarray(values), extent)
         return facts._replace(stamp=facts.digest, width=values.shape[1], height=len(values))
     try:
@@ -57,9 +56,7 @@ def _facts(photo: Photo) -> Facts:
             deep = deep_values(image)
             width, height = upright_size(image)
             if deep is None:
-                image.draft(
-                    None, (256, 256)
-                )  # a JPEG shows its damage at an eighth of the size too
+                image.draft(None, (256, 256))  # a JPEG shows its damage when shrunk too
                 facts = _of_values(array_of(image, on_white), None)
             else:
                 facts = _of_values(deep, extent_of(deep))
@@ -88,9 +85,7 @@ def _of_values(values: np.ndarray, extent: Extent | None) -> Facts:
 
 def _crisp(shades: np.ndarray) -> bool:
     """Whether nearly every pixel is just like its neighbour, which is not so in a photo."""
-    return (
-        bool((np.abs(np.diff(shades.ravel())) < 0.004).mean() > 0.85) if shades.size > 1 else True
-    )
+    return shades.size < 2 or bool((np.abs(np.diff(shades.ravel())) < 0.004).mean() > 0.85)
 
 
 def masks_among(manifest: pd.DataFrame) -> pd.Series:

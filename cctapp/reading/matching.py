@@ -29,9 +29,8 @@ class Finder:
         self.labels = manifest["class"].to_dict()
         self.splits = manifest.split.to_dict()
         self.classes = sorted({*self.labels.values()} - {""})
-        self._spellings = {name.casefold(): name for name in self.classes} | {
-            x: x for x in self.classes
-        }
+        self._spellings = {name.casefold(): name for name in self.classes}
+        self._spellings |= {name: name for name in self.classes}
         self._whole: dict[Parts, list[int]] = defaultdict(list)
         self._ending: dict[Parts, list[int]] = defaultdict(list)
         for image, path in self.paths.items():

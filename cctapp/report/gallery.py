@@ -90,14 +90,10 @@ class Gallery:
     def explained(self, index: int) -> Any:
         batches = replace(self.job.batches, needs_patches=True)
         (batch,) = batches.in_order(torch.tensor([index]), 1, self.job.device)
-        shown = self.model.explained(
-            self.job.data.image(index), self.job.model.tokens(batch.inputs)
-        )
-        return (
-            replace(shown, image=resize(shown.image, SIDE))
-            if min(shown.image.shape[1:]) > SIDE
-            else shown
-        )
+        tokens = self.job.model.tokens(batch.inputs)
+        shown = self.model.explained(self.job.data.image(index), tokens)
+        large = min(shown.image.shape[1:]) > SIDE
+        return replace(shown, image=resize(shown.image, SIDE)) if large else shown
 
     def _crop(self, index: int, shown: Explanation, name: str) -> Photo:
         image = resize(shown.image, [SIDE, SIDE]).expand(3, -1, -1)
@@ -154,29 +150,18 @@ class Gallery:
             answer = _answer(shown, row.name) if shown.beliefs else ""
             reasons.append(Reason(row.name, answer, row.vote, [], f"rgb{colour}"))
         rest = shown.margin - sum(each.vote for each in reasons)
-        return {
-            "shown": shown,
-            "photo": self._named(index, image),
-            "reasons": reasons,
-            "rest": rest,
-        }
+        photo = self._named(index, image)
+        return {"shown": shown, "photo": photo, "reasons": reasons, "rest": rest}
 
     def hidden(self, ids: Tensor, found: Occlusion) -> Iterator[list[tuple[Photo, str, float]]]:
         """A few photos, whole and with each region hidden, and the margin that is left."""
         for n, index in enumerate(ids[:3].tolist()):
-            image = self._whole(index)
-            trials = {
-                "Nothing": (torch.zeros_like(found.top[n]), torch.zeros(())),
-                "The top region": (found.top[n], found.top_loss[n]),
-                "A random region": (found.random[n], found.random_loss[n]),
-            }
-            yield [
-                (
-                    self._named(
-                        index, image.masked_fill(in_pixels(mask[None, None], (SIDE, SIDE))[0], 116)
-                    ),
-                    title,
-                    float(found.margin[n] - loss),
-                )
-                for title, (mask, loss) in trials.items()
-            ]
+            image, margin = self._whole(index), float(found.margin[n])
+            row = [(self._named(index, image), "Nothing", margin)]
+            for title, mask, loss in (
+                ("The top region", found.top[n], found.top_loss[n]),
+                ("A random region", found.random[n], found.random_loss[n]),
+            ):
+                covered = image.masked_fill(in_pixels(mask[None, None], (SIDE, SIDE))[0], 116)
+                row.append((self._named(index, covered), title, margin - float(loss)))
+            yield row

@@ -98,11 +98,8 @@ def reading(result: Any) -> Text:
     """The audit in a sentence."""
     spec, metrics = result.record.spec, result.record.metrics
     if spec.model == "cct-grounded":
-        alone = (
-            "from its own region's pixels alone"
-            if spec.head.isolate
-            else "with the whole photo in view"
-        )
+        alone = "from its own region's pixels alone"
+        alone = alone if spec.head.isolate else "with the whole photo in view"
         return Text(f"Each answer is a bias plus the votes in its picture, each computed {alone}.")
     if spec.model in ("ct", "cct-sealed"):
         return Text("This model's classifier sees the attention and nothing else.")
@@ -191,14 +188,9 @@ def deferral(shares: Tensor, labels: Tensor) -> Table:
 def columns(result: Any) -> Table | None:
     data = result.data
     fates = data.fates | {name: f"passed over: {why}" for name, why in data.passed.items()}
-    telling = data.giveaways()
+    telling = {name for x in data.giveaways() for name in (x, x.split(": ")[0])}
     rows = [
-        {
-            "Column": name,
-            "Read as": fate,
-            "Warning": "gives the class away"
-            * any(x.split(": ")[0] == name or x == name for x in telling),
-        }
+        {"Column": name, "Read as": fate, "Warning": "gives the class away" * (name in telling)}
         for name, fate in fates.items()
     ]
     caption = "Every column of the tables. --ignore, --categorical and --group-column change these."
@@ -227,7 +219,5 @@ def summary(result: Any) -> list[Table | Text]:
             Text("Look at each in the report. If it is not the object, `cctlib repair` removes it.")
         )
     parts += [result.changes or audit(result), labelled(result), reading(result)]
-    return [
-        *parts,
-        Text(f"Saved {result.file.name}, and the report {result.report.name} beside it."),
-    ]
+    saved = f"Saved {result.file.name}, and the report {result.report.name} beside it."
+    return [*parts, Text(saved)]

@@ -109,9 +109,8 @@ class Retoucher:
         has = torch.tensor([self._packed(index).any() for index in train.tolist()])
         draws = [self.clean if flag else self.stamped for flag in has] + [self.painted] * len(train)
         copies = [(n, partial(draw, n)) for n, draw in zip(train.tolist() * 2, draws, strict=True)]
-        return self.with_copies(data, copies), train.where(
-            ~has, len(data) + torch.arange(len(train))
-        )
+        clean = train.where(~has, len(data) + torch.arange(len(train)))
+        return self.with_copies(data, copies), clean
 
     def with_copies(self, data: Folder, copies: Sequence[Copy]) -> Folder:
         """Each copy has its photo's labels, split and group."""

@@ -68,6 +68,5 @@ def _filled(weighted: Tensor, known: Tensor) -> Tensor:
     if known.all() or known.numel() == 1:
         return own
     coarse = _filled(*(F.avg_pool2d(x, 2, ceil_mode=True) for x in (weighted, known)))
-    return F.interpolate(coarse, known.shape[2:], mode="bilinear").lerp(
-        own, (2 * known).clamp(max=1)
-    )
+    around = F.interpolate(coarse, known.shape[2:], mode="bilinear")
+    return around.lerp(own, (2 * known).clamp(max=1))

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import torch
@@ -108,16 +107,6 @@ class ImageSet:
             source, concept_names=(*marks,), concepts=concepts, parts=None, origin=source
         )
 
-    def without(self, names: Sequence[str]) -> Self:
-        """The same data, less some concepts."""
-        if not names:
-            return self
-        kept = [n for n, name in enumerate(self.concept_names) if name not in names]
-        parts = self.parts.without(names) if self.parts else None
-        left = tuple(self.concept_names[n] for n in kept)
-        parts = parts if parts and set(parts.names) - {NO_CONCEPT} else None
-        return replace(self, concept_names=left, concepts=self.concepts[:, kept], parts=parts)
-
     def image(self, index: int) -> Tensor:
         """uint8 (channels, height, width)."""
         image = self.images[index]
@@ -168,28 +157,19 @@ class ImageSet:
         images = self.images if isinstance(self.images, Tensor) else self.images.fingerprint
         parts = [self.parts.present, self.parts.describes, self.parts.points] if self.parts else []
         count = torch.tensor([self.train_count])
-        return _digest(images, self.labels, self.concepts, count, *parts, self.boxes)
+        return content_digest(images, self.labels, self.concepts, count, *parts, self.boxes)
 
     def image_key(self, index: int) -> str:
         """Changes with anything that `image` returns, and not with the labels."""
         stored = self.images
         image = stored[index] if isinstance(stored, Tensor) else stored.key(index).encode()
-        return _digest(image, self.boxes[index] if self.crop and self.boxes is not None else None)
+        return content_digest(
+            image, self.boxes[index] if self.crop and self.boxes is not None else None
+        )
 
     def unseen_by(self, model: Any) -> tuple[Self, Tensor]:
         """The data as a trained model reads it, and the test images that are new to the model."""
         return self, torch.arange(self.train_count, len(self))
-
-    def image_digest(self, index: int) -> str:
-        """Names an image in a way that holds in a copy whose rows are in another order."""
-        if isinstance(self.images, Tensor):
-            return _digest(self.images[index])
-        return Path(self.images.name(index)).stem
-
-    @property
-    def notice(self) -> str:
-        """All that a reader of results on this copy should know."""
-        return f"{self.caveat} {CLASS_LABELS if self.concept_labels == 'class' else ''}".strip()
 
     @cached_property
     def class_of_concept(self) -> Tensor | None:
@@ -197,24 +177,12 @@ class ImageSet:
         train = slice(self.train_count)
         return class_of_concept(self.concepts[train], self.labels[train], len(self.class_names))
 
-    def describe(self) -> str:
-        images = "images, read from disk"
-        if isinstance(self.images, Tensor):
-            channels, height, width = self.images.shape[1:]
-            images = f"images of {width} x {height} px, {'grey' if channels == 1 else 'colour'}"
-        spatial = len(self.parts.names) if self.parts else 0
-        return (
-            f"{self.name}: {self.train_count:,} training and {len(self) - self.train_count:,} test "
-            f"{images}\n{len(self.class_names)} classes, {len(self.concept_names)} global and "
-            f"{spatial} spatial concepts\nfingerprint {self.fingerprint}\n{self.notice}"
-        ).strip()
-
 
 def data_for(spec: DataSpec, data: ImageSet | None = None) -> ImageSet:
     """The data as a run sees it. `data` stands in for the registered set that the spec names."""
     data = DATASETS.named(spec.name)(spec) if data is None else data
     data = data.cropped if spec.crop_to_box else data
-    return data.all_global if spec.all_global else data
+    return data.all_global if spec.all_global and not data.origin else data
 
 
 def class_of_concept(concepts: Tensor, labels: Tensor, classes: int) -> Tensor | None:
@@ -224,7 +192,7 @@ def class_of_concept(concepts: Tensor, labels: Tensor, classes: int) -> Tensor |
     return seen.byte().argmax(0) if nested else None
 
 
-def _digest(*contents: Tensor | bytes | None) -> str:
+def content_digest(*contents: Tensor | bytes | None) -> str:
     sha = hashlib.sha256()
     for content in contents:
         if isinstance(content, Tensor):

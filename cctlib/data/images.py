@@ -1,18 +1,13 @@
 """Images of differing sizes, each of which is read only when it is asked for."""
 
 import hashlib
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
 
-import numpy as np
+import torch
 from torch import Tensor
 
-from cctlib.data.decoding import opened
-from cctlib.data.photos import pixels
-from cctlib.errors import InputError
+Levels = dict[str, tuple[float, float]]  # a folder's black and white, by kind of number
 
 
 class Images(ABC):
@@ -39,48 +34,11 @@ class Images(ABC):
         return hashlib.sha256("".join(map(self.key, range(len(self)))).encode()).digest()
 
 
-class ImageFiles(Images):
-    """A published data set's files. Its annotations ignore EXIF rotation, and so do we."""
-
-    def __init__(self, root: Path, names: Iterable[str]) -> None:
-        self.root = root
-        # One block of bytes: a list of strings would be copied into every loader process.
-        self._names = np.array([os.fsencode(name) for name in names])
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def __getitem__(self, index: int) -> Tensor:
-        with opened(self.file(index)) as image:
-            return pixels(image)
-
-    def name(self, index: int) -> str:
-        return os.fsdecode(self._names[index])
-
-    def file(self, index: int) -> Path:
-        return self.root / self.name(index)
-
-    def key(self, index: int) -> str:
-        """Not from the pixels, as ImageNet's take an hour to read."""
-        stat = self._stat(index)
-        return f"{self._names[index]!r} {stat.st_size} {stat.st_mtime_ns}"
-
-    def size(self, index: int) -> tuple[int, int]:
-        """Height and width, from the header alone."""
-        with opened(self.file(index)) as image:
-            return image.height, image.width
-
-    @cached_property
-    def fingerprint(self) -> bytes:
-        """Of the names and lengths, which hold in any copy."""
-        lines = (b"%s %d\n" % (name, self._stat(n).st_size) for n, name in enumerate(self._names))
-        return hashlib.sha256(b"".join(lines)).digest()
-
-    def _stat(self, index: int) -> os.stat_result:
-        try:
-            return self.file(index).stat()
-        except FileNotFoundError as error:
-            raise InputError(
-                f"{error.filename} is listed in the data set, and is missing. Unpack the archive "
-                "again."
-            ) from None
+def is_pixels(image: object) -> bool:
+    return (
+        isinstance(image, Tensor)
+        and image.dtype == torch.uint8
+        and image.ndim == 3
+        and len(image) in (1, 3)
+        and image.numel() > 0
+    )

@@ -1,5 +1,7 @@
 """Turns stored images into a backbone's input, and carries part locations along."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated
@@ -11,6 +13,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from cctlib.data.warps import AREAS
+from cctlib.errors import InputError
 from cctlib.spec import Augmentation
 
 WARPED = ("flip-rotate-reflect", "stretch-crop-flip")  # `geometry` only stretches; see `warps`
@@ -124,14 +127,10 @@ class Transform:
         return shades.round().byte().expand_as(images)
 
     def with_parts(self, image: Tensor, parts: Tensor) -> tuple[Tensor, Tensor]:
-        """Transform one image and its parts (parts, 2), which are x, y in pixels.
+        """`framed`, for one image and its parts (parts, 2), which are x, y in pixels.
 
         The parts come back as shares of the side, NaN if hidden or moved out of the frame.
         """
-        image, shares = self.framed_with_parts(image, parts)
-        return self.normalise(image), shares
-
-    def framed_with_parts(self, image: Tensor, parts: Tensor) -> tuple[Tensor, Tensor]:
         left, top, right, bottom = self.preprocessing.inside(image)
         points = _key_points(parts - parts.new_tensor([left, top]), (bottom - top, right - left))
         inside = tv_tensors.Image(self.greyed(image[:, top:bottom, left:right]))
@@ -172,3 +171,19 @@ def _key_points(parts: Tensor, size: tuple[int, int]) -> tv_tensors.KeyPoints:
     # torchvision flips points as pixel indices, x -> width - 1 - x, and scales them as lengths,
     # so they land within a pixel of the truth.
     return tv_tensors.KeyPoints(parts.nan_to_num(), canvas_size=size)
+
+
+def corners(box: Sequence[float], height: int, width: int) -> tuple[int, int, int, int]:
+    """x, y, width, height -> left, top, right, bottom, cut to the image."""
+    try:
+        x, y, wide, high = map(float, box)
+        left, top = max(math.floor(x), 0), max(math.floor(y), 0)
+        right, bottom = min(math.ceil(x + wide), width), min(math.ceil(y + high), height)
+        if min(wide, high, right - left, bottom - top) > 0:
+            return left, top, right, bottom
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(
+        f"The box {box!r} covers none of the {width} x {height} px photo. Give x, y, width and "
+        "height in pixels."
+    )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-# A metric's title, and what it comes to if the attention decides.
+# A metric's title, and what it comes to if the explanation is the reason.
 MEASURES = {
     "accuracy": ("Accuracy", ""),
     "uniform_attention_accuracy": ("Accuracy with uniform attention", "near chance"),
@@ -47,7 +47,7 @@ def commonest(labels: np.ndarray) -> float:
 def audit_table(metrics: Mapping[str, float], labels: np.ndarray) -> tuple[pd.DataFrame, str]:
     """A row for each measure that there is, and a caption. `labels` are the images' classes."""
     rows = [
-        {"Measure": title, "Result": float(metrics[metric]), "If the attention decides": faithful}
+        {"Measure": title, "Result": float(metrics[metric]), "If it is faithful": faithful}
         for metric, (title, faithful) in MEASURES.items()
         if metric in metrics
     ]
@@ -55,4 +55,6 @@ def audit_table(metrics: Mapping[str, float], labels: np.ndarray) -> tuple[pd.Da
         f"On {len(labels):,} images; percent, but for entropy and consistency (0 to 1). "
         f"Chance (the commonest class) is {commonest(labels):.3g}%."
     )
+    if "hidden_images" in metrics:
+        caption += f" Regions were hidden in {metrics['hidden_images']:,.0f} of the images."
     return pd.DataFrame(rows), caption

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from cctlib.data.base import ImageSet, class_of_concept, data_for
-from cctlib.data.splits import Splits
 from cctlib.errors import InputError
 from cctlib.explain.audit_table import audit_table, commonest
 from cctlib.explain.occlusion import occlusion
@@ -27,7 +26,6 @@ from cctlib.runs.scoring.base import Scores, percent
 from cctlib.runs.scoring.scores import plain_scores, score
 from cctlib.runs.scoring.votes import Presences, Votes, votes_of
 from cctlib.runs.trained import TrainedModel
-from cctlib.training.job import Job
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -117,8 +115,7 @@ def audit(
             raise InputError(f"{name} must be a whole number, 2 or more, not {count!r}.")
     data, ids = data_for(model.spec.data, data).unseen_by(model)
     ids = ids[data.labels[ids] < len(model.names.classes)]
-    spec = model.spec.update({"data": {"all_global": False}})  # as the data is so already
-    job = Job(spec, data, model.network, splits=Splits(ids, ids, ids))
+    job = model.serving(data, ids)
     if job.names.model_dump(mode="json") != (
         model.origin.get("names") or model.names.model_dump(mode="json")
     ):
@@ -126,7 +123,7 @@ def audit(
             f"The classes or concepts of {job.data.name} are not the model's. Audit it on data "
             "with the names, in the order, of model.names."
         )
-    if not pixels and not votes_of(job.model(next(job.in_order(ids[:1])).inputs)):
+    if not pixels and not votes_of(next(job.outputs(ids[:1]))):
         raise InputError(
             f"A {model.spec.model} model has no attention to audit. Audit a CT, a CCT, or a "
             "prototype or concept method."

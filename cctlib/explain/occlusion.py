@@ -36,7 +36,8 @@ class Occlusion(NamedTuple):
             "top_region_vote": self.vote.mean() / margin,
             "vote_correlation": torch.corrcoef(torch.stack([self.vote, self.top_loss]))[0, 1],
         }
-        return {name: 100 * value.item() for name, value in metrics.items() if value.isfinite()}
+        percents = {name: 100 * x.item() for name, x in metrics.items() if x.isfinite()}
+        return percents | {"hidden_images": len(self.margin)}
 
 
 @torch.no_grad()

@@ -6,15 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from cctlib.errors import InputError
-from cctlib.models.compact import CompactBlock
 
-# How timm's ViT, Swin, ConvNeXt and ResNet, and the compact transformer, name their blocks.
+# How timm's ViT, Swin, ConvNeXt and ResNet, and those that plug-ins add, name their blocks.
 BLOCK_NAME = re.compile(r"(^|\.)(blocks|layer\d)\.\d+$")
 
 
@@ -146,47 +144,3 @@ class TimmBackbone(Backbone):
             f"{type(self.network).__name__}. Use a ViT (DeiT, BEiT, EVA-02, SigLIP and DINOv2 are "
             "such), Swin, ConvNeXt or ResNet."
         )
-
-
-class CompactTransformer(Backbone):
-    """The compact convolutional transformer of Hassani et al. (2021).
-
-    The defaults are the paper's: one convolution, so 196 tokens for 28 px. Each width in `stem`
-    puts another convolution and pooling in front, and so halves the side of the grid.
-    """
-
-    def __init__(
-        self,
-        channels: int = 1,
-        dim: int = 128,
-        depth: int = 2,
-        heads: int = 2,
-        stem: tuple[int, ...] = (),
-        dropout: float = 0.1,
-    ) -> None:
-        super().__init__()
-        self.dim = dim
-        self.stem = nn.Sequential()
-        for before, after in zip((channels, *stem), (*stem, dim), strict=True):
-            convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
-            nn.init.kaiming_normal_(convolution.weight)
-            # Pooling before the ReLU gives the same result from a quarter of the values.
-            self.stem.extend([convolution, nn.MaxPool2d(3, stride=2, padding=1), nn.ReLU()])
-        self.stem.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.blocks = nn.Sequential(*(CompactBlock(dim, heads, dropout) for _ in range(depth)))
-        self.norm = nn.LayerNorm(dim)
-        self.pool = nn.Linear(dim, 1)
-
-    def forward(self, images: Tensor) -> Tokens:
-        grid = self.stem(images).permute(0, 2, 3, 1)  # (batch, rows, columns, dim)
-        tokens = grid.flatten(1, 2)
-        tokens = self.norm(self.blocks(tokens + _sine_positions(tokens)))
-        summary = (self.pool(tokens).softmax(1) * tokens).sum(1)
-        return Tokens(summary, tokens.unflatten(1, grid.shape[1:3]))
-
-
-def _sine_positions(tokens: Tensor) -> Tensor:
-    _, length, dim = tokens.shape
-    rates = torch.exp(torch.arange(0, dim, 2, device=tokens.device) * -math.log(1e4) / dim)
-    angles = torch.arange(length, device=tokens.device)[:, None] * rates
-    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :dim].to(tokens.dtype)

@@ -1,5 +1,7 @@
 """The paper's models and the sealed one, by the names that specs use."""
 
+from inspect import signature
+
 from cctlib.models.classifier import LinearHead
 from cctlib.models.head import ConceptHead
 from cctlib.models.slots import Variant
@@ -13,16 +15,7 @@ SLOTS: dict[str, Variant | None] = {
     "cct-boqsa": "boqsa",
     "cct-sealed": "boqsa",
 }
-NOT_THE_HEADS = {"spatial_slots", "streams", "latent_concepts"}
-NOT_THE_HEADS |= {
-    "parts",
-    "background",
-    "shrinkage",
-    "isolate",
-    "regions",
-    "least_presence",
-    "crops",
-}
+ARGUMENTS = {*signature(ConceptHead).parameters} - {"spatial_slots"}
 
 
 @register_head("linear", label="Linear")
@@ -42,5 +35,5 @@ def concept_head(spec: Spec, sizes: Sizes) -> ConceptHead:
         slots=SLOTS[spec.model],
         sealed=spec.model == "cct-sealed",
         spatial_slots="same" if spec.head.spatial_slots else None,
-        **spec.head.model_dump(exclude=NOT_THE_HEADS),
+        **spec.head.model_dump(include=ARGUMENTS),
     )

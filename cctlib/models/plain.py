@@ -66,8 +66,8 @@ def forward(
     if isinstance(stream.source, ConceptSlots):
         concepts, _ = concept_slots(stream.source, tokens if context is None else context, noise)
     else:
-        concepts = stream.source.concepts.expand(len(tokens), -1, -1)
-    return *cross_attention(stream, tokens, concepts), concepts
+        concepts = stream.source.concepts[None]
+    return *cross_attention(stream, tokens, concepts), concepts.expand(len(tokens), -1, -1)
 
 
 def loss(
@@ -81,12 +81,7 @@ def loss(
     """The paper's loss, for each stream's tokens (B L d) and targets."""
     logits = extra = labels.new_zeros((), dtype=torch.float32)
     for name in head.streams:
-        stream = head.stream(name)
-        if isinstance(stream.source, ConceptSlots):
-            concepts, _ = concept_slots(stream.source, tokens[name])
-        else:
-            concepts = stream.source.concepts[None]
-        own, attention = cross_attention(stream, tokens[name], concepts)
+        own, attention, _ = forward(head.stream(name), tokens[name])
         logits = logits + own
         shown = attention.mean(dim=1).flatten(0, 1)  # B L, C
         marks = targets[name].flatten(0, -2)

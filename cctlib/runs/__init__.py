@@ -1,9 +1,8 @@
 """Recipes, the runner, records and saved models."""
 
-from cctlib.runs.frame import COLUMNS, curves, history, results
+from cctlib.runs.frame import COLUMNS, results
 from cctlib.runs.loading import load
 from cctlib.runs.measure import COMMIT, versions
-from cctlib.runs.model_file import halve
 from cctlib.runs.recipes import Task, differences, read_yaml, recipe
 from cctlib.runs.record import Record, read_json
 from cctlib.runs.runner import Runner

@@ -44,23 +44,6 @@ def results(source: str | Path | Iterable[Record] | None = None) -> pd.DataFrame
     return frame.astype(dict.fromkeys(unset, float)).copy()  # a copy is not fragmented
 
 
-def history(records: Iterable[Record]) -> pd.DataFrame:
-    """A row for each epoch of each run, indexed by the run's key."""
-    rows = [{"key": run.spec.key} | epoch for run in records for epoch in run.history]
-    return pd.DataFrame(rows or {"key": [], "epoch": [], "step": []}).set_index("key")
-
-
-def curves(records: Iterable[Record]) -> pd.DataFrame:
-    """A row for each point of each run's curves, indexed by the run's key."""
-    rows = [
-        (run.spec.key, name, count, value)
-        for run in records
-        for name, curve in run.curves.items()
-        for count, value in curve.items()
-    ]
-    return pd.DataFrame(rows, columns=["key", "curve", "count", "value"]).set_index("key")
-
-
 def _row(record: Record) -> dict[str, Any]:
     spec = record.spec
     facts = record.data

@@ -20,7 +20,7 @@ LIBRARIES = ("cctlib", "torch", "torchvision", "timm", "numpy")
 
 def measure(job: Job, fitted: Fit, weights: str) -> Record:
     """Score and audit the trained model, so that no later table needs its weights."""
-    model, data = job.model, job.data
+    data = job.data
     metrics, curves, answers, rankings = score(job, job.evaluated)
     if not fitted.diverged:
         last = fitted.last_epoch or metrics
@@ -42,7 +42,7 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
         ),
         parameters={
             name: sum(weight.numel() for weight in module.parameters())
-            for name, module in model.named_children()
+            for name, module in job.model.named_children()
         },
         weights=weights,
         versions=versions(),

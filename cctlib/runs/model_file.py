@@ -10,7 +10,7 @@ import safetensors.torch
 import timm
 from torch import Tensor, nn
 
-from cctlib.data.bit_depth import Levels
+from cctlib.data.images import Levels
 from cctlib.data.transforms import Preprocessing
 from cctlib.errors import InputError
 from cctlib.files import digest, write_bytes
@@ -21,7 +21,6 @@ from cctlib.training.features import weights_digest
 from cctlib.training.pretrained import preprocessing_for
 
 FORMAT = 1
-LARGE = 4096  # numbers in a tensor that `halve` rounds
 # A file must not make whoever opens it run out of memory or time.
 LIMITS = {"size": 1024, "zoom": 4, "pool": 128, "depth": 64, "steps": 100, "heads": 256}
 LIMITS |= {"crops": 64, "patches": 128**2, "any other option": 8192}
@@ -124,15 +123,6 @@ def _at_most(name: str, value: float) -> None:
     limit = LIMITS.get(name, LIMITS["any other option"])
     if value > limit:
         raise InputError(f"A saved model's {name} may be at most {limit:,}, not {value:,}.")
-
-
-def halve(file: Path) -> None:
-    """Round a saved model's large tensors to float16. It stays tied to its record."""
-    card, state = read_whole(file)
-    if not card.halved:
-        large = (name for name, x in state.items() if x.is_floating_point() and x.numel() >= LARGE)
-        state |= {name: state[name].half() for name in large}
-        write(file, card.model_copy(update={"halved": weights_digest(state)}), state)
 
 
 def write(file: Path, card: Card, state: dict[str, Tensor]) -> None:

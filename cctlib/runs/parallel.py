@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+import cctlib  # for the `Runner`, which calls this module
 from cctlib.errors import CCTError
 from cctlib.spec import Spec
 from cctlib.training.device import devices
@@ -29,7 +30,7 @@ def spread(specs: Sequence[Spec], out: Path, fresh: bool, done: Callable[[Spec],
         device = idle.get()
         try:
             worker = subprocess.Popen(
-                [sys.executable, "-m", "cctlib.runs.worker", out, str(fresh)],
+                [sys.executable, "-c", f"import {__name__} as x; x.work()", out, str(fresh)],
                 env=os.environ | {"CCT_DEVICE": str(device), "OMP_NUM_THREADS": threads},
                 stdin=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -56,3 +57,12 @@ def spread(specs: Sequence[Spec], out: Path, fresh: bool, done: Callable[[Spec],
         pool.shutdown()
     if failures:
         raise CCTError("\n".join([f"{len(failures)} of {len(specs)} runs failed:", *failures]))
+
+
+def work() -> None:
+    """One process of `spread`: trains the spec on its standard input."""
+    out, fresh = sys.argv[1:]
+    try:
+        cctlib.Runner(out, fresh=fresh == "True").run(Spec.model_validate_json(sys.stdin.read()))
+    except (CCTError, OSError) as error:
+        sys.exit(str(error))

@@ -47,7 +47,7 @@ class Sweep(Strict):
     vary: dict[str, dict[str, list[Any]]]  # laid out like a spec, as in {train: {lr: [1, 2]}}
     setting: str = ""  # the runs that it departs from
     spec: Changes = {}  # for all points
-    seeds: tuple[int, ...] = (0,)
+    seeds: tuple[int, ...] = ()  # in place of the profile's
 
     @property
     def fields(self) -> list[tuple[str, str]]:
@@ -193,7 +193,7 @@ class Recipe(Strict):
             self.spec(model, profile, seed, sweep.setting).update(point)
             for model in sweep.models
             for point in sweep.points()
-            for seed in seeds or sweep.seeds
+            for seed in seeds or sweep.seeds or self.plan(profile).seeds
         ]
 
 
@@ -221,8 +221,8 @@ def _parsed(file: Path, content: bytes) -> Recipe:
 
 def read_yaml(file: Path) -> Any:
     try:
-        _refuse_repeats(yaml.compose(file.read_bytes(), yaml.SafeLoader), file, set())
-        return yaml.safe_load(file.read_bytes())
+        _refuse_repeats(yaml.compose(file.read_bytes(), yaml.CSafeLoader), file, set())
+        return yaml.load(file.read_bytes(), yaml.CSafeLoader)
     except yaml.YAMLError as error:
         raise InputError(f"{file} is not valid YAML: {error}") from error
 

@@ -10,9 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import cctlib  # for the calls that lead up, to the pictures and to the application
-from cctlib.data.bit_depth import Levels
-from cctlib.data.photos import Photo, as_pixels, corners, is_pixels
-from cctlib.data.transforms import Preprocessing, Transform
+from cctlib.data.base import ImageSet
+from cctlib.data.images import Levels, is_pixels
+from cctlib.data.splits import Splits
+from cctlib.data.transforms import Preprocessing, Transform, corners
 from cctlib.errors import InputError
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import Classifier
@@ -22,10 +23,12 @@ from cctlib.runs.model_file import Card, backbone_digest, holds_backbone, write
 from cctlib.spec import Spec
 from cctlib.training.build import Names
 from cctlib.training.features import weights_digest
+from cctlib.training.job import Job
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Photo = Any  # whatever `cctlib.read_photo` takes
 UNCROPPED = (
     "This model was trained on images cropped to the subject. If yours is not, pass "
     "box=(x, y, width, height)."
@@ -55,7 +58,7 @@ class TrainedModel:
     spec: Spec
     names: Names
     preprocessing: Preprocessing
-    levels: Levels = field(default_factory=dict)  # for `as_pixels`: its folder's black and white
+    levels: Levels = field(default_factory=dict)  # for `read_photo`: its folder's black and white
     trained_on: tuple[str, ...] = field(default=(), repr=False)  # a digest of each image
     origin: dict[str, Any] = field(default_factory=dict, repr=False)  # what its folder was like
     confidence: Confidence | None = field(default=None, repr=False)
@@ -71,12 +74,16 @@ class TrainedModel:
     def tokens(self, images: Tensor | Sequence[Photo]) -> Tokens:
         """The backbone's part, which `network` takes in place of the images."""
         if not hasattr(images, "__len__") or isinstance(images, str) or is_pixels(images):
-            images = [images]  # type: ignore[list-item]
+            images = [images]
         if not len(images):
             raise InputError("Pass a list of photos, or a batch of uint8 tensors.")
         transform = Transform(self.preprocessing)
-        inputs = torch.stack([transform(as_pixels(image, self.levels)) for image in images])
+        inputs = torch.stack([transform(cctlib.read_photo(x, self.levels)) for x in images])
         return self.network.eval().tokens(inputs.to(self.network.centre.device))
+
+    def serving(self, data: ImageSet, ids: Tensor) -> Job:
+        """A job that serves these images to the network. `extract` has it use the cache."""
+        return Job(self.spec, data, self.network, splits=Splits(ids, ids, ids))
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """Calibrated, or else less what label smoothing hands to each class."""
@@ -121,7 +128,7 @@ class TrainedModel:
         Returns:
             An `Explanation`.
         """
-        image = as_pixels(photo, self.levels)
+        image = cctlib.read_photo(photo, self.levels)
         left = top = 0
         if box is not None:
             left, top, right, bottom = corners(box, *image.shape[1:])

@@ -130,9 +130,7 @@ class Batches(Dataset[Batch]):
         points = None
         framed = with_parts or not self._whole_on_device
         if with_parts:
-            pairs = [
-                transform.framed_with_parts(data.image(n), data.points(n)) for n in ids.tolist()
-            ]
+            pairs = [transform.with_parts(data.image(n), data.points(n)) for n in ids.tolist()]
             images, points = map(torch.stack, zip(*pairs, strict=True))
         elif framed:
             images = torch.stack([transform.framed(data.image(n)) for n in ids.tolist()])
@@ -213,7 +211,7 @@ def _unaugmented_points(data: ImageSet, preprocessing: Preprocessing) -> Tensor:
 
     def placed(index: int) -> Tensor:
         if preprocessing.trim:  # only the pixels say where the borders end
-            return transform.framed_with_parts(data.image(index), data.points(index))[1]
+            return transform.with_parts(data.image(index), data.points(index))[1]
         return transform.parts_alone(data.size(index), data.points(index))
 
     return torch.stack([*map(placed, range(len(data)))])

@@ -62,7 +62,7 @@ class FeatureCache:
     def compute(self, ids: Sequence[int]) -> Iterator[Tokens]:
         """Batch by batch. Threads decode ahead of the backbone."""
         device = self.model.centre.device
-        arithmetic = frozen_pass(device, self.spec.bf16, self.spec.int8)
+        arithmetic = frozen_pass(device, self.spec.precision)
         for batch in prepared(lambda n: self.transform(self.data.image(n)), ids, device):
             with torch.no_grad(), arithmetic:
                 tokens = self.model.eval().tokens(torch.stack(batch).to(device))

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cctlib.data.base import ImageSet, data_for
 from cctlib.data.splits import Splits, donors, split, unlabelled
-from cctlib.models.backbones import Tokens
+from cctlib.models.backbones import Backbone, Tokens
 from cctlib.models.base import Examples
 from cctlib.models.classifier import Classifier
 from cctlib.progress import warn
@@ -34,8 +35,8 @@ WIDE_ENOUGH = 128  # for bf16 on a CPU; in a narrower network the casts cost wha
 class Job:
     """Cheap to make: no features are extracted before `prepare`.
 
-    `data`, `model` and `splits` stand in for those that the spec describes. The `ranks` train it
-    together.
+    `data`, `model`, `splits` and `backbone` stand in for those that the spec describes. The `ranks`
+    train it together.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Job:
         model: Classifier | None = None,
         ranks: Ranks | None = None,
         splits: Splits | None = None,
+        backbone: Backbone | None = None,
     ) -> None:
         self.spec = spec
         self.ranks = ranks or Ranks()
@@ -57,7 +59,7 @@ class Job:
         self.splits = splits or split(self.data, spec.data, spec.seed)
         self.names = names_for(spec, self.data)
         self.device = choose_device()
-        self.model = (model or build_model(spec, self.names)).to(self.device)
+        self.model = (model or build_model(spec, self.names, backbone)).to(self.device)
         self.frozen = spec.backbone.finetune == "none"
         heavy = not self.frozen and self.model.backbone.dim >= WIDE_ENOUGH
         self.dtype = choose_dtype(spec.train.precision, self.device, heavy)
@@ -130,6 +132,12 @@ class Job:
         from_cache = 32 if self.model.head.needs_patches else 128
         size = from_cache if self.batches.features else 2 * self.spec.train.part
         return self.batches.in_order(ids, size, self.device)
+
+    @torch.no_grad()
+    def outputs(self, ids: Tensor) -> Iterator[Any]:
+        """The model's, in evaluation, batch by batch."""
+        for batch in self.in_order(ids):
+            yield self.model.eval()(batch.inputs)
 
     def own_share(self, ids: Tensor) -> Iterator[Batch]:
         """This process's part of those batches. No image is in two processes' parts."""

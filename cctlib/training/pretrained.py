@@ -1,7 +1,6 @@
 """Builds a backbone from its spec, with its weights and its own preprocessing."""
 
 import inspect
-import pickle
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -18,8 +17,8 @@ from torch import Tensor, nn
 
 from cctlib.data.transforms import Preprocessing
 from cctlib.errors import InputError, MissingWeightsError
-from cctlib.models.backbones import Backbone, CompactTransformer, TimmBackbone
-from cctlib.models.wide_resnet import WideResNet
+from cctlib.models.backbones import Backbone, TimmBackbone
+from cctlib.registry import BACKBONES
 from cctlib.spec import BackboneSpec
 
 
@@ -45,11 +44,7 @@ HUB_MODELS = {
         "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
     ),
 }
-COMPACT = Preprocessing(28, (0.1307,), (0.3081,), "bilinear")
-COMPACT_COLOUR = Preprocessing(32, (0.5,) * 3, (0.25,) * 3, "bilinear")
-CIFAR = Preprocessing(32, (0.507, 0.487, 0.441), (0.267, 0.256, 0.276), "bilinear")
 RESIZABLE = ["vision_transformer", "vision_transformer_hybrid", "deit", "eva"]  # timm's families
-OUR_OWN: dict[str, type[Backbone]] = {"compact": CompactTransformer, "wide-resnet": WideResNet}
 
 # Names in Hugging Face's ViT and DINOv2 checkpoints, and timm's for the same tensors.
 RENAMES = {
@@ -70,10 +65,8 @@ RENAMES = {
 
 
 def preprocessing_for(spec: BackboneSpec) -> Preprocessing:
-    if spec.name == "wide-resnet":
-        own = CIFAR
-    elif spec.name == "compact":
-        own = COMPACT if spec.options.get("channels", 1) == 1 else COMPACT_COLOUR
+    if spec.name in BACKBONES.loaded():
+        own = BACKBONES[spec.name].preprocessing(spec.options)
     elif spec.name in HUB_MODELS:
         own = HUB_MODELS[spec.name].preprocessing
     else:
@@ -98,14 +91,13 @@ def build_backbone(spec: BackboneSpec, revision: str = "") -> Backbone:
     backbone: Backbone
     hub = HUB_MODELS.get(spec.name)
     fetched = None
-    if spec.name in OUR_OWN:
+    if spec.name in BACKBONES.loaded():
         if spec.weights == "pretrained":
             raise MissingWeightsError(
                 f"The {spec.name} backbone has no pretrained weights. "
                 "Set weights to 'untrained' or to a file."
             )
-        options: dict[str, Any] = spec.options
-        backbone = network = OUR_OWN[spec.name](**options)
+        backbone = network = BACKBONES[spec.name](**spec.options)
     else:
         fetched = _fetched(spec.name, revision) if spec.weights == "pretrained" else None
         network = _timm_network(spec, None if hub else fetched)
@@ -143,7 +135,7 @@ def _timm_config(name: str) -> Any:
     except RuntimeError:  # a known architecture with an unknown tag
         pass
     raise InputError(
-        f"Unknown backbone {name!r}. Use {', '.join(map(repr, [*OUR_OWN, *HUB_MODELS]))}, or a "
+        f"Unknown backbone {name!r}. Use {', '.join(map(repr, [*BACKBONES, *HUB_MODELS]))}, or a "
         "ViT, Swin, ConvNeXt or ResNet from timm.list_pretrained()."
     )
 
@@ -205,15 +197,7 @@ def _read(file: Path) -> dict[str, Tensor]:
         raise MissingWeightsError(
             f"No weights file at {file}. Give a file's path, 'pretrained' or 'untrained'."
         ) from None
-    except (
-        OSError,
-        EOFError,
-        KeyError,
-        RuntimeError,
-        AttributeError,
-        pickle.UnpicklingError,
-        safetensors.SafetensorError,
-    ) as error:
+    except Exception as error:  # an unpickler fails in many unrelated ways
         raise MissingWeightsError(
             f"{file} is damaged, or holds more than tensors. Fetch it again, or save the "
             "network's state_dict() with safetensors."

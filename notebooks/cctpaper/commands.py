@@ -51,6 +51,6 @@ def lab(options: list[str]) -> None:
 @click.argument("name")
 def data(name: str) -> None:
     """Download, verify and describe a data set, such as mnist. CCT_DATA names the folder."""
-    from cctpaper.datasets.catalog import fetch
+    from cctpaper.datasets.catalog import describe, fetch
 
-    print(fetch(name).describe())
+    print(describe(fetch(name)))

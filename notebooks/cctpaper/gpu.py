@@ -1,18 +1,18 @@
 """`make gpu`: the benchmarks, then the paper's recipes, cheapest first. Run it again to go on."""
 
-import argparse
 import gc
-import math
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+import click
 import torch
 
 import cctlib
+from cctlib.cli import HELP, main
 from cctlib.errors import CCTError, InputError, MissingDataError
 from cctlib.files import output_dir
 from cctlib.progress import say
@@ -114,31 +114,23 @@ def _stop(*_: object) -> None:
     raise TimeIsUp
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("python -m cctpaper.gpu", description=__doc__)
-    parser.add_argument("--hours", type=float, help="stop after so long; default: when all is done")
-    parser.add_argument("--profile", choices=("paper", "smoke"), default="paper")
-    parser.add_argument("--out", metavar="DIR", help="write results/ under DIR")
-    options = parser.parse_args(arguments)
-    if options.hours is not None and not 0 < options.hours < math.inf:
-        parser.error("--hours must be a number above 0")
+@click.command("python -m cctpaper.gpu", help=__doc__, context_settings=HELP)
+@click.option("--hours", type=click.FloatRange(0, 1e6, min_open=True), help="Stop after so long.")
+@click.option("--profile", type=click.Choice(["paper", "smoke"]), default="paper")
+@click.option("--out", metavar="DIR", help="Write results/ under DIR.")
+def command(hours: float | None, profile: Profile, out: str | None) -> int:
+    runner = cctlib.Runner(output_dir(out, profile))
+    if profile == "paper" and choose_device().type == "cpu":
+        raise InputError("PyTorch finds no GPU. PROFILE=smoke tries this command on a CPU.")
+    signal.signal(signal.SIGALRM, _stop)
+    signal.setitimer(signal.ITIMER_REAL, 3600 * (hours or 0))
     try:
-        runner = cctlib.Runner(output_dir(options.out, options.profile))
-        if options.profile == "paper" and choose_device().type == "cpu":
-            raise InputError("PyTorch finds no GPU. PROFILE=smoke tries this command on a CPU.")
-        if options.hours:
-            signal.signal(signal.SIGALRM, _stop)
-            signal.setitimer(signal.ITIMER_REAL, options.hours * 3600)
-        failures = work(runner, options.profile)
-    except CCTError as error:
-        print(f"cctlib: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt as stop:
+        failures = work(runner, profile)
+    except TimeIsUp:
         print("Stopped. The same command goes on from the last checkpoint.")
-        return 0 if isinstance(stop, TimeIsUp) else 130
+        return 0
     finally:
-        if options.hours:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
     for failure in dict.fromkeys(failures):
         print(f"cctlib: {failure}", file=sys.stderr)
     print(f"The records are in {runner.results}. `make notebooks` puts them in the tables.")
@@ -146,4 +138,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(command=command))

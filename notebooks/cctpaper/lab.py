@@ -15,7 +15,7 @@ from cctlib import Record, Runner, Spec, recipe
 from cctlib.errors import InputError, MissingRecordError, MissingWeightsError
 from cctlib.files import MARKER, cache_dir, project_dir, write_bytes
 from cctlib.progress import say, warn
-from cctlib.runs import COLUMNS, curves, halve, history
+from cctlib.runs import COLUMNS
 from cctlib.spec import Profile
 from cctpaper import summary
 from cctpaper.benchmarks.record import Benchmark, find_benchmark
@@ -23,6 +23,7 @@ from cctpaper.looks import labelled
 from cctpaper.outputs import Outputs, Runs
 from cctpaper.parameters import REDONE_VARIABLE, from_notebook
 from cctpaper.rivals.catalog import RIVALS
+from cctpaper.shipping import halve
 
 # The parameter that replaces the values of each sweep.
 SWEPT = {
@@ -125,14 +126,22 @@ class Lab(Outputs):
 
     def history(self, runs: pd.DataFrame) -> pd.DataFrame:
         """A row for each epoch of these runs. `passes` counts those over the training images."""
-        epochs = history(self.records(runs))
+        rows = [{"key": run.spec.key} | row for run in self.records(runs) for row in run.history]
+        epochs = pd.DataFrame(rows or {"key": [], "epoch": [], "step": []}).set_index("key")
         epochs = epochs.join(runs.drop(columns=epochs.columns, errors="ignore"))
         length = epochs.epoch_steps * epochs.batch / epochs.train_images
         return epochs.assign(passes=epochs.epoch * length.fillna(1))
 
     def curves(self, runs: pd.DataFrame) -> pd.DataFrame:
         """A row for each point of these runs' curves: its `curve`, `count` and `value`."""
-        return curves(self.records(runs)).join(runs)
+        rows = [
+            (run.spec.key, name, *point)
+            for run in self.records(runs)
+            for name, curve in run.curves.items()
+            for point in curve.items()
+        ]
+        points = pd.DataFrame(rows, columns=["key", "curve", "count", "value"])
+        return points.set_index("key").join(runs)
 
     def _overridden(self, spec: Spec, swept: Sequence[tuple[str, str]] = ()) -> Spec:
         epochs = self.parameters.epochs

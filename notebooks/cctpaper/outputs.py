@@ -22,12 +22,12 @@ from matplotlib.ticker import LogFormatter, NullFormatter
 
 from cctapp.tables import Table
 from cctlib import Record, Runner
-from cctlib.data import ImageFiles
 from cctlib.errors import MissingDataError, MissingWeightsError
 from cctlib.explain import style
 from cctlib.files import cache_dir, project_dir, write_bytes
 from cctlib.progress import log
 from cctpaper.captions import INTERVALS, briefly
+from cctpaper.datasets.files import ImageFiles
 from cctpaper.galleries import attention, lookup
 from cctpaper.galleries.examples import Case
 from cctpaper.looks import AXES, DIGITS, TITLES

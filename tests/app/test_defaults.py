@@ -12,8 +12,9 @@ from PIL import Image, ImageEnhance, ImageOps
 import cctlib
 from cctapp.calibration import platt_targets
 from cctapp.grounded import isolated, regions
+from cctapp.images.pixels import read_photo
 from cctapp.splits import folds_of
-from cctlib.data import Transform, as_pixels
+from cctlib.data import Transform
 from cctpaper.datasets.scenes import write_example
 
 VIT = {"name": "vit_tiny_patch16_224", "size": 64, "options": None}
@@ -201,7 +202,7 @@ def test_real_birds_get_parts_and_real_tiles_windows(real, optional):
     for folder in "birds", "tiles/photos":
         if not (files := sorted((home / folder).glob("*/*.jpg"))[::97][:8]):
             pytest.skip(f"There is no folder {folder} of real photos.")
-        images = network.unzoomed(torch.stack([transform(as_pixels(file)) for file in files]))
+        images = network.unzoomed(torch.stack([transform(read_photo(file)) for file in files]))
         tokens, saliency = network.backbone.with_saliency(images)
         found.append(regions.has_object(regions.pieces(tokens.patches, saliency)[0]))
     assert found == [True, False]

@@ -9,14 +9,15 @@ import torch
 from torch.testing import assert_close
 
 import cctlib
+from cctapp.grounded.attributes import attributes_of
 from cctapp.grounded.slots import common_foreground
 from cctlib.errors import InputError
 from cctlib.models import Examples, Tokens
-from cctlib.models.attributes import attributes_of
-from cctlib.models.backbones import CompactTransformer, TimmBackbone
+from cctlib.models.backbones import TimmBackbone
 from cctlib.models.classifier import Classifier
 from cctlib.runs import votes_of
 from cctlib.training import build_head
+from cctpaper.backbones.compact import CompactTransformer
 
 NAMES = ("size: big", "size: small", "size: tiny", "spots", "stripes")
 LABELS = torch.arange(120) % 3

@@ -10,9 +10,9 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
+from cctapp.images.pixels import read_photo
 from cctlib import read_folder
 from cctlib.data import decoding
-from cctlib.data.photos import as_pixels
 from cctlib.errors import CCTWarning, InputError
 
 RAMP = np.arange(256).reshape(8, 32)
@@ -25,7 +25,7 @@ def small_strips(monkeypatch):
 
 
 def seen(photo):
-    return as_pixels(photo).permute(1, 2, 0).numpy().astype(int)
+    return read_photo(photo).permute(1, 2, 0).numpy().astype(int)
 
 
 def png(file, values):
@@ -97,13 +97,13 @@ def test_a_folders_images_share_one_range(tmp_path):
         values = (RAMP > 99) * top
         Image.fromarray(values.astype("u2")).save(tmp_path / f"{name}.png")
     data = read_folder(tmp_path)
-    brightest = {data.image_digest(n): int(data.image(n).max()) for n in range(6)}
+    brightest = {data.images.file(n).stem: int(data.image(n).max()) for n in range(6)}
     assert brightest == {name[2:]: top // 16 for name, top in tops.items()}
     assert "from 0 (black) to 4096 (white)" in data.describe()
     assert "saved otherwise (1): b/5.png" in data.describe()
     assert replace(data.images, levels={"integers": (0, 8192)}).key(1) != data.images.key(1)
     with pytest.warns(CCTWarning, match="clipped"):
-        as_pixels(Image.fromarray(DEEP["16"]), data.images.levels)
+        read_photo(Image.fromarray(DEEP["16"]), data.images.levels)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])

@@ -10,11 +10,11 @@ from sklearn.metrics import f1_score
 from torch import nn
 
 import cctlib
+from cctapp.grounded.scores import AttributeValues
 from cctlib.cli import main
 from cctlib.explain.occlusion import occlusion
 from cctlib.models.backbones import Backbone, Tokens
 from cctlib.models.classifier import Classifier, LinearHead, LinearOutput
-from cctlib.runs.scoring.attributes import AttributeValues
 from cctlib.training import Batch
 from cctpaper.datasets import catalog
 from cctpaper.datasets.scenes import write_example

@@ -41,7 +41,7 @@ def saved(root, rows, name="concepts.csv", encoding="utf-8"):
 def known(data):
     """Each image's concepts, less the gaps."""
     return {
-        data.image_digest(n): {
+        data.images.file(n).stem: {
             name: value
             for name, value in zip(data.concept_names, row.tolist(), strict=True)
             if not np.isnan(value)
@@ -145,7 +145,7 @@ def test_a_flat_folder_of_numbered_images(tmp_path, folder):
     file = saved(root, [["grade", "no", "label"], *rows])
     data = read_folder(root, file)
     assert data.class_names == ("cat", "dog")
-    numbers = [int(data.image_digest(n)) for n in range(12)]
+    numbers = [int(data.images.file(n).stem) for n in range(12)]
     assert data.labels.tolist() == [n // 6 for n in numbers]
     assert data.concepts.argmax(1).tolist() == [n % 3 for n in numbers]
     assert read_folder(root, file, ignore="grade").concept_names == ()

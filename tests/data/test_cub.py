@@ -40,7 +40,7 @@ def test_the_class_table_stands_in_and_everything_says_so(cub_archive, spec, tmp
     truth = cub_archive(by_image=False)
     data = catalog.load("cub")
     assert np.array_equal(data.parts.present, (truth.shares >= 45)[truth.labels][:, SPATIAL])
-    assert "class table" in data.describe()
+    assert "class table" in catalog.describe(data)
     with pytest.warns(CCTWarning, match="no per-image attributes"):
         record = cctlib.Runner(tmp_path).run(spec)
     assert record.data.concept_labels == "class"
@@ -151,7 +151,7 @@ def test_missing_files_are_named(cub_archive):
     root = cub_archive().root
     next(root.glob("images/*/Bird_7.jpg")).unlink()
     with pytest.raises(InputError, match=r"Bird_7\.jpg"):
-        catalog.load("cub").describe()
+        catalog.describe(catalog.load("cub"))
     (root.parent / "attributes.txt").unlink()
     with pytest.raises(MissingDataError, match=r"attributes\.txt"):
         catalog.load("cub")

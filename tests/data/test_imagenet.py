@@ -88,7 +88,7 @@ def test_only_the_first_classes_images_are_ever_read(monkeypatch):
     monkeypatch.setattr(
         images, "pixels", lambda image: decoded.append(image.filename) or pixels(image)
     )
-    catalog.load("imagenet").describe()
+    catalog.describe(catalog.load("imagenet"))
     assert not decoded
     spec = (
         cctlib.recipe("imagenet")

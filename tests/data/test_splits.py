@@ -8,6 +8,7 @@ from cctlib.errors import InputError
 from cctlib.runs.recipes import recipe
 from cctlib.spec import DataSpec
 from cctpaper.datasets import catalog
+from cctpaper.galleries.lookup import image_digest
 
 
 def assert_disjoint(data, splits):
@@ -72,5 +73,5 @@ def test_the_real_sets(real, name, sizes, repeats):
     task = recipe(name).task
     assert (len(data.class_names), len(data.concept_names)) == (task.classes, task.global_concepts)
     assert data.class_of_concept.bincount().tolist() == [5] * task.classes
-    train, validation, test = ({*map(data.image_digest, part.tolist())} for part in splits)
+    train, validation, test = ({image_digest(data, n) for n in part.tolist()} for part in splits)
     assert len(test & (train | validation)) == repeats

@@ -5,6 +5,7 @@ import torch
 
 import cctlib
 from cctlib.errors import InputError
+from cctlib.training import Job, fit
 from cctpaper import summary, timings
 from cctpaper.benchmarks import images, steps, streams
 from cctpaper.benchmarks.measuring import alternate, peak_megabytes
@@ -50,9 +51,12 @@ def test_memory_grows_with_classes_only_where_each_has_its_own_prototypes():
 
 
 def test_memory_is_flat_in_images():
-    (row,) = steps.by_images("smoke", size=48, rounds=1)
-    assert row["megabytes"]["large"] < 2 * row["megabytes"]["small"]
-    assert timings.rounds(recorded([row, *streams.by_size(TINY, 2)])).case.nunique() == 3
+    spec = cctlib.recipe("imagenet").spec("ct", "smoke").update({"train": {"epochs": 1}})
+    jobs = [Job(spec.update({"data": {"train_size": count}})) for count in (48, 480)]
+    for job in jobs:
+        job.extract(job.used)
+    few, many = (peak_megabytes(lambda job=job: fit(job)) for job in jobs)
+    assert many < 2 * few
 
 
 def test_the_footprint_is_counted_without_computing():
@@ -64,6 +68,7 @@ def test_the_footprint_is_counted_without_computing():
 def test_extraction_gives_the_plain_loops_tokens():
     (row,) = images.extraction(cctlib.recipe("cifar100").spec("ct", "smoke").update(WHOLE), 8, 2)
     assert row["cosine"]["cctlib"] > 0.99999
+    assert 0.999 < row["cosine"]["8-bit"] < row["cosine"]["cctlib"]
     (probes,) = images.probes("smoke")
     assert 0 < probes["probe"]["cctlib"][0] <= 100
 

@@ -3,10 +3,10 @@
 import os
 import subprocess
 
-import pytest
 import torch
 
 import cctlib
+from cctlib.cli import main
 from cctlib.files import PACKAGE
 from cctpaper import gpu
 from cctpaper.lab import Lab
@@ -22,11 +22,11 @@ def test_make_gpu_stops_in_time_goes_on_and_fills_the_tables(tmp_path, monkeypat
 
     monkeypatch.setattr(gpu, "STAGES", gpu.STAGES[:3])
     options = ["--profile", "smoke", "--out", str(out)]
-    assert gpu.main(options) == 0
+    assert main(options, gpu.command) == 0
     assert (out / "results" / "benchmarks" / "step-smoke.json").exists()
     files = {file: file.stat().st_mtime_ns for file in out.rglob("*.json")}
     capsys.readouterr()
-    assert gpu.main(options) == 0
+    assert main(options, gpu.command) == 0
     lab = Lab(profile="smoke", out=out)
     assert len(lab.frame("cifar100", models=gpu.PUBLISHED)) == 6
     assert "Training" not in capsys.readouterr().out
@@ -48,10 +48,10 @@ def test_missing_data_is_passed_over_in_words(tmp_path, monkeypatch, capsys):
 
 
 def test_the_papers_recipes_are_refused_with_no_gpu(capsys):
-    assert gpu.main([]) == 2
+    assert main([], gpu.command) == 2
     assert "finds no GPU" in capsys.readouterr().err
-    with pytest.raises(SystemExit):
-        gpu.main(["--hours", "0"])
+    assert main(["--hours", "0"], gpu.command) == 2
+    assert "--hours" in capsys.readouterr().err
 
 
 def test_a_run_that_is_out_of_memory_is_recomputed_or_passed_over(tmp_path, monkeypatch):

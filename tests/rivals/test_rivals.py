@@ -9,10 +9,10 @@ from torch.testing import assert_close
 
 import cctlib
 from cctlib.errors import InputError
-from cctlib.models.wide_resnet import WideResNet
 from cctlib.runs.scoring.votes import votes_of
 from cctlib.training.job import Job
 from cctlib.training.loop import fit, rate_factor
+from cctpaper.backbones.wide_resnet import WideResNet
 from cctpaper.rivals import botcl, dl2, protopformer
 from cctpaper.rivals.catalog import RIVALS
 from cctpaper.rivals.constraint import NestedRival, satisfied

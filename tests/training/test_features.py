@@ -86,14 +86,15 @@ def test_the_cache_keeps_to_its_limit_and_can_be_cleared(frozen_spec, monkeypatc
     assert not first.folder.exists()
 
 
-def test_bf16_tokens_are_close_and_never_served_as_exact_ones(frozen_spec):
-    exact, halved = (Job(frozen_spec.update({"backbone": {"bf16": x}})) for x in (False, True))
-    assert exact.cache.folder != halved.cache.folder
-    assert exact.spec.key != halved.spec.key
-    ours, theirs = (next(job.cache.compute(range(2))).patches for job in (exact, halved))
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_rounded_tokens_are_close_and_never_served_as_exact_ones(frozen_spec, precision):
+    exact, rounded = (Job(frozen_spec.update({"backbone": {precision: x}})) for x in (False, True))
+    assert exact.cache.folder != rounded.cache.folder
+    assert exact.spec.key != rounded.spec.key
+    ours, theirs = (next(job.cache.compute(range(2))).patches for job in (exact, rounded))
     assert 0 < (ours - theirs).norm() < 0.05 * ours.norm()
     with pytest.raises(InputError, match=r"set train\.precision"):
-        halved.spec.update({"backbone": {"finetune": "all"}})
+        rounded.spec.update({"backbone": {"finetune": "all"}})
 
 
 def test_a_pooled_cache_holds_the_means_of_the_patches(frozen_spec):

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from cctlib.models.losses import concept_loss
-from cctlib.runs.scoring.attributes import AttributeValues
 from cctlib.runs.scoring.base import Measure, Scores, percent, ticks_only
 from cctlib.runs.scoring.interventions import audit
 from cctlib.runs.scoring.pointing import Pointing
@@ -29,7 +28,7 @@ def score(job: Job, ids: Tensor) -> Scores:
     def batches() -> Iterable[Batch]:
         return kept or (_encoded(job, batch) for batch in job.in_order(ids))
 
-    kinds = dict.fromkeys([Pointing, AttributeValues, *Measure.__subclasses__()])
+    kinds = dict.fromkeys([Pointing, *Measure.__subclasses__()])
     measures = [kind(job, ids) for kind in kinds if kind.applies(job, ids)]
     meter = Meter()
     predictions = []

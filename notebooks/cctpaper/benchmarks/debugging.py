@@ -48,7 +48,7 @@ def plant(clean: Path, folder: Path, class_name: str, mark: str, size: float) ->
 def _accuracies(result: Trained, right: np.ndarray, class_name: str) -> dict[str, float]:
     data = result.data
     test = data.splits.test.tolist()
-    has = np.array([data.image_digest(n).startswith(MARKED) for n in test])
+    has = np.array([data.images.file(n).name.startswith(MARKED) for n in test])
     own = (data.labels[test] == data.class_names.index(class_name)).numpy()
     sets = {"clean": ~has, "marked": has, "planted": has == own, "moved": has != own}
     return {name: 100 * float(right[chosen].mean()) for name, chosen in sets.items()}

@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,13 +15,14 @@ from cctapp.baseline import probe
 from cctapp.calibration import calibration_error, logits_of, summaries_of
 from cctapp.result import Trained
 from cctapp.splits import sample
-from cctlib.data import ImageFiles, Transform
+from cctlib.data import Transform
 from cctlib.explain.occlusion import lead, occlusion
 from cctlib.files import data_dir
 from cctlib.runs import percent
 from cctlib.training import Job
 from cctpaper.benchmarks.record import Row
 from cctpaper.datasets import catalog
+from cctpaper.datasets.files import ImageFiles
 
 # Folders of the data folder, and their tables.
 WHOLE = {"birds": ("birds",), "tiles": ("tiles/photos", "tiles/tiles.csv"), "actions": ("actions",)}
@@ -52,7 +52,7 @@ def write_small_folder(
 
 
 def serving(result: Trained) -> Job:
-    job = Job(result.model.spec, result.data, result.model.network, splits=result.data.splits)
+    job = result.model.serving(result.data, result.data.splits.train)
     job.extract(torch.arange(len(result.data)))
     return job
 
@@ -71,14 +71,10 @@ def _measured(result: Trained, job: Job) -> Row:
     row["error_after"] = calibration_error(model.probabilities(logits), data.labels[test])
     row["unfamiliar"] = percent(model.confidence.unfamiliar(summaries_of(job, test)))
     tried = sample(test, TRIED)
-    row |= occlusion(
-        model.network, (job.cache.transform(data.image(n)) for n in tried.tolist())
-    ).metrics()
-    return (
-        row
-        | _bordered(result, job, tried)
-        | (_defects if row["regions"] == "windows" else _shapes)(result, job)
-    )
+    inputs = (job.cache.transform(data.image(n)) for n in tried.tolist())
+    row |= occlusion(model.network, inputs).metrics()
+    own = _defects if row["regions"] == "windows" else _shapes
+    return row | _bordered(result, job, tried) | own(result, job)
 
 
 def _bordered(result: Trained, job: Job, ids: torch.Tensor) -> Row:
@@ -97,15 +93,11 @@ def _bordered(result: Trained, job: Job, ids: torch.Tensor) -> Row:
     return {"border": percent(ours), "probe_border": percent(before != after)}
 
 
-def _outputs(job: Job, ids: torch.Tensor) -> list[Any]:
-    return [job.model.eval()(batch.inputs) for batch in job.in_order(ids)]
-
-
 def _shapes(result: Trained, job: Job) -> Row:
     """What the outlines alone say of the class: logistic regression on each part's coarse mask."""
     data = result.data
     train, _, test = data.splits
-    maps = (F.adaptive_avg_pool2d(x.maps, 7) for x in _outputs(job, torch.arange(len(data))))
+    maps = (F.adaptive_avg_pool2d(x.maps, 7) for x in job.outputs(torch.arange(len(data))))
     answers = probe(torch.cat([*maps]).flatten(1), data.labels, data.groups, train, test)
     chance = percent(data.labels[test] == data.labels[test].mode().values)
     return {"outlines_accuracy": percent(answers == data.labels[test]), "chance": chance}
@@ -121,7 +113,7 @@ def _defects(result: Trained, job: Job) -> Row:
             continue
         left, top, right, bottom = job.preprocessing.window(data.image(index))
         defect = torch.tensor(np.array(Image.open(file).convert("L")) > 127)[top:bottom, left:right]
-        (output,) = _outputs(job, torch.tensor([index]))
+        (output,) = job.outputs(torch.tensor([index]))
         cells = F.adaptive_max_pool2d(defect[None].float(), output.masks.shape[2:])
         touches = (output.masks[0] * cells).flatten(1).amax(1)
         votes = output.region_votes
@@ -130,9 +122,7 @@ def _defects(result: Trained, job: Job) -> Row:
         if defect.any():
             hits.append([touches[shown], touches[true], touches.mean()])
     names = ("touches", "touches_for_true_class", "touches_by_chance")
-    return (
-        dict(zip(names, (100 * torch.tensor(hits).mean(0)).tolist(), strict=True)) if hits else {}
-    )
+    return dict(zip(names, 100 * np.mean(hits, 0), strict=True)) if hits else {}
 
 
 def folders() -> list[Row]:
@@ -147,18 +137,15 @@ def folders() -> list[Row]:
             result = cctlib.train(*paths, out=Path(scratch, "model"), folds=5, skip_bad=True)
             job = serving(result)
             rows.append({"folder": title} | _measured(result, job))
-            jobs[title] = result.model.confidence, summaries_of(job, job.splits.test)
+            jobs[title] = result.model.confidence, summaries_of(job, result.data.splits.test)
     for row, (confidence, _) in zip(rows, jobs.values(), strict=True):
         birds = {"birds", "sparrows", "warblers"}
         own = birds if row["folder"] in birds else {row["folder"]}
-        for name, titles in {
-            "other_things": jobs.keys() - own,
-            "other_species": own - {row["folder"]},
-        }.items():
+        others = {"other_things": jobs.keys() - own, "other_species": own - {row["folder"]}}
+        for name, titles in others.items():
             if titles and confidence:
-                row[name] = percent(
-                    confidence.unfamiliar(torch.cat([jobs[x][1] for x in sorted(titles)]))
-                )
+                summaries = torch.cat([jobs[title][1] for title in sorted(titles)])
+                row[name] = percent(confidence.unfamiliar(summaries))
     return rows
 
 

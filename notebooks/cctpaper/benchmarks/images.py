@@ -1,9 +1,7 @@
 """From files to features."""
 
 import tempfile
-import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -12,7 +10,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from cctlib.data import Transform, data_for
@@ -55,10 +53,10 @@ def extraction(spec: Spec | None = None, count: int = 64, rounds: int = 5) -> li
             tokens[name] = cache.read(torch.arange(count)).patches
 
     contestants: dict[str, Callable[[], None]] = {"plain": loop}
-    halved = {"bf16": backbone} if gains_from_bf16(device) else {}
-    for name, network in {"cctlib": backbone, **halved, **_quantised(backbone)}.items():
-        model = Classifier(network, Head()).to(device)
-        own = spec.backbone.model_copy(update={"bf16": name == "bf16"})
+    ways = ["cctlib", "8-bit", *(["bf16"] if gains_from_bf16(device) else [])]
+    for name in ways:
+        model = Classifier(backbone, Head()).to(device)
+        own = spec.backbone.model_copy(update={"bf16": name == "bf16", "int8": name == "8-bit"})
         cache = FeatureCache(model, own, preprocessing, data)
         contestants[name] = partial(fill, name, cache)
     times, exact = alternate(contestants, rounds), tokens["plain"].cpu()
@@ -80,13 +78,3 @@ def probes(profile: Profile = "laptop") -> list[Row]:
             return Runner(scratch, fresh=True).run(changed).metrics["accuracy"]
 
     return [{"probe": {name: [accuracy(s, bf16) for s in specs] for name, bf16 in kinds.items()}}]
-
-
-def _quantised(backbone: Any) -> dict[str, Any]:
-    """With 8-bit linear layers, if this PyTorch and processor still have them."""
-    with suppress(ImportError, RuntimeError), warnings.catch_warnings(action="ignore"):
-        from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
-
-        if choose_device().type == "cpu":
-            return {"int8": quantize_dynamic(backbone, {nn.Linear: per_channel_dynamic_qconfig})}
-    return {}

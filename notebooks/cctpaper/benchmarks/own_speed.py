@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 
 import cctlib
-from cctlib.data import Transform, as_pixels
+from cctapp.images.pixels import read_photo
+from cctlib.data import Transform
 from cctlib.training import choose_device, frozen_pass
 from cctpaper.benchmarks.folders import write_small_folder
 from cctpaper.benchmarks.measuring import alternate, empty_cache, seconds
@@ -41,7 +42,7 @@ def own_speed() -> list[Row]:
         device = choose_device()
         backbone = cctlib.load(file).network.backbone.to(device)
         transform = Transform(model.preprocessing)
-        inputs = torch.stack([transform(as_pixels(photo)) for photo in photos[:PREDICTED]])
+        inputs = torch.stack([transform(read_photo(photo)) for photo in photos[:PREDICTED]])
         inputs = model.network.unzoomed(inputs)
         session = onnxruntime.InferenceSession(model.export(Path(scratch, "model.onnx")))
 

@@ -12,13 +12,11 @@ from cctlib.runs import Runner, Task, recipe
 from cctlib.spec import Profile, Spec
 from cctlib.training import (
     Batch,
-    Job,
     Learner,
     Names,
     build_model,
     choose_device,
     choose_dtype,
-    fit,
     shape_of,
     steps_per_epoch,
 )
@@ -130,15 +128,3 @@ def footprint(
             {"backbone": spec.backbone.name, "batch": spec.train.batch, "megabytes": megabytes}
         )
     return rows
-
-
-def by_images(profile: Profile = "laptop", size: int = 640, rounds: int = 5) -> list[Row]:
-    """One epoch of CT on ImageNet's cached features, with its validation."""
-    spec = recipe("imagenet").spec("ct", profile).update({"train": {"epochs": 1}})
-    both = {}
-    for name, count in {"small": size, "large": 10 * size}.items():
-        job = Job(spec.update({"data": {"train_size": count}}))
-        both[name] = partial(fit, job)
-    times = alternate(both, rounds)
-    megabytes = {name: peak_megabytes(work) for name, work in both.items()}
-    return [{"what": "images", "size": size, "seconds": times, "megabytes": megabytes}]

@@ -11,7 +11,7 @@ from torch import Tensor
 from cctlib.models import Stream, plain
 from cctlib.models.catalog import SLOTS
 from cctlib.training import can_compile, choose_device
-from cctpaper.benchmarks.measuring import Work, alternate, peak_megabytes
+from cctpaper.benchmarks.measuring import Work, alternate
 from cctpaper.benchmarks.record import Row
 
 
@@ -30,7 +30,6 @@ CASES = {
     "spatial-ct": Case("ct", 256, 95, 200),
     "spatial-slots": Case("cct-sa", 256, 50, 200),
 }
-SCALED = Case("cct-boqsa", 64, 20, 200, batch=32)
 
 
 def passes(case: Case, compiled: bool = False) -> dict[str, Work]:
@@ -59,15 +58,3 @@ def streams(cases: dict[str, Case] = CASES, rounds: int = 21, compiled: bool = T
         {"setting": name, **case._asdict(), "seconds": alternate(passes(case, compiled), rounds)}
         for name, case in cases.items()
     ]
-
-
-def by_size(case: Case = SCALED, rounds: int = 9) -> list[Row]:
-    """The folded form at ten times the concepts, and at ten times the tokens."""
-    rows = []
-    for what, size in {"concepts": case.concepts, "tokens": case.tokens}.items():
-        larger = Case._make((case._asdict() | {what: 10 * size}).values())
-        both = {"small": passes(case)["folded"], "large": passes(larger)["folded"]}
-        megabytes = {name: peak_megabytes(work) for name, work in both.items()}
-        times = alternate(both, rounds)
-        rows.append({"what": what, "size": size, "seconds": times, "megabytes": megabytes})
-    return rows

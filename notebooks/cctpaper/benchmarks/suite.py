@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 
+import click
 import torch
 
+from cctlib.cli import HELP
+from cctlib.files import output_dir
 from cctlib.progress import say
-from cctlib.runs import COMMIT, Runner, versions
+from cctlib.runs import COMMIT, Runner, recipe, versions
 from cctlib.training import choose_device, describe
 from cctpaper.benchmarks import (
     debugging,
@@ -23,7 +26,7 @@ BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
     "streams": lambda _: streams.streams(),
     "extraction": lambda _: images.extraction() + images.probes(),
     "overhead": lambda _: steps.overhead(),
-    "scaling": lambda _: steps.by_images() + streams.by_size(),
+    "extraction-large": lambda _: images.extraction(recipe("cub").spec("ct", setting="large"), 16),
     "footprint": lambda _: steps.footprint(),
     "memory": lambda _: steps.memory(),
     "costs": steps.costs,
@@ -57,3 +60,12 @@ def measure(name: str, runner: Runner) -> Benchmark:
     found.save(file := runner.results / "benchmarks" / f"{name}.json")
     say(f"Wrote {file}")
     return found
+
+
+@click.command("python -m cctpaper.benchmarks", context_settings=HELP)
+@click.argument("names", nargs=-1, required=True, type=click.Choice([*BENCHMARKS]))
+@click.option("--out", metavar="DIR", help="Write results/ under DIR.")
+def command(names: list[str], out: str | None) -> None:
+    """Measure, and write results/benchmarks/NAME.json. Use an idle machine."""
+    for name in names:
+        measure(name, Runner(output_dir(out), train=False))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from filelock import FileLock
 from torchvision.datasets import MNIST
 
-from cctlib.data import ImageSet
+from cctlib.data import CLASS_LABELS, ImageSet
 from cctlib.errors import CCTError, InputError, MissingDataError
 from cctlib.files import data_dir
 from cctlib.registry import register_dataset
@@ -138,6 +138,21 @@ def fetch(name: str) -> ImageSet:
             elif file.name.endswith(".tar.gz"):
                 unpack(file, {each for layout in SOURCES[name].layouts for each in layout})
     return load(name)
+
+
+def describe(data: ImageSet) -> str:
+    """Its sizes, and all that a reader of results on this copy should know."""
+    test = len(data) - data.train_count
+    whole = len(data.concept_names)
+    spatial = len(data.parts.names) if data.parts else 0
+    lines = [
+        f"{data.name}: {data.train_count:,} training and {test:,} test images",
+        f"{len(data.class_names)} classes, {whole} global and {spatial} spatial concepts",
+        f"fingerprint {data.fingerprint}",
+        data.caveat,
+        CLASS_LABELS if data.concept_labels == "class" else "",
+    ]
+    return "\n".join(filter(None, lines))
 
 
 for _name in (*SOURCES, *BUILT_IN):

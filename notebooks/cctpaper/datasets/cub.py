@@ -9,11 +9,12 @@ import pandas as pd
 import safetensors.numpy
 import torch
 
-from cctlib.data import ImageFiles, ImageSet, Parts
+from cctlib.data import ImageSet, Parts
 from cctlib.errors import MissingDataError
 from cctlib.files import cache_dir, file_digest, write_bytes
 from cctlib.spec import AttributeRule
 from cctpaper.datasets import cub_concepts
+from cctpaper.datasets.files import ImageFiles
 
 TABLES = (
     "images.txt",

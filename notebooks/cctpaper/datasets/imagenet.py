@@ -10,8 +10,9 @@ import scipy.io
 import torch
 from timm.data import ImageNetInfo
 
-from cctlib.data import ImageFiles, ImageSet
+from cctlib.data import ImageSet
 from cctlib.errors import InputError, MissingDataError
+from cctpaper.datasets.files import ImageFiles
 
 LAYOUTS = (("train", "val"), ("ILSVRC/Data/CLS-LOC/train", "ILSVRC/Data/CLS-LOC/val"))
 GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"

@@ -5,7 +5,8 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from cctlib.data import ImageFiles, ImageSet
+from cctlib.data import ImageSet
+from cctpaper.datasets.files import ImageFiles
 
 TABLES = tuple(f"pbc_attr_v1_{split}.csv" for split in ("train", "val", "test"))
 LAYOUTS = ((*TABLES, "PBC_dataset_normal_DIB"),)

@@ -12,14 +12,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cctapp.images.pixels import read_photo
 from cctapp.reading.listing import images_in
 from cctapp.reading.words import tidy
-from cctlib.data import as_pixels
 from cctlib.errors import InputError
 from cctlib.progress import bar
 from cctlib.runs import TrainedModel
+from cctpaper.demos.browser import Upload
 from cctpaper.demos.demo import LOOK, Demo, choice, slider
-from cctpaper.demos.samples import Options, drawn_for, opened_model, thumbnail, uploaded, uploader
+from cctpaper.demos.samples import Options, drawn_for, opened_model, thumbnail, uploaded
 from cctpaper.demos.sheet import BLUE, GREY, Box, Label, Picture, Sheet, short
 
 FOLDER = "your folder"
@@ -66,7 +67,7 @@ class Atlas(Demo):
                 str(folder or ""), description="folder", continuous_update=False, **LOOK
             ),
             load=widgets.ToggleButton(description="Load the folder"),
-            upload=uploader(),
+            upload=Upload(),
             concept=slider("concept", 1, 1, 2),
             query=slider("query image", 1, 1, 2),
             opacity=slider("mask", 0.8, 0, 1, 0.05),
@@ -78,7 +79,7 @@ class Atlas(Demo):
         if not folder:
             raise InputError("Type the path of a folder of images, and press Enter.")
         files = [*islice(images_in(Path(folder).expanduser()), MOST_FILES)]
-        return {str(file): partial(as_pixels, file) for file in _spread(files, self.images)}
+        return {str(file): partial(read_photo, file) for file in _spread(files, self.images)}
 
     def _index(self) -> tuple[TrainedModel, list[Entry], str]:
         """The one place where the backbone runs, but for an upload."""

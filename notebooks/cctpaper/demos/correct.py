@@ -6,8 +6,8 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from cctapp.grounded.attributes import yes_or_no
 from cctlib.errors import InputError
-from cctlib.models.attributes import yes_or_no
 from cctpaper.demos.demo import Demo, log_odds
 from cctpaper.demos.samples import Model, Picker, opened_model, thumbnail
 from cctpaper.demos.sheet import BLUE, GREY, Label, Picture, Sheet, short

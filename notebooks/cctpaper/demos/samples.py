@@ -12,7 +12,9 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torchvision.transforms.v2.functional import pil_to_tensor, resize, to_pil_image
 
-from cctlib.data import Levels, as_pixels, data_for, opened, split
+from cctapp.images.decoding import opened
+from cctapp.images.pixels import read_photo
+from cctlib.data import Levels, data_for, split
 from cctlib.errors import InputError, MissingDataError
 from cctlib.runs import TrainedModel, load
 from cctpaper.datasets import catalog
@@ -52,24 +54,16 @@ def drawn_for(model: TrainedModel, count: int) -> Options:
 def _sample(name: str) -> Tensor:
     from sklearn.datasets import load_sample_image  # slow to import
 
-    return as_pixels(Image.fromarray(load_sample_image(f"{name}.jpg")))
+    return read_photo(Image.fromarray(load_sample_image(f"{name}.jpg")))
 
 
 def _built_in(model: TrainedModel) -> Options:
     source = "mnist" if len(model.preprocessing.mean) == 1 else model.spec.data.name
     files = sorted(IMAGES.glob(f"{source}/*.*"), key=lambda file: (file.stem == HARD, file))
-    found: Options = {
-        "{}, sample {}".format(*file.stem.replace("_", " ").rsplit("-", 1)): partial(
-            as_pixels, file
-        )
-        for file in files
-    }
+    titles = ("{}, sample {}".format(*x.stem.replace("_", " ").rsplit("-", 1)) for x in files)
+    found: Options = {x: partial(read_photo, file) for x, file in zip(titles, files, strict=True)}
     photos: Options = {f"photo: {name}": partial(_sample, name) for name in ("flower", "china")}
     return found or photos | {"a drawn bird": partial(catalog.load("scenes").image, 0)}
-
-
-def uploader() -> Any:
-    return Upload()
 
 
 def uploaded(control: Any, levels: Levels | None = None) -> tuple[str, Tensor]:
@@ -77,7 +71,7 @@ def uploaded(control: Any, levels: Levels | None = None) -> tuple[str, Tensor]:
     if file["size"] > control.most_bytes:
         raise InputError(f"{file['name']} is over {MOST_MEGABYTES} MB. Save it smaller.")
     with opened(io.BytesIO(file["content"]), file["name"]) as image:
-        return f"upload: {file['name']}", as_pixels(image, levels)
+        return f"upload: {file['name']}", read_photo(image, levels)
 
 
 def is_photo_for_a_toy(image: Tensor, model: TrainedModel) -> bool:
@@ -108,7 +102,7 @@ class Picker:
     """A list of images and an upload button."""
 
     def __init__(self) -> None:
-        self.controls = {"image": choice("image"), "upload": uploader()}
+        self.controls = {"image": choice("image"), "upload": Upload()}
         self._options: Options = {}
         self._uploads: Options = {}
         self._levels: Levels = {}

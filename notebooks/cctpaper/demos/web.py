@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize, to_pil_image
 
-from cctlib.data import as_pixels
+from cctapp.images.pixels import read_photo
 from cctpaper.demos.mind import FAMILIES, pinned
 from cctpaper.demos.samples import IMAGES, opened_model
 from cctpaper.legend import look_of
@@ -46,7 +46,7 @@ def forced_concepts() -> dict[str, Any]:
                 chances = model.probabilities(logits)[:, model.names.classes.index("odd")]
                 by_concept.append((100 * chances).round().int().tolist())
             odd.append(by_concept)
-        digits.append({"image": _address(as_pixels(file), "png"), "odd": odd})
+        digits.append({"image": _address(read_photo(file), "png"), "odd": odd})
     return {"models": [look_of(model.spec.model).label for model in models], "digits": digits}
 
 

@@ -1,13 +1,35 @@
 """Picks example images by rule, and counts how many there are of each kind."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from cctlib.runs import Record
-from cctpaper.galleries.latent_gallery import Case, by_latent_concept
+from cctpaper.measures.latent import ALIVE
 
-__all__ = ["Case", "at_random", "by_class", "by_concept", "by_latent_concept", "by_query"]
+
+class Case(NamedTuple):
+    title: str
+    found: int  # evaluated images of this kind
+    total: int
+    shown: list[int]  # a few, as positions in the evaluated split
+
+
+def by_latent_concept(record: Record, each: int = 3) -> list[Case]:
+    """For each concept, the images that give it most attention. The title says how it fares."""
+    total = len(record.answers("prediction"))
+    cases = []
+    for number, row in enumerate(record.ranking("concept"), 1):
+        share = record.curves["patch_share"][number]
+        word = "part" if record.spec.model == "cct-grounded" else "latent"
+        title = f"{word} {number}: {share:.1f}% of patches"
+        if share < 100 * ALIVE:
+            title += ", dead"
+        elif record.curves["is_duplicate"][number]:
+            title += ", duplicate"
+        cases.append(Case(title, len(row), total, row[:each]))
+    return cases
 
 
 def _cases(kinds: dict[str, np.ndarray], each: int, seed: int | None = None) -> list[Case]:

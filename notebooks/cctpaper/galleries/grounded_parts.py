@@ -13,7 +13,7 @@ from cctlib.explain.picture import show_photo
 from cctlib.explain.style import styled
 from cctlib.models.foreground import grown
 from cctlib.runs import TrainedModel
-from cctpaper.galleries.latent_gallery import Case
+from cctpaper.galleries.examples import Case
 
 ACROSS = 7
 CLEAR = 0.9  # the presence from which a part is shown

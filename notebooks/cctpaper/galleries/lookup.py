@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from torch import Tensor
+
 from cctlib.data import ImageSet, data_for, split
+from cctlib.data.base import content_digest
 from cctlib.errors import MissingDataError
 from cctlib.runs import Record
 from cctpaper.galleries.examples import Case
@@ -17,6 +20,13 @@ class Found(NamedTuple):
     manifest: str  # to be saved with the picture; empty if `data` is not the record's copy
 
 
+def image_digest(data: ImageSet, index: int) -> str:
+    """Names an image in a way that holds in a copy whose rows are in another order."""
+    if isinstance(data.images, Tensor):
+        return content_digest(data.images[index])
+    return Path(data.images.name(index)).stem
+
+
 def find(record: Record, cases: Sequence[Case], manifests: Sequence[Path]) -> Found:
     """Look images up by position in the record's own copy, and by pixels or name in any other."""
     spec = record.spec
@@ -24,12 +34,12 @@ def find(record: Record, cases: Sequence[Case], manifests: Sequence[Path]) -> Fo
     evaluated = getattr(split(data, spec.data), spec.evaluate).tolist()
     positions = [position for case in cases for position in case.shown]
     if data.fingerprint == record.data.fingerprint:
-        digests = {position: data.image_digest(evaluated[position]) for position in positions}
+        digests = {position: image_digest(data, evaluated[position]) for position in positions}
         manifest = json.dumps({"fingerprint": data.fingerprint, "images": digests}, indent=1)
         ids = {position: evaluated[position] for position in positions}
         return Found(data, ids, manifest + "\n")
 
-    by_digest = {data.image_digest(index): index for index in evaluated}
+    by_digest = {image_digest(data, index): index for index in evaluated}
     for file in manifests:
         try:
             saved = json.loads(file.read_bytes())

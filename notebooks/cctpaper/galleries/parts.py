@@ -52,7 +52,7 @@ def through_transforms(
                 torch.default_generator.manual_seed(index + side)
                 move = Transform(RAW, augment).with_parts
                 image, points = move(cropped.image(index), cropped.points(index))
-            show_photo(axes, image.clamp(0, 1))
+            show_photo(axes, image)
             targets = parts.targets(torch.tensor([index]), points[None], (side, side))
             cell = RAW.size / side
             for y, x in targets[0].any(-1).view(side, side).nonzero().tolist():

@@ -70,7 +70,7 @@ BLANKS = {
     "tally_few_seeds": "count",
 }
 WITHOUT_BLANKS = """
-    no_share none_left over_images over_paired_images over_borrowed_seeds over_nothing in_words
+    no_share none_left over_images over_paired_images over_nothing in_words
     no_training stronger_baseline sizes these_weights above within below other_network other_data
     same_recipe tally rules differences verdicts smoke
 """
@@ -140,7 +140,6 @@ class Check(Strict):
     theirs: tuple[Side, ...] = ()
     bar: float | str | None = None
     beside: str = ""
-    spread_of: Side | None = None
     benchmark: str = "overhead"
     grounds: Annotated[tuple[str, ...], Field(min_length=1)] = ("usual",)
     topics: tuple[str, ...] = ()

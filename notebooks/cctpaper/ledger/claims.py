@@ -84,7 +84,7 @@ def measure(check: Check, evidence: Evidence) -> Finding:
         return getattr(design, check.measure)(check, evidence)
     if evidence.strict and evidence.profile != "smoke":
         # A fault in the recipe must show even while some side has no records.
-        for side in filter(None, [check.ours, *check.theirs, check.spread_of]):
+        for side in (check.ours, *check.theirs):
             evidence.specs(check.recipe, side)
     return getattr(measures, check.measure)(check, evidence)
 

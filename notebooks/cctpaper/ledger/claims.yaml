@@ -10,7 +10,6 @@
 #   theirs     a list of such, which ours should be above
 #   bar        a number or a score that ours should be above; or published, or best quoted
 #   beside     another score to show with a level
-#   spread_of  runs whose spread over seeds stands in for that of single runs
 #   benchmark  whose times extra_time reads
 #   grounds    a row for each; see below
 #   topics     the notebooks that end with it; by default the recipe's
@@ -25,8 +24,9 @@ grounds:
   paper: {sources: [paper]}
   laptop: {sources: [laptop]}
   nearest-cifar100: {sources: [paper, laptop/short-224, laptop/short, laptop]}
-  nearest-cub: {sources: [paper, laptop/base, laptop]}
+  nearest-cub: {sources: [paper, laptop/large, laptop/base, laptop]}
   network: {title: on the paper's network, sources: [paper, laptop/short-224, laptop/short]}
+  large: {title: on a frozen ViT-Large, sources: [laptop/large], extra: true}
   base: {title: on a frozen DINOv2-B, sources: [laptop/base], extra: true}
   swin: {title: on a frozen Swin-T, sources: [laptop/swin], extra: true}
   convnext: {title: on a frozen ConvNeXt-T, sources: [laptop/convnext], extra: true}
@@ -40,8 +40,11 @@ shown_in:
     results/tables/cifar100_accuracy.md: results/tables/cifar100_paper.md
     figures/cifar100_learning_curves.png: figures/cifar100_paper_curves.png
     figures/cifar100_attention.png: figures/cifar100_paper_attention.png
-  laptop/short: &short {results/tables/cifar100_accuracy.md: results/tables/cifar100_short.md}
+  laptop/short: &short {results/tables/cifar100_accuracy.md: results/tables/cifar100_paper.md}
   laptop/short-224: *short
+  laptop/large:
+    results/tables/cub_accuracy.md: results/tables/cub_large.md
+    figures/audit_leak.png: results/tables/cub_large.md
   laptop/base:
     results/tables/cub_accuracy.md: results/tables/cub_backbones.md
     figures/audit_leak.png: results/tables/cub_backbones.md
@@ -77,7 +80,7 @@ sections:
           - {recipe: mnist}
           - {recipe: cifar100, grounds: [usual, network]}
           - {recipe: cifar100, score: concept_accuracy, grounds: [usual, network]}
-          - {recipe: cub, grounds: [usual, base, swin, convnext]}
+          - {recipe: cub, grounds: [usual, large, base, swin, convnext]}
           - {recipe: imagenet, ours: cct-boqsa, grounds: [usual, vit-small]}
 
       - statement: "CCT beats the plain backbone: {task}"
@@ -208,7 +211,6 @@ sections:
 
       - measure: gap
         recipe: cub
-        spread_of: {model: cct-boqsa, setting: ablation}  # a sweep has one seed a point
         topics: [cub_ablations]
         see: figures/cub_choices.png
         each:
@@ -355,7 +357,7 @@ sections:
             recipe: cifar100
             ours: {model: cct-boqsa, setting: finetuned}
             grounds: [laptop]
-          - {recipe: cub, grounds: [usual, base]}
+          - {recipe: cub, grounds: [usual, large, base]}
 
       - measure: remains
         theirs: [linear, {model: linear, setting: 12-heads}]
@@ -408,7 +410,6 @@ phrases:
   memory_growth: "From {fewest} to {most} classes, the factor is: {factors}"
   over_images: " (interval over the test images)"
   over_paired_images: " (paired interval over the test images)"
-  over_borrowed_seeds: " (with the spread of the base setting's seeds)"
   over_nothing: " (no interval: the runs used differing copies of the data)"
   # What was published
   in_words: in words

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import cast
 
 import pandas as pd
@@ -15,7 +14,7 @@ from cctpaper.legend import MODELS
 from cctpaper.stats import Estimate, difference, estimate, paired
 
 ENOUGH = 3  # seeds; with fewer, Student's interval is too wide to say anything
-NOTED = ("images", "paired images", "borrowed seeds", "nothing")  # intervals that a row names
+NOTED = ("images", "paired images", "nothing")  # intervals that a row names
 
 
 def level(check: Check, evidence: Evidence) -> Finding:
@@ -47,29 +46,18 @@ def gap(check: Check, evidence: Evidence) -> Finding:
             theirs.append(evidence.frame(check.recipe, rival, check.score))
         except NoRecords:
             missing.append(label(rival.name))
-    base = None
-    if check.spread_of:
-        with suppress(NoRecords):
-            base = evidence.frame(check.recipe, check.spread_of, check.score)
-    return compared(check, ours, theirs, missing, base)
+    return compared(check, ours, theirs, missing)
 
 
 def compared(
-    check: Check,
-    ours: pd.DataFrame,
-    theirs: Sequence[pd.DataFrame],
-    missing: Sequence[str] = (),
-    base: pd.DataFrame | None = None,
+    check: Check, ours: pd.DataFrame, theirs: Sequence[pd.DataFrame], missing: Sequence[str] = ()
 ) -> Finding:
-    """`gap`, once the runs are found. Single runs may borrow the spread of a `base`."""
+    """`gap`, once the runs are found."""
     if not theirs:
         raise NoRecords
     ours, *theirs = map(best, _same_seeds(ours, *theirs))
     rival = max(theirs, key=lambda runs: runs.value.mean())
     half, over = _interval(ours, rival)
-    if base is not None and len(ours) < ENOUGH <= len(base) and over != "nothing":
-        half = estimate(base.value).ci95 * math.sqrt(2 * len(base) / len(ours))
-        over = "borrowed seeds"
     which = ""
     if len(theirs) + len(missing) > 1:
         which = say("best_of", method=label(rival.model.iloc[0]), count=len(theirs))

@@ -78,6 +78,7 @@ profiles:
       lambda: &sweep
         setting: ablation
         models: [cct-boqsa]
+        seeds: [0] #TEMP
         vary: {train: {explanation: [0, 1, 3, 10, 100, 1000]}}
       rate: {<<: *sweep, vary: {train: {lr: [1.0e-4, 1.0e-3, 1.0e-2, 0.1, 1], explanation: [1, 10, 100]}}}
       steps: {<<: *sweep, models: [cct-sa, cct-boqsa], vary: {head: {steps: [1, 3, 5]}}}
@@ -88,7 +89,7 @@ profiles:
       labels: {<<: *sweep, vary: {data: {labelled: [0.01, 0.03, 0.1, 0.3, 1]}}}
       epochs: {<<: *sweep, models: [ct], vary: {train: {epochs: [50, 150]}}}
       # Each changes one thing about the sealed model.
-      sealed-streams: &of_sealed {models: [cct-sealed], vary: {data: {all_global: [false]}}}
+      sealed-streams: &of_sealed {models: [cct-sealed], seeds: [0], vary: {data: {all_global: [false]}}}
       sealed-reads: &reads {<<: *of_sealed, vary: {head: {slots_read: [patches]}}}
       sealed-sparse: {<<: *of_sealed, vary: {head: {top_k: [10]}}}
       sealed-dropout: {<<: *of_sealed, vary: {head: {feature_dropout: [0]}}}

@@ -12,6 +12,8 @@ from cctlib.models import Head, PlainOutput
 from cctlib.registry import Sizes
 from cctlib.spec import Spec
 
+Terms = dict[str, Tensor]  # of a loss, by name
+
 
 class Rival(Head):
     """A head with its own loss: the sum of its `terms`, each times its weight."""
@@ -68,9 +70,7 @@ class Rival(Head):
         terms = self.terms(output, labels, targets.get("global"))
         return torch.stack([self.weights.get(name, 1) * x for name, x in terms.items()]).sum()
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         raise NotImplementedError
 
     def maps(self, summary: Tensor, patches: Tensor) -> Tensor | None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cctlib.models import Evidence, PlainOutput
 from cctlib.spec import Spec
-from cctpaper.rivals.base import Rival
+from cctpaper.rivals.base import Rival, Terms
 
 CONCEPTS = 50
 SIDE = 7  # of the paper's grid: positions are learned on it, and sums are scaled to it
@@ -60,9 +60,7 @@ class BotCL(Rival):
         evidence = Evidence(presence, votes, self.bias.clone())
         return PlainOutput(presence @ votes + self.bias, evidence, inner=inner)
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         presence = output.inner["presence"]
         code = 2 * presence - 1
         terms = {

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cctlib.models import Evidence, PlainOutput
 from cctlib.spec import Spec
-from cctpaper.rivals.base import Rival
+from cctpaper.rivals.base import Rival, Terms
 
 
 def concept_cost(logits: Tensor, concepts: Tensor | None) -> Tensor:
@@ -43,9 +43,7 @@ class ConceptBottleneck(Rival):
         evidence = Evidence(presence, votes, self.bias.clone())
         return PlainOutput(presence @ votes + self.bias, evidence, presence, {"concepts": logits})
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         return {
             "classes": self.cross_entropy(output.logits, labels),
             "concepts": concept_cost(output.inner["concepts"], concepts),

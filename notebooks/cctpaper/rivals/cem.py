@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cctlib.models import Evidence, PlainOutput
 from cctlib.spec import Spec
-from cctpaper.rivals.base import Rival
+from cctpaper.rivals.base import Rival, Terms
 from cctpaper.rivals.cbm import concept_cost
 
 SIZE = 16  # of an embedding
@@ -47,9 +47,7 @@ class ConceptEmbeddings(Rival):
         inner = {"concepts": logits, "contexts": contexts}
         return PlainOutput(self.classify(presence, contexts), evidence, presence, inner)
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         assert concepts is not None
         logits = output.inner["concepts"].float()
         contexts = output.inner["contexts"].float()

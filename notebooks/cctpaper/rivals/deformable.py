@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cctlib.models import Examples, PlainOutput
 from cctlib.spec import Spec
+from cctpaper.rivals.base import Terms
 from cctpaper.rivals.protopnet import ProtoPNet
 from cctpaper.rivals.prototypes import nearest_costs
 
@@ -61,9 +62,7 @@ class DeformableProtoPNet(ProtoPNet):
         alike = parts @ parts.mT - torch.eye(parts.shape[1], device=parts.device) / len(CORNERS)
         return alike.square().sum((1, 2)).mean()
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         cosines = output.inner["cosines"].float()
         own = self.owners()[labels]
         nearer = (cosines.clamp(-0.9999, 0.9999).acos() - MARGIN).clamp(min=0).cos()

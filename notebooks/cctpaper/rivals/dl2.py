@@ -5,6 +5,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from cctlib.models import PlainOutput
+from cctpaper.rivals.base import Terms
 from cctpaper.rivals.constraint import SHARE, NestedRival
 
 
@@ -20,9 +21,7 @@ class DL2(NestedRival):
         fine = self.fine(self.dropped(summary))
         return PlainOutput(self.log_mass(fine), None, fine.softmax(-1), {"fine": fine})
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         return {
             "fine": self.fine_costs(output.inner["fine"], concepts).mean(),
             "constraint": violation(output.logits.softmax(-1)).mean(),

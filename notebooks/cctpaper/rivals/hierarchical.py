@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from cctlib.models import PlainOutput
 from cctlib.spec import Spec
+from cctpaper.rivals.base import Terms
 from cctpaper.rivals.constraint import NestedRival
 
 
@@ -22,9 +23,7 @@ class Hierarchical(NestedRival):
         scores = self.within(fine, logits.argmax(1)).softmax(-1)
         return PlainOutput(logits, concept_scores=scores, inner={"fine": fine})
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         return {
             "classes": self.cross_entropy(output.logits, labels),
             "fine": self.fine_costs(self.within(output.inner["fine"], labels), concepts).mean(),

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from cctlib.models import PlainOutput
 from cctlib.spec import Spec
+from cctpaper.rivals.base import Terms
 from cctpaper.rivals.constraint import SHARE, NestedRival
 
 LEAD = math.log(SHARE / (1 - SHARE)) + 1e-3  # a little more, against rounding
@@ -33,9 +34,7 @@ class MultiplexNet(NestedRival):
         chosen = branches[torch.arange(len(logits)), logits.argmax(1)]
         return PlainOutput(logits, None, chosen.softmax(-1), {"branches": branches})
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         """The variational bound, which sums the choice out. No term reads the class's label."""
         assert concepts is not None
         choice = output.logits.float().log_softmax(-1)

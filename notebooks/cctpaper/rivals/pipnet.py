@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cctlib.models import Evidence, PlainOutput
 from cctlib.spec import Spec
-from cctpaper.rivals.base import Rival
+from cctpaper.rivals.base import Rival, Terms
 
 PRETRAINING = 0.05  # the share of the training in which classes play no part
 ORIGINAL_PRETRAINING = 10 / 70  # its authors' 10 epochs, before 60 more
@@ -51,9 +51,7 @@ class PIPNet(Rival):
         logits = (presence @ votes).float().square().log1p()
         return PlainOutput(logits, Evidence(presence, votes), inner=inner)
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         first, second = output.inner["views"]
         alignment = -((first * second).sum(-1) + 1e-12).log().mean()
         tanh = -(output.inner["found"].sum(0).tanh() + 1e-8).log().mean()

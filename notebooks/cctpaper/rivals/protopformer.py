@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cctlib.models import Evidence, PlainOutput
 from cctlib.spec import Spec
-from cctpaper.rivals.base import Rival
+from cctpaper.rivals.base import Rival, Terms
 from cctpaper.rivals.prototypes import best_match, class_votes, similarity
 
 FOREGROUND = 81 / 196  # the share of the patches that the mask keeps
@@ -68,9 +68,7 @@ class ProtoPFormer(Rival):
         maps[torch.arange(len(kept))[:, None], kept] = found
         return maps.unflatten(1, patches.shape[1:3])
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         classes = self.cross_entropy(output.logits, labels)
         if self.original and self.progress <= UNCONCENTRATED:
             return {"classes": classes}

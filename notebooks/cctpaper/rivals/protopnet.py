@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cctlib.models import Evidence, PlainOutput
 from cctlib.spec import Spec
+from cctpaper.rivals.base import Terms
 from cctpaper.rivals.prototypes import (
     PushedRival,
     best_match,
@@ -37,8 +38,6 @@ class ProtoPNet(PushedRival):
         evidence = Evidence(presence, self.votes)
         return PlainOutput(presence @ self.votes, evidence, inner={"cosines": cosines})
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         costs = nearest_costs(output.inner["cosines"], self.owners()[labels])
         return {"classes": self.cross_entropy(output.logits, labels)} | costs

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cctlib.models import Evidence, Examples, PlainOutput
 from cctlib.spec import Spec
+from cctpaper.rivals.base import Terms
 from cctpaper.rivals.prototypes import PushedRival, nearest_costs, similarity
 
 POOL = 202
@@ -60,9 +61,7 @@ class ProtoPool(PushedRival):
         super().fit_votes(images)
         self.votes -= self.slot_votes()
 
-    def terms(
-        self, output: PlainOutput, labels: Tensor, concepts: Tensor | None
-    ) -> dict[str, Tensor]:
+    def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         costs = nearest_costs if self.original else mean_costs
         slots = F.normalize(output.inner["assignment"].float(), dim=-1)
         return {

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cctlib.models.attributes import attributes_of, decided, siblings, yes_or_no
+from cctapp.grounded.attributes import attributes_of, decided, siblings, yes_or_no
 from cctlib.models.output import Output
 from cctlib.runs.scoring.base import Measure, Scores, ticks_only
 from cctlib.runs.scoring.interventions import COUNTS

@@ -1,10 +1,13 @@
 """The Wide ResNet of Zagoruyko and Komodakis (2016), as a backbone. The defaults give 28-10."""
 
+from typing import Any
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cctlib.data import Preprocessing
 from cctlib.errors import InputError
-from cctlib.models.backbones import Backbone, Tokens
+from cctlib.models import Backbone, Tokens
 
 
 class Block(nn.Module):
@@ -33,11 +36,9 @@ class WideResNet(Backbone):
         super().__init__()
         if depth < 10 or (depth - 4) % 6:
             raise InputError(f"A Wide ResNet's depth is 10, 16, 22, 28 and so on, not {depth}.")
-        self.stem, self.blocks, self.dim = (
-            nn.Conv2d(3, 16, 3, 1, 1, bias=False),
-            nn.Sequential(),
-            16,
-        )
+        self.dim = 16
+        self.stem = nn.Conv2d(3, self.dim, 3, 1, 1, bias=False)
+        self.blocks = nn.Sequential()
         for group in range(3):
             for number in range((depth - 4) // 6):
                 width, stride = 16 * widen * 2**group, 2 if group and not number else 1
@@ -47,6 +48,10 @@ class WideResNet(Backbone):
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight)
+
+    @staticmethod
+    def preprocessing(options: dict[str, Any]) -> Preprocessing:
+        return Preprocessing(32, (0.507, 0.487, 0.441), (0.267, 0.256, 0.276), "bilinear")
 
     def forward(self, images: Tensor) -> Tokens:
         patches = F.relu(self.norm(self.blocks(self.stem(images)))).permute(0, 2, 3, 1)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from cctapp.images.decoding import opened
+from cctapp.images.pixels import Photo, read_photo, upright
 from cctapp.reading.listing import images_in
-from cctlib.data import Images, Levels, Photo, as_pixels, opened
-from cctlib.data.photos import is_pixels, upright
+from cctlib.data import Images, Levels, is_pixels
 from cctlib.errors import InputError
 
 
@@ -31,7 +32,7 @@ class Photos(Images):
     def __getitem__(self, index: int) -> Tensor:
         source = self.sources[index]
         if not isinstance(source, str | os.PathLike):
-            return as_pixels(source, self.levels).expand(3, -1, -1)
+            return read_photo(source, self.levels).expand(3, -1, -1)
         content = Path(source).read_bytes()
         if hashlib.sha256(content).hexdigest() != self.stamps[index]:
             raise InputError(f"{source} has changed since it was read. Run the command again.")

@@ -3,7 +3,6 @@
 import io
 import math
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,8 +12,9 @@ import torch
 from PIL import Image, ImageCms
 from torch import Tensor
 
-from cctlib.data.bit_depth import Levels, eight_bits
-from cctlib.data.decoding import array_of, deep_values, has_pages, opened, orientation
+from cctapp.images.bit_depth import eight_bits
+from cctapp.images.decoding import array_of, deep_values, has_pages, opened, orientation
+from cctlib.data import Levels, is_pixels
 from cctlib.errors import InputError
 from cctlib.progress import warn
 
@@ -71,18 +71,11 @@ def upright(image: Image.Image, levels: Levels | None = None) -> Tensor:
     return rows.contiguous().permute(2, 0, 1)
 
 
-def is_pixels(image: object) -> bool:
-    return (
-        isinstance(image, Tensor)
-        and image.dtype == torch.uint8
-        and image.ndim == 3
-        and len(image) in (1, 3)
-        and image.numel() > 0
-    )
+def read_photo(photo: Photo, levels: Levels | None = None) -> Tensor:
+    """A photo as a model reads it: uint8 (3, height, width), upright and in sRGB.
 
-
-def as_pixels(photo: Photo, levels: Levels | None = None) -> Tensor:
-    """A user's photo, turned upright as its EXIF data says. `levels` are a model's."""
+    Give a file's path, a PIL image or an array. For over 8 bits, give the model's `levels` too.
+    """
     if isinstance(photo, str | os.PathLike):
         with opened(Path(photo).expanduser()) as image:
             if has_pages(image):
@@ -109,7 +102,7 @@ def _from_pillow(image: Image.Image, levels: Levels | None) -> Tensor:
         with opened(Path(file)) as stored:
             unchanged = stored.tobytes() == image.tobytes()
         if unchanged:
-            return as_pixels(file, levels)
+            return read_photo(file, levels)
     found = upright(image, levels)
     white = (levels or {}).get("integers", (0, math.inf))[1]
     if image.mode.startswith("RGB") and 256 < white <= 2**14 and 0 < found.max() < white / 256:
@@ -118,19 +111,3 @@ def _from_pillow(image: Image.Image, levels: Levels | None) -> Tensor:
             "its path, or an array."
         )
     return found
-
-
-def corners(box: Sequence[float], height: int, width: int) -> tuple[int, int, int, int]:
-    """x, y, width, height -> left, top, right, bottom, cut to the image."""
-    try:
-        x, y, wide, high = map(float, box)
-        left, top = max(math.floor(x), 0), max(math.floor(y), 0)
-        right, bottom = min(math.ceil(x + wide), width), min(math.ceil(y + high), height)
-        if min(wide, high, right - left, bottom - top) > 0:
-            return left, top, right, bottom
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(
-        f"The box {box!r} covers none of the {width} x {height} px photo. Give x, y, width and "
-        "height in pixels."
-    )

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cctlib.data import Levels
 from cctlib.progress import warn
 
-Levels = dict[str, tuple[float, float]]  # the values of black and white, by kind of number
 STRAY = 0.001  # the share of an image's values at each end, such as hot pixels, that is let clip
 SAMPLE = 2048  # rows and columns, at most, that are looked at to find an image's extent
 
