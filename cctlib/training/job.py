@@ -170,17 +170,17 @@ class Job:
         def repeated(count: int, part: Tensor) -> Tensor:
             return part.expand(count, *part.shape[1:])
 
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            backbone = _seconds(lambda n: model.tokens(repeated(n, image)).summary, train.part)
-            head = _seconds(lambda n: model(tokens.map(partial(repeated, n))).logits, train.part)
-        model.zero_grad()
         trained = train.epochs * steps_per_epoch(len(self.splits.train), train) * train.batch
         scored = train.epochs * len(self.splits.validation) + len(self.evaluated)
-        passes = trained + scored / 3  # scoring has no backward pass
-        if not self.cached:
-            return passes * (backbone + head)
-        missing = sum(not self.cache.file(index).exists() for index in self.used.tolist())
-        return missing * backbone + passes * head
+        passes = encoded = trained + scored / 3  # scoring has no backward pass
+        if self.cached:
+            encoded = sum(not self.cache.file(index).exists() for index in self.used.tolist())
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            head = _seconds(lambda n: model(tokens.map(partial(repeated, n))).logits, train.part)
+            most = min(train.part, int(encoded))
+            backbone = most and _seconds(lambda n: model.tokens(repeated(n, image)).summary, most)
+        model.zero_grad()
+        return encoded * backbone + passes * head
 
 
 def _seconds(work: Callable[[int], Tensor], batch: int) -> float:

@@ -154,6 +154,8 @@ def _timm_network(spec: BackboneSpec, weights: Path | None) -> Any:
             return timm.create_model(name, True, pretrained_cfg_overlay=source, **options)
         except Exception as error:
             raise _unavailable(name, error) from error
+    if hub and spec.weights != "untrained":
+        options["weight_init"] = "skip"  # all of them are loaded next
     network = timm.create_model(name, **options)
     for module in network.modules():
         if hub and isinstance(module, nn.LayerNorm):

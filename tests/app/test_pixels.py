@@ -10,9 +10,9 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
+from cctapp.images import decoding
 from cctapp.images.pixels import read_photo
 from cctlib import read_folder
-from cctlib.data import decoding
 from cctlib.errors import CCTWarning, InputError
 
 RAMP = np.arange(256).reshape(8, 32)

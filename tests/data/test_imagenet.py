@@ -5,12 +5,11 @@ from PIL import Image
 
 import cctlib
 from cctlib.cli import main
-from cctlib.data import images
 from cctlib.errors import InputError, MissingDataError
 from cctlib.files import data_dir
 from cctlib.training.features import CHUNK
 from cctlib.training.job import Job
-from cctpaper.datasets import catalog
+from cctpaper.datasets import catalog, files
 
 WNIDS = ["n01440764", "n01443537", "n01484850"]
 VAL = [2, 0, 1, 0, 2, 1]
@@ -84,9 +83,9 @@ def test_it_cannot_be_downloaded(capsys):
 
 def test_only_the_first_classes_images_are_ever_read(monkeypatch):
     write(each=CHUNK)
-    decoded, pixels = [], images.pixels
+    decoded, pixels = [], files.pixels
     monkeypatch.setattr(
-        images, "pixels", lambda image: decoded.append(image.filename) or pixels(image)
+        files, "pixels", lambda image: decoded.append(image.filename) or pixels(image)
     )
     catalog.describe(catalog.load("imagenet"))
     assert not decoded

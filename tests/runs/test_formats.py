@@ -14,6 +14,7 @@ from cctlib.files import atomic
 from cctlib.runs import TrainedModel, model_file
 from cctlib.training.job import Job
 from cctpaper.datasets import catalog
+from cctpaper.shipping import halve
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECORD, MODEL = FIXTURES / "record-format-1.json", FIXTURES / "model-format-1.safetensors"
@@ -76,7 +77,7 @@ def test_a_halved_model_is_smaller_and_still_its_records(tmp_path):
     model, file = cctlib.load("mnist-ct"), tmp_path / "m"
     model.save(file)
     size, card = file.stat().st_size, model_file.read_card(file)
-    model_file.halve(file)
+    halve(file)
     assert file.stat().st_size < 0.6 * size
     assert model_file.read_card(file).weights == card.weights
     images = catalog.load("digits").images[:50]

@@ -5,6 +5,7 @@ import cctlib
 from cctlib.errors import InputError
 from cctlib.files import project_dir
 from cctlib.runs import frame
+from cctpaper.lab import Lab
 
 
 def test_a_row_a_run_with_numbers_as_numbers():
@@ -37,8 +38,10 @@ def test_runs_of_one_setting_differ_in_the_seed_alone():
 
 def test_epochs_and_curves_are_long_frames(record):
     run = record({})
-    assert frame.history([run]).to_dict("records") == run.history
-    points = frame.curves([run]).query("curve == 'top_k'")
+    lab = Lab()
+    runs = lab.frame_of([run])
+    assert lab.history(runs)[[*run.history[0]]].to_dict("records") == run.history
+    points = lab.curves(runs).query("curve == 'top_k'")
     assert dict(zip(points["count"], points.value, strict=True)) == run.curves["top_k"]
     assert cctlib.results([]).empty
 
