@@ -78,7 +78,6 @@ profiles:
       lambda: &sweep
         setting: ablation
         models: [cct-boqsa]
-        seeds: [0] #TEMP
         vary: {train: {explanation: [0, 1, 3, 10, 100, 1000]}}
       rate: {<<: *sweep, vary: {train: {lr: [1.0e-4, 1.0e-3, 1.0e-2, 0.1, 1], explanation: [1, 10, 100]}}}
       steps: {<<: *sweep, models: [cct-sa, cct-boqsa], vary: {head: {steps: [1, 3, 5]}}}
