@@ -32,7 +32,7 @@ SWEPT = {
     "concepts": "concept_counts",
     "classes": "class_counts",
 }
-LARGE = 1_000_000  # bytes of a head, above which it is shipped in float16
+LARGE = 700_000  # bytes of a head, above which it is shipped in float16
 HERE = Path(__file__).parent
 
 
