@@ -188,7 +188,7 @@ profiles:
         models: *five
       large:  # the paper's own backbone, frozen; two hours of one core for the features
         on_request: true
-        spec: {backbone: {name: vit_large_patch16_224.augreg_in21k_ft_in1k, int8: true}}
+        spec: {backbone: {name: vit_large_patch16_224.augreg_in21k_ft_in1k, bf16: true}}
         models: {<<: *five, cct-sealed: {}}
       located: *located
       ablation:
