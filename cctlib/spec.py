@@ -91,7 +91,6 @@ class BackboneSpec(Strict):
     pool: PositiveInt | None = None  #: average the patches down to this many a side
     whiten: Annotated[float, Field(ge=0, le=1)] = 0  #: how far to decorrelate the summary token
     bf16: bool = False  #: compute the cached tokens in bfloat16, which some processors do faster
-    int8: bool = False  #: or with 8-bit linear layers, which most recent processors do faster
     trim: bool = False  #: cut plain borders off each image
     grey: bool = False  #: read each image without its colours
     zoom: PositiveInt = 1  #: read images at this multiple of `size`, so that crops stay sharp
@@ -107,10 +106,6 @@ class BackboneSpec(Strict):
         if self.whiten and self.finetune != "none":
             raise ValueError("only a frozen backbone's features can be whitened")
         return self
-
-    @property
-    def precision(self) -> str:
-        return "int8" if self.int8 else "bf16" if self.bf16 else "fp32"
 
     @property
     def weights_file(self) -> Path | None:
@@ -208,13 +203,10 @@ class Spec(Strict):
         return self
 
     @pydantic.model_validator(mode="after")
-    def _low_precision_for_the_cache(self) -> Self:
-        own = self.backbone
-        if own.bf16 and own.int8:
-            raise ValueError("choose backbone.bf16 or backbone.int8, not both")
-        if own.precision != "fp32" and (own.finetune, self.data.augment) != ("none", "none"):
+    def _bf16_for_the_cache(self) -> Self:
+        if self.backbone.bf16 and (self.backbone.finetune, self.data.augment) != ("none", "none"):
             raise ValueError(
-                "backbone.bf16 and int8 are for cached tokens, so for a frozen backbone with no "
+                "backbone.bf16 is for cached tokens, so for a frozen backbone with no "
                 "augmentation; otherwise set train.precision"
             )
         return self

@@ -53,7 +53,6 @@ class FeatureCache:
         made_by = [weights_digest(backbone.state_dict()), backbone.own_pooling]
         made_by += [self.spec.model_dump(include={"name", "options", "pool", "bf16"})]
         made_by += [repr(self.transform.preprocessing), self.model.hooks.encoding]
-        made_by += ["int8"] if self.spec.int8 else []
         return cache_dir() / "features" / f"{self.data.name}-{digest(made_by)}"
 
     def file(self, index: int) -> Path:
@@ -62,9 +61,8 @@ class FeatureCache:
     def compute(self, ids: Sequence[int]) -> Iterator[Tokens]:
         """Batch by batch. Threads decode ahead of the backbone."""
         device = self.model.centre.device
-        arithmetic = frozen_pass(device, self.spec.precision)
         for batch in prepared(lambda n: self.transform(self.data.image(n)), ids, device):
-            with torch.no_grad(), arithmetic:
+            with torch.no_grad(), frozen_pass(device, self.spec.bf16):
                 tokens = self.model.eval().tokens(torch.stack(batch).to(device))
             yield tokens.map(lambda part: part.cpu().half())
 

@@ -27,30 +27,6 @@ class _OneDNN(TorchFunctionMode):
         return _linear(*args) if func is F.linear and not kwargs else func(*args, **(kwargs or {}))
 
 
-def _rounded(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """As 8-bit integers, and the scale of each row."""
-    largest = torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True))
-    scale = largest.clamp_min(1e-12) / 127
-    return (rows / scale).round_().to(torch.int8), scale
-
-
-class _Int8(TorchFunctionMode):
-    """Linear layers in 8-bit integers. A few tokens dwarf the rest, so each has its own scale."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.weights = cache(_rounded)
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not F.linear or len(args) != 3:
-            return func(*args, **(kwargs or {}))
-        x, weight, bias = args
-        tokens, scale = _rounded(x.flatten(0, -2))
-        weight, weight_scale = self.weights(weight)
-        product = torch._int_mm(tokens, weight.T).float().mul_(scale).mul_(weight_scale.T)
-        return (product if bias is None else product.add_(bias)).unflatten(0, x.shape[:-1])
-
-
 @cache
 def _has_onednn() -> bool:
     try:  # the operator is private, so a later PyTorch may drop it
@@ -67,11 +43,9 @@ def gains_from_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
-def frozen_pass(device: torch.device, precision: str = "fp32") -> AbstractContextManager[Any]:
+def frozen_pass(device: torch.device, bf16: bool = False) -> AbstractContextManager[Any]:
     """A context for passes that need no gradient."""
-    if precision == "int8":
-        return _Int8()
-    if precision == "bf16":
+    if bf16:
         return torch.autocast(device.type, torch.bfloat16)
     return _OneDNN() if device.type == "cpu" and _has_onednn() else nullcontext()
 

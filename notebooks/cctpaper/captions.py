@@ -32,8 +32,8 @@ def describe_backbone(spec: BackboneSpec) -> str:
         details.append(f"{spec.size} px")
     if "num_heads" in spec.options:
         details.append(f"{spec.options['num_heads']} attention heads")
-    if spec.precision != "fp32":
-        details.append(spec.precision)
+    if spec.bf16:
+        details.append("bf16")
     name = "compact transformer" if spec.name == "compact" else spec.name
     return f"{name} ({', '.join(details)})"
 

@@ -68,7 +68,6 @@ def test_the_footprint_is_counted_without_computing():
 def test_extraction_gives_the_plain_loops_tokens():
     (row,) = images.extraction(cctlib.recipe("cifar100").spec("ct", "smoke").update(WHOLE), 8, 2)
     assert row["cosine"]["cctlib"] > 0.99999
-    assert 0.999 < row["cosine"]["8-bit"] < row["cosine"]["cctlib"]
     (probes,) = images.probes("smoke")
     assert 0 < probes["probe"]["cctlib"][0] <= 100
 

@@ -86,9 +86,8 @@ def test_the_cache_keeps_to_its_limit_and_can_be_cleared(frozen_spec, monkeypatc
     assert not first.folder.exists()
 
 
-@pytest.mark.parametrize("precision", ["bf16", "int8"])
-def test_rounded_tokens_are_close_and_never_served_as_exact_ones(frozen_spec, precision):
-    exact, rounded = (Job(frozen_spec.update({"backbone": {precision: x}})) for x in (False, True))
+def test_rounded_tokens_are_close_and_never_served_as_exact_ones(frozen_spec):
+    exact, rounded = (Job(frozen_spec.update({"backbone": {"bf16": x}})) for x in (False, True))
     assert exact.cache.folder != rounded.cache.folder
     assert exact.spec.key != rounded.spec.key
     ours, theirs = (next(job.cache.compute(range(2))).patches for job in (exact, rounded))

@@ -53,10 +53,10 @@ def extraction(spec: Spec | None = None, count: int = 64, rounds: int = 5) -> li
             tokens[name] = cache.read(torch.arange(count)).patches
 
     contestants: dict[str, Callable[[], None]] = {"plain": loop}
-    ways = ["cctlib", "8-bit", *(["bf16"] if gains_from_bf16(device) else [])]
+    ways = ["cctlib", *(["bf16"] if gains_from_bf16(device) else [])]
     for name in ways:
         model = Classifier(backbone, Head()).to(device)
-        own = spec.backbone.model_copy(update={"bf16": name == "bf16", "int8": name == "8-bit"})
+        own = spec.backbone.model_copy(update={"bf16": name == "bf16"})
         cache = FeatureCache(model, own, preprocessing, data)
         contestants[name] = partial(fill, name, cache)
     times, exact = alternate(contestants, rounds), tokens["plain"].cpu()

@@ -8,7 +8,7 @@ import torch
 from cctlib.cli import HELP
 from cctlib.files import output_dir
 from cctlib.progress import say
-from cctlib.runs import COMMIT, Runner, recipe, versions
+from cctlib.runs import COMMIT, Runner, versions
 from cctlib.training import choose_device, describe
 from cctpaper.benchmarks import (
     debugging,
@@ -26,7 +26,6 @@ BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
     "streams": lambda _: streams.streams(),
     "extraction": lambda _: images.extraction() + images.probes(),
     "overhead": lambda _: steps.overhead(),
-    "extraction-large": lambda _: images.extraction(recipe("cub").spec("ct", setting="large"), 16),
     "footprint": lambda _: steps.footprint(),
     "memory": lambda _: steps.memory(),
     "costs": steps.costs,

@@ -56,11 +56,9 @@ profiles:
     sweeps:
       classes: &classes
         models: [linear, ct, cct-boqsa]
-        seeds: [0] #TEMP
         vary: {data: {classes: [100, 200, 400, 600, 800, 1000]}}
       concepts: &concepts
         models: [ct, cct-boqsa]
-        seeds: [0] #TEMP
         spec: {data: {classes: 1000}}
         vary: {head: {latent_concepts: [10, 25, 50, 100, 150]}}
 
