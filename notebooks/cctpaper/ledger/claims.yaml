@@ -37,6 +37,7 @@ shown_in:
   paper:
     results/tables/mnist_accuracy.md: results/tables/mnist_paper.md
     figures/mnist_learning_curves.png: figures/mnist_paper_curves.png
+    figures/mnist_train_size.png: figures/mnist_paper_train_size.png
     results/tables/cifar100_accuracy.md: results/tables/cifar100_paper.md
     figures/cifar100_learning_curves.png: figures/cifar100_paper_curves.png
     figures/cifar100_attention.png: figures/cifar100_paper_attention.png
