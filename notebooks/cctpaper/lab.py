@@ -22,7 +22,6 @@ from cctpaper.benchmarks.record import Benchmark, find_benchmark
 from cctpaper.looks import labelled
 from cctpaper.outputs import Outputs, Runs
 from cctpaper.parameters import REDONE_VARIABLE, from_notebook
-from cctpaper.rivals.catalog import RIVALS
 from cctpaper.shipping import halve
 
 # The parameter that replaces the values of each sweep.
@@ -32,7 +31,7 @@ SWEPT = {
     "concepts": "concept_counts",
     "classes": "class_counts",
 }
-LARGE = 700_000  # bytes of a head, above which it is shipped in float16
+LARGE = 400_000  # bytes of a frozen backbone's head, above which it is shipped in float16
 HERE = Path(__file__).parent
 
 
@@ -206,7 +205,7 @@ class Lab(Outputs):
             target = self.runner.results / "heads" / f"{prefix}-{model}.safetensors"
             if source != target:
                 write_bytes(target, source.read_bytes())
-            if model in (*RIVALS, "cct-grounded") or target.stat().st_size > LARGE:
+            if record.spec.backbone.finetune == "none" and target.stat().st_size > LARGE:
                 halve(target)
 
     def finish(self) -> None:

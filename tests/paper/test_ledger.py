@@ -250,7 +250,7 @@ def test_a_sweeps_points_are_never_averaged(runs):
     for spec in cctlib.recipe("cub").sweep("lambda"):
         runs.runs[spec.key] = runs.make(spec, {3: 80, 100: 70}.get(spec.train.explanation, 10))
     row = runs.row("Lambda from 0 to 10")
-    assert (row.ours, row.against, row.seeds) == (80, 70, 1)
+    assert (row.ours, row.against, row.seeds) == (80, 70, 3)
 
 
 def test_a_claim_never_holds_while_a_named_rival_has_no_records(runs):

@@ -27,6 +27,7 @@ grounds:
   nearest-cub: {sources: [paper, laptop/large, laptop/base, laptop]}
   network: {title: on the paper's network, sources: [paper, laptop/short-224, laptop/short]}
   large: {title: on a frozen ViT-Large, sources: [laptop/large], extra: true}
+  small: {title: on a frozen DINOv2-S, sources: [laptop], extra: true}
   base: {title: on a frozen DINOv2-B, sources: [laptop/base], extra: true}
   swin: {title: on a frozen Swin-T, sources: [laptop/swin], extra: true}
   convnext: {title: on a frozen ConvNeXt-T, sources: [laptop/convnext], extra: true}
@@ -81,7 +82,7 @@ sections:
           - {recipe: mnist}
           - {recipe: cifar100, grounds: [usual, network]}
           - {recipe: cifar100, score: concept_accuracy, grounds: [usual, network]}
-          - {recipe: cub, grounds: [usual, large, base, swin, convnext]}
+          - {recipe: cub, grounds: [nearest-cub, small, base, swin, convnext]}
           - {recipe: imagenet, ours: cct-boqsa, grounds: [usual, vit-small]}
 
       - statement: "CCT beats the plain backbone: {task}"
