@@ -28,6 +28,10 @@ class Facts(NamedTuple):
     stamp: str = ""  # of its file's bytes
     width: int = 0  # this and the next when upright
     height: int = 0
+    format: str = ""  # this and the next three are empty for a photo that is not a file
+    mode: str = ""  # Pillow's, such as RGB or L
+    bytes: int = 0
+    quantisation: float = 0  # a JPEG's mean step, which grows as its quality falls
     extent: Extent | None = None  # of its values, if they have over 8 bits
     paged: bool = False
     grey: bool = False
@@ -60,7 +64,16 @@ def _facts(photo: Photo) -> Facts:
                 facts = _of_values(array_of(image, on_white), None)
             else:
                 facts = _of_values(deep, extent_of(deep))
-            return facts._replace(stamp=stamp, width=width, height=height, paged=has_pages(image))
+            return facts._replace(
+                stamp=stamp,
+                width=width,
+                height=height,
+                format=image.format or "",
+                mode=image.mode,
+                bytes=os.path.getsize(photo),
+                quantisation=float(np.mean(getattr(image, "quantization", {}).get(0, 0))),
+                paged=has_pages(image),
+            )
     except InputError as error:
         return Facts(str(error).replace(str(photo), "this file"))
 
