@@ -11,7 +11,7 @@ from cctapp.baseline import probe
 from cctapp.calibration import confidence_of, logits_of, summaries_of
 from cctapp.dataset import Folder
 from cctapp.splits import folds_of
-from cctlib.data import Splits
+from cctlib.data import ImageSet, Splits
 from cctlib.errors import CCTError
 from cctlib.progress import duration, say
 from cctlib.runs import Record, TrainedModel
@@ -31,6 +31,14 @@ class Fitted(NamedTuple):
     course: Fit
     held: Tensor  # ids of photos that have a held-out prediction
     logits: Tensor  # those predictions
+
+
+def serving_job(model: TrainedModel, data: ImageSet, ids: Tensor | None = None) -> Job:
+    """Build the job that runs a trained model on these images, or on all, from cached features."""
+    ids = torch.arange(len(data)) if ids is None else ids
+    job = model.serving(data, ids)
+    job.extract(ids)
+    return job
 
 
 def fitted(job: Job, data: Folder, slots: Slots) -> Fitted:

@@ -10,6 +10,7 @@ import torch
 from cctapp.calibration import logits_of
 from cctapp.dataset import Folder
 from cctapp.defaults import Training
+from cctapp.fitting import serving_job
 from cctapp.inheritance import inherited, removable
 from cctapp.origin import Origin
 from cctapp.reading.folder import Tables, read
@@ -80,9 +81,8 @@ def _changes(
         caption += " A model that leaned on a mark loses that help where the test photos have it."
 
     def accuracy(model: TrainedModel, ids: torch.Tensor) -> float:
-        job = model.serving(data, ids)
-        job.extract(ids)
-        return percent(logits_of(job, ids).argmax(1) == data.labels[ids])
+        logits = logits_of(serving_job(model, data, ids), ids)
+        return percent(logits.argmax(1) == data.labels[ids])
 
     rows = [(title, accuracy(old, ids), accuracy(new, ids)) for title, ids in tests.items()]
     for then, now in zip(Origin.of(old).suspects, Origin.of(new).suspects, strict=True):

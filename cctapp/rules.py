@@ -9,6 +9,7 @@ import torch
 from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor
 
+from cctapp.fitting import serving_job
 from cctapp.origin import Origin
 from cctapp.splits import sample
 from cctlib.data import ImageSet, data_for
@@ -38,8 +39,7 @@ def rules(model: TrainedModel, data: ImageSet | None = None, conditions: int = 4
             sample(ids[data.labels[ids] < len(model.names.classes)], MOST)
             for ids in (torch.arange(data.train_count), test)
         )
-        job = model.serving(data, train)
-        job.extract(torch.cat([train, test]))
+        job = serving_job(model, data, torch.cat([train, test]))
         found = rules_of(job, train, test, conditions)
     if found.empty:
         raise InputError("Rules need concepts that are yes or no. Train cct-grounded with a table.")
