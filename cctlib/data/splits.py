@@ -47,6 +47,12 @@ def split(data: ImageSet, spec: DataSpec, seed: int = 0) -> Splits:
     return Splits(train, validation, test)
 
 
+def sample(ids: Tensor, count: int) -> Tensor:
+    """Draw `count` of the ids at random, in their order. Every call draws the same ones."""
+    drawn = np.random.RandomState(0).permutation(len(ids))[:count]
+    return ids[np.sort(drawn)]
+
+
 def evened(ids: Tensor, labels: Tensor) -> Tensor:
     """The ids, with each class's repeated until it has about as many as the commonest class."""
     counts = labels[ids].bincount()

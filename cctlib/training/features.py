@@ -49,10 +49,19 @@ class FeatureCache:
 
     @cached_property
     def folder(self) -> Path:
+        """Name the folder after everything that shapes the tokens.
+
+        Fields of the spec count unless they are listed here, so a new one cannot be forgotten.
+        """
         backbone = self.model.backbone
-        made_by = [weights_digest(backbone.state_dict()), backbone.own_pooling]
-        made_by += [self.spec.model_dump(include={"name", "options", "pool", "bf16"})]
-        made_by += [repr(self.transform.preprocessing), self.model.hooks.encoding]
+        made_by = {
+            # The weights count by their content, and whitening comes after the cache.
+            "spec": self.spec.model_dump(exclude={"weights", "whiten"}, exclude_defaults=True),
+            "weights": weights_digest(backbone.state_dict()),
+            "own_pooling": backbone.own_pooling,
+            "preprocessing": repr(self.transform.preprocessing),
+            "encoding": self.model.hooks.encoding,
+        }
         return cache_dir() / "features" / f"{self.data.name}-{digest(made_by)}"
 
     def file(self, index: int) -> Path:

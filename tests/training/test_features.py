@@ -73,6 +73,18 @@ def test_the_key_follows_weights_preprocessing_and_data(frozen_spec):
     assert Job(frozen_spec.update({"seed": 5, "model": "ct"})).cache.file(719) == files[0]
 
 
+def test_a_zoomed_image_and_a_larger_one_do_not_share_features(frozen_spec):
+    """Both are read at 128 px, and this backbone has the same weights at every size."""
+    resnet = {"name": "resnet10t", "options": None, "pool": None}
+    caches = [
+        Job(frozen_spec.update({"backbone": resnet | sizes})).cache
+        for sizes in ({"size": 128}, {"size": 64, "zoom": 2})
+    ]
+    assert caches[0].transform.preprocessing == caches[1].transform.preprocessing
+    assert caches[0].grid != caches[1].grid
+    assert caches[0].folder != caches[1].folder
+
+
 def test_the_cache_keeps_to_its_limit_and_can_be_cleared(frozen_spec, monkeypatch, capsys):
     first, second = (Job(frozen_spec).cache for _ in range(2))
     first.fill(torch.arange(10))
