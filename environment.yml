@@ -8,6 +8,7 @@ dependencies:
   - pip
   - pytorch>=2.9
   - torchvision>=0.24
+  - opt_einsum>=3.4
   - timm>=1.0.22
   - huggingface_hub>=0.30
   - safetensors>=0.5
