@@ -16,7 +16,7 @@ TITLES: dict[str, str] = _FILE["tables"]
 AXES: dict[str, str] = _FILE["plots"]
 DIGITS: dict[str, int | str] = _FILE["digits"]
 RANGE = ("pi", 100)  # seaborn's error bar from the lowest seed to the highest
-SPARE = [("#d55e00", "v", "-"), ("#56b4e9", "X", "--"), ("#999933", "p", "-.")]  # for other models
+SPARE = [("#ee3377", "p", "-"), ("#33bbee", "X", "--"), ("#ccbb44", "d", "-.")]  # for other models
 
 
 def labelled(runs: pd.DataFrame, apart: Sequence[str] = ()) -> pd.DataFrame:

@@ -108,6 +108,7 @@ class Outputs:
         records: Runs = (),
         photos: bool = False,
         *,
+        caption: str = "",
         note: str = "",
         titles: Mapping[str, str] | None = None,
         show: bool = True,
@@ -117,7 +118,9 @@ class Outputs:
         Args:
             figure: a Figure, an Axes, or one of seaborn's grids.
             photos: trades some sharpness for much smaller files.
-            note: for the caption, such as what a band or a mark is.
+            caption: what is plotted, on which data, and what to see in it. The backbone and the
+                number of seeds are added from the `records`.
+            note: follows the caption, and says such things as what a band or a mark is.
             titles: for columns whose names stand on the figure, beside those of `titles.yaml`.
         """
         given, figure = figure, figure.figure
@@ -126,7 +129,9 @@ class Outputs:
             _retitle(figure, AXES | dict(titles or {}))
         notes = [each for each in figure.texts if each.get_gid() == "footnote"]
         source = briefly(self.records(records)) if len(records) else ""
-        caption = " ".join(" ".join([*(x.get_text() for x in notes), note, source]).split())
+        caption = " ".join(
+            " ".join([caption, *(x.get_text() for x in notes), note, source]).split()
+        )
         for each in notes:
             each.remove()
         every = [x for axes in figure.axes for x in (axes.xaxis, axes.yaxis)]
@@ -155,6 +160,8 @@ class Outputs:
         cases: Sequence[Case],
         draw: Callable[..., Figure] = attention.examples,
         note: str = "",
+        *,
+        caption: str = "",
     ) -> None:
         """Draw the records' models on chosen images, or else show the committed figure.
 
@@ -172,7 +179,7 @@ class Outputs:
             write_bytes(manifest, images.manifest.encode())
         figure = draw(cases, images.data, images.ids, models)
         photos = isinstance(images.data.images, ImageFiles)
-        self.figure(name, figure, records, photos, note=note)
+        self.figure(name, figure, records, photos, caption=caption, note=note)
 
     def left_as_it_was(self, name: str | None, error: Exception) -> None:
         """Show the committed figure, and say why it cannot be redrawn."""
