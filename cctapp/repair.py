@@ -20,7 +20,7 @@ from cctapp.result import Trained
 from cctapp.saving import writable
 from cctapp.shortcuts.copies import Retoucher
 from cctapp.tables import Table
-from cctapp.train import finished
+from cctapp.train import fit_and_save
 from cctlib.errors import InputError
 from cctlib.files import digest
 from cctlib.runs import TrainedModel, load, percent
@@ -53,7 +53,7 @@ def repair(
             "This folder's classes are not the model's. Give the one it was trained on."
         )
     compare = partial(_changes, old, data.without(origin.dropped))
-    return finished(data, reading, start, file, Training(), old, compare)
+    return fit_and_save(data, reading, start, file, Training(), old, compare)
 
 
 def _tables(origin: Origin, folder: Path) -> list[Path]:

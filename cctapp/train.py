@@ -3,16 +3,17 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from cctapp import saving
-from cctapp.calibration import logits_of
 from cctapp.dataset import Folder
 from cctapp.defaults import Training, sized, spec_for
-from cctapp.fitting import cross_validated, fitted, fold_metrics, probe_record, with_shared
+from cctapp.evaluation import evaluate
+from cctapp.fitting import cross_validated, fitted
 from cctapp.grounded.base import GroundedHead
 from cctapp.grounded.crops import typical_crops
 from cctapp.inheritance import Inheritance, inherited
@@ -24,13 +25,13 @@ from cctapp.result import Trained
 from cctapp.rules import rules_of
 from cctapp.shortcuts.copies import Retoucher
 from cctapp.shortcuts.suspects import find_suspects, lean
-from cctapp.splits import sample
 from cctapp.tables import Table
+from cctlib.data.splits import sample
 from cctlib.errors import InputError
 from cctlib.explain.occlusion import occlusion
 from cctlib.files import digest
 from cctlib.progress import say
-from cctlib.runs import TrainedModel, load, percent
+from cctlib.runs import TrainedModel, load
 from cctlib.runs.measure import measure
 from cctlib.spec import Spec
 from cctlib.training import Job
@@ -77,17 +78,17 @@ def train(
         start = start._replace(spec=training.changed(start.spec.update({"seed": training.seed})))
     else:
         start = Inheritance(spec_for(data, training), {}, Origin(), {})
-    return finished(data, reading, start, file, training, old)
+    return fit_and_save(data, reading, start, file, training, old)
 
 
 def job_for(spec: Spec, data: Folder, old: TrainedModel | None) -> Job:
-    """An earlier model's frozen backbone is used again: its file of weights may be gone."""
+    """Build the job. It reuses an earlier model's frozen backbone, whose file may be gone."""
     same = old and (spec.backbone.name, spec.backbone.finetune) == (old.spec.backbone.name, "none")
     backbone = old.network.backbone if old and same else None
     return Job(spec, data, splits=data.splits, backbone=backbone)
 
 
-def finished(
+def fit_and_save(
     data: Folder,
     reading: Reading,
     start: Inheritance,
@@ -96,21 +97,22 @@ def finished(
     old: TrainedModel | None = None,
     compare: Compare | None = None,
 ) -> Trained:
-    """All that follows the reading. `compare` sets the new model beside the `old` one."""
+    """Fit, measure and save a model and its report. `compare` sets it beside the `old` one."""
     data = data.without(start.origin.dropped)
     job = plain = job_for(start.spec, data, old)
     classes = start.named(plain.names).classes
     trained_on, examples = data, data.splits.train
     removed = [x for x in start.origin.suspects if x.removed and x.class_name in classes]
     retoucher = None
-    if marks := [each for each in removed if each.detector]:
+    marks = [each for each in removed if each.detector]
+    if marks:
         plain.extract(torch.arange(len(data)))
         retoucher = Retoucher(plain, marks, classes)
         if any(retoucher.marks):  # or the folder has been cleaned
             trained_on, examples = retoucher.for_training(data)
             job = job_for(sized(start.spec, trained_on), trained_on, old)
 
-    model, course, held, logits = fitted(job, trained_on, start.slots)
+    model, course = fitted(job, trained_on, start.slots)
     job.extract(torch.arange(len(data)))
     weights = job.spec.backbone.weights_file
     model = replace(
@@ -124,17 +126,11 @@ def finished(
     )
 
     record = measure(job, course, weights_digest(model.state()))
-    probe = probe_record(job, data, record)
+    folds = cross_validated(job, data, options.folds, start.slots) if options.folds else None
+    record, probe = evaluate(job, data, record, folds)
     tested = sample(data.splits.test, OCCLUDED)
     hidden = occlusion(job.model, (job.cache.transform(data.image(n)) for n in tested.tolist()))
     record.metrics.update(hidden.metrics())
-    record.metrics.update(with_shared(logits_of(job, data.given.test).argmax(1), data))
-    commonest = data.labels[data.splits.train].mode().values
-    record.metrics["commonest_class_accuracy"] = percent(data.labels[data.splits.test] == commonest)
-    folds = cross_validated(job, data, options.folds, start.slots) if options.folds else None
-    if folds is not None:
-        record.metrics.update(fold_metrics(folds, "model"))
-        probe.metrics.update(fold_metrics(folds, "probe"))
 
     if compare:  # the same folder, so the same suspects
         suspects = [_measured(x, job, model, retoucher, marks) for x in start.origin.suspects]
@@ -151,8 +147,7 @@ def finished(
     model = replace(model, origin=start.origin.model_copy(update=origin).model_dump(mode="json"))
     changes = compare(model, retoucher) if compare else None
     result = Trained(model, record, probe, data, file, saving.report_of(file), changes, folds)
-    held_out = model.probabilities(logits), trained_on.labels[held]
-    saving.save(model, file, page(result, job, held_out, (tested, hidden), saving.GENERATOR))
+    saving.save(model, file, page(result, job, (tested, hidden), saving.GENERATOR))
     return result
 
 
@@ -163,7 +158,7 @@ def _measured(
     retoucher: Retoucher | None,
     marks: list[Suspect],
 ) -> Suspect:
-    """With how much the new model leans on it, if it has been removed."""
+    """Return the suspect with how much the new model leans on it, if it has been removed."""
     having = retoucher.marks[marks.index(suspect)] if retoucher and suspect in marks else []
     if not suspect.removed or (suspect.detector and not having):
         return suspect
@@ -172,6 +167,8 @@ def _measured(
 
 
 def _renumbered(removed: list[Suspect], found: list[Suspect]) -> list[Suspect]:
+    """Name the suspects that were found, passing over the names of those that were removed."""
     taken = {each.name for each in removed}
-    free = (name for n in range(1, 99) if (name := f"suspect {n}") not in taken)
+    names = (f"suspect {number}" for number in count(1))
+    free = (name for name in names if name not in taken)
     return removed + [each.model_copy(update={"name": next(free)}) for each in found]

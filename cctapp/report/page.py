@@ -35,14 +35,12 @@ TEMPLATES = jinja2.Environment(
 def page(
     result: Any,
     job: Job,
-    held_out: tuple[Tensor, Tensor],
     hidden: tuple[Tensor, Occlusion],
     head: str,
 ) -> str:
     """The report of what `cctlib.train` returns.
 
     Args:
-        held_out: probabilities for photos that their models were not trained on, and the labels.
         hidden: the test photos whose regions were hidden, and what happened.
         head: HTML for the page's head, which is the one thing that is not escaped.
     """
@@ -74,10 +72,8 @@ def page(
         confusions=_confusions(test, labels, shares.argmax(1)),
         doubts=[(int(known[place]), likelier) for place, likelier in doubts],
         most_doubts=MOST_DOUBTS,
-        calibration=summary.calibration(shares, labels, len(held_out[1]), flagged),
-        deferral=summary.deferral(
-            torch.cat([held_out[0], shares]), torch.cat([held_out[1], labels])
-        ),
+        calibration=summary.calibration(shares, labels, flagged),
+        deferral=summary.deferral(shares, labels),
         hidden=gallery.hidden(*hidden),
         windows=model.spec.head.regions == "windows",
         hidden_count=len(hidden[0]),

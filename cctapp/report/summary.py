@@ -146,7 +146,7 @@ def by_class(result: Any) -> Table:
     return Table(counts.set_axis(pd.Index(classes, name="Class")), "Counts of test images.")
 
 
-def calibration(shares: Tensor, labels: Tensor, held: int, flagged: int) -> Table:
+def calibration(shares: Tensor, labels: Tensor, flagged: int) -> Table:
     """From the test photos' probabilities."""
     sure, answers = shares.max(1)
     rows = [
@@ -160,8 +160,7 @@ def calibration(shares: Tensor, labels: Tensor, held: int, flagged: int) -> Tabl
         if (inside := (sure >= low) & (sure < high)).any()
     ]
     caption = (
-        f"Calibrated on {held:,} predictions for photos that were held out of the training in "
-        "turn. What it says and how often it is right differ by "
+        "What it says and how often it is right differ by "
         f"{calibration_error(shares, labels):.1f} points. It calls {flagged:,} of the "
         f"{len(labels):,} test photos unfamiliar; about one in twenty is usual."
     )
@@ -182,7 +181,7 @@ def deferral(shares: Tensor, labels: Tensor) -> Table:
                 "Accuracy on the rest (%)": 100 * (answers == labels)[kept].float().mean().item(),
             }
         )
-    return Table(rows, f"On {len(order):,} held-out predictions.", digits=1)
+    return Table(rows, f"On {len(order):,} test photos.", digits=1)
 
 
 def columns(result: Any) -> Table | None:
