@@ -13,6 +13,7 @@ from torch import Tensor
 from cctapp.images.bit_depth import levels_for
 from cctapp.images.photos import Photos
 from cctapp.images.pixels import Photo
+from cctapp.metadata import MetadataLeak, metadata_leak
 from cctapp.reading.faults import LISTED, some
 from cctapp.reading.words import split_of, tidy
 from cctapp.splits import SPLITS
@@ -63,6 +64,11 @@ class Folder(ImageSet):
             return Splits(train, train[:: max(1, len(train) // 32)], train[:1])
         apart = test[~torch.isin(test, self.shared)]
         return self.given._replace(test=apart if len(apart) else test)
+
+    @cached_property
+    def leak(self) -> MetadataLeak | None:
+        """How the files' metadata gives the class away, if it does."""
+        return metadata_leak(self.facts, self.labels.numpy())
 
     @property
     def contents(self) -> pd.Series:
@@ -118,6 +124,9 @@ class Folder(ImageSet):
             f"Classes ({len(each):,}): {some(each, NAMED)}",
             *self._concepts(),
         ]
+        if self.leak:
+            evidence = self.leak.evidence().format(self.class_names[self.leak.label])
+            lines.insert(0, f"Warning: {self.leak.headline()}. {evidence}")
         if self.passed:
             columns = ", ".join(f"{name} ({why})" for name, why in self.passed.items())
             lines.append(f"Columns passed over: {columns}.")

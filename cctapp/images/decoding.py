@@ -74,10 +74,10 @@ def opened(file: Path | BinaryIO, name: object = None) -> Iterator[Image.Image]:
         raise InputError(f"Cannot read {name} as an image ({reason}). Replace it.") from error
 
 
-def orientation(image: Image.Image) -> object:
-    """The EXIF tag. As in a photo viewer, EXIF data that makes no sense turns nothing."""
+def exif_value(image: Image.Image, tag: str) -> object:
+    """Return an EXIF tag's value. As in a photo viewer, data that makes no sense is ignored."""
     with suppress(SyntaxError, ValueError, TypeError, struct.error):
-        return image.getexif().get(ExifTags.Base.Orientation)
+        return image.getexif().get(ExifTags.Base[tag])
     return None
 
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 from torch import Tensor
 
 from cctapp.images.bit_depth import eight_bits
-from cctapp.images.decoding import array_of, deep_values, has_pages, opened, orientation
+from cctapp.images.decoding import array_of, deep_values, exif_value, has_pages, opened
 from cctlib.data import Levels, is_pixels
 from cctlib.errors import InputError
 from cctlib.progress import warn
@@ -26,7 +26,7 @@ REVERSED: dict[object, list[int]] = {2: [1], 3: [0, 1], 4: [0], 6: [1], 7: [0, 1
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Width and height, once the image is turned as its EXIF data says."""
-    turned = orientation(image) in TRANSPOSED
+    turned = exif_value(image, "Orientation") in TRANSPOSED
     # Pillow gives a TIFF's size as upright already.
     return (image.height, image.width) if turned and image.format != "TIFF" else image.size
 
@@ -63,7 +63,7 @@ def pixels(image: Image.Image, levels: Levels | None = None, managed: bool = Fal
 def upright(image: Image.Image, levels: Levels | None = None) -> Tensor:
     """`ImageOps.exif_transpose` would rewrite all the EXIF data, and fail on any odd field."""
     rows = pixels(image, levels, managed=True).permute(1, 2, 0)
-    turn = orientation(image)  # only now, as Pillow turns a TIFF when it loads it
+    turn = exif_value(image, "Orientation")  # only now, as Pillow turns a TIFF when it loads it
     if turn in TRANSPOSED:
         rows = rows.transpose(0, 1)
     if turn in REVERSED:

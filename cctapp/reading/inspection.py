@@ -13,7 +13,7 @@ import pandas as pd
 from PIL import Image
 
 from cctapp.images.bit_depth import Extent, extent_of
-from cctapp.images.decoding import array_of, deep_values, has_pages, opened
+from cctapp.images.decoding import array_of, deep_values, exif_value, has_pages, opened
 from cctapp.images.pixels import Photo, on_white, read_photo, upright_size
 from cctlib.errors import InputError
 from cctlib.files import file_digest
@@ -30,7 +30,7 @@ class Facts(NamedTuple):
     height: int = 0
     format: str = ""  # this and the next three are empty for a photo that is not a file
     mode: str = ""  # Pillow's, such as RGB or L
-    bytes: int = 0
+    camera: str = ""  # its model, from the EXIF data
     quantisation: float = 0  # a JPEG's mean step, which grows as its quality falls
     extent: Extent | None = None  # of its values, if they have over 8 bits
     paged: bool = False
@@ -70,7 +70,7 @@ def _facts(photo: Photo) -> Facts:
                 height=height,
                 format=image.format or "",
                 mode=image.mode,
-                bytes=os.path.getsize(photo),
+                camera=str(exif_value(image, "Model") or ""),
                 quantisation=float(np.mean(getattr(image, "quantization", {}).get(0, 0))),
                 paged=has_pages(image),
             )
