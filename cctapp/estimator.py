@@ -147,11 +147,9 @@ def _marks(concepts: pd.DataFrame | None, facts: pd.DataFrame) -> pd.DataFrame:
     for name, column in pd.DataFrame(concepts).reset_index(drop=True).items():
         values = column.astype(object).where(column.notna(), "").map(str)
         own = pd.DataFrame({"value": values, "x": "", "y": ""})
-        kind = cells.kind_of(str(name), own, Reading())
-        if kind == cells.CATEGORIES:
-            marks.append(cells.categories(str(name), own, faults))
-        elif kind == cells.YES_OR_NO:
-            marks.append(cells.marks_and_points(str(name), own, faults)[0].to_frame(str(name)))
+        kind, concept, _ = cells.read_concept(str(name), own, Reading(), faults)
+        if kind in (cells.CATEGORIES, cells.YES_OR_NO):
+            marks.append(concept)
         else:
             warn(f"The column {name!r} is passed over, as it holds {kind}.")
     faults.check()

@@ -36,11 +36,11 @@ MARKDOWN = {character: f"\\{character}" for character in "\\`*[]|~"} | {
     "$": "&#36;",
 }
 SPREADS = ("_ci95", "_spread")  # a column so named is shown after the ± of its `_mean`
-ONE_COLUMN = 62  # characters of a LaTeX table that are legible in one column of two
+ONE_COLUMN = 60  # characters of a LaTeX table that are legible in one column of two
 
 
 def _escaped(text: object, table: dict[str, str]) -> str:
-    return "".join(table.get(letter, letter) for letter in " ".join(str(text).split()))
+    return " ".join(str(text).split()).translate(str.maketrans(table))
 
 
 def _latex(text: object) -> str:
@@ -53,7 +53,7 @@ def _markdown(text: object) -> str:
 
 
 def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
-    """CSV in which no cell starts a spreadsheet formula."""
+    """Return CSV in which no cell starts a spreadsheet formula."""
 
     def guarded(cell: object) -> object:
         risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell)
@@ -115,8 +115,7 @@ class Table:
         """The rows with one level of columns, less any column that is empty throughout."""
         frame = pd.DataFrame(self.rows)
         frame = frame.reset_index(drop=not any(frame.index.names))
-        names = ["_".join(map(str, _levels(name))) for name in frame.columns]
-        frame = frame.set_axis(names, axis=1)
+        frame.columns = ["_".join(_levels(name)) for name in frame.columns]
         empty = (frame.isna() | frame.astype(object).eq("")).all()
         return frame.loc[:, ~empty] if len(frame) else frame
 
@@ -147,7 +146,7 @@ class Table:
         if stem in self.titles:
             return self.titles[stem]
         for name in pd.DataFrame(self.rows).columns:
-            levels = [str(level) for level in _levels(name) if level != "mean"]
+            levels = [level for level in _levels(name) if level != "mean"]
             if "_".join(levels) == stem:
                 return ", ".join(self.titles.get(level, level) for level in levels)
         return stem
@@ -155,7 +154,7 @@ class Table:
     def styler(
         self, escape: Callable[[Any], str] | None = None, without: Sequence[str] = ()
     ) -> "Styler":
-        """pandas' Styler of the cells as they are shown. `escape` is for HTML unless given."""
+        """Return pandas' Styler of the cells as they are shown. `escape` is for HTML by default."""
         escape = escape or (lambda cell: html.escape(str(cell)))
         shown = self._shown(without)
         titles = [escape(title) for title in shown]
@@ -163,12 +162,12 @@ class Table:
         return styler.format(escape).format_index(titles.__getitem__, axis=1).hide()
 
     def csv(self) -> str:
-        """The caption is the first cell of a last column, `note`."""
+        """Return the numbers, with the caption as the first cell of a last column, `note`."""
         numbers = self.numbers.map(_rounded)
         return csv_text(numbers.assign(note=pd.Series([self.caption])))
 
     def markdown(self, root: str = "../") -> str:
-        """`root` leads from the page that shows the table to the project's folder."""
+        """Return Markdown. `root` leads from the page that shows it to the project's folder."""
 
         def escape(cell: object) -> str:
             text = _markdown(cell)
@@ -180,17 +179,12 @@ class Table:
         lines = "".join(f"| {line} |\n" for line in [head, rule, *body])
         return f"{lines}\n{_markdown(self.caption)}\n"
 
-    def html(self) -> str:
-        return self.styler().set_caption(html.escape(self.caption)).to_html(exclude_styles=True)
-
     def latex(self) -> str:
-        """A float, across both columns of a page if it is too wide for one."""
+        """Return a float, across both columns of a page if it is too wide for one."""
         shown = self._shown(self.not_in_latex).map(str)
-        cells = [shown.iloc[:, n] for n in range(shown.shape[1])]
-        sides = "".join("r" if c.str.fullmatch(r"[-+\d.,%± ]*").all() else "l" for c in cells)
-        width = sum(
-            2 + max(map(len, [title, *column])) for title, column in zip(shown, cells, strict=True)
-        )
+        numeric = shown.map(lambda cell: bool(re.fullmatch(r"[-+\d.,%± ]*", cell))).all()
+        sides = "".join(np.where(numeric, "r", "l"))
+        width = len(shown.to_string(index=False).splitlines()[0])
         kind = "table" if width <= ONE_COLUMN else "table*"
         body = self.styler(_latex, self.not_in_latex).to_latex(column_format=sides, hrules=True)
         label = rf"\label{{tab:{self.label}}}" if self.label else ""
@@ -203,12 +197,8 @@ class Table:
         )
 
     def plain(self) -> str:
-        """For a terminal."""
-        shown = self.frame
-        lines = [[*shown], *shown.to_numpy().tolist()]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        rows = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-        return "\n".join([*rows, textwrap.fill(self.caption, 100)])
+        """Return the table as text for a terminal."""
+        return f"{self.frame.to_string(index=False)}\n{textwrap.fill(self.caption, 100)}"
 
     def __repr__(self) -> str:
         return self.markdown()
@@ -217,8 +207,9 @@ class Table:
         return self.markdown()
 
 
-def _levels(name: object) -> list[object]:
-    return [level for level in (name if isinstance(name, tuple) else [name]) if level != ""]
+def _levels(name: object) -> list[str]:
+    levels = name if isinstance(name, tuple) else [name]
+    return [str(level) for level in levels if level != ""]
 
 
 def _cell(value: Any, form: str) -> Any:
@@ -232,5 +223,5 @@ def _cell(value: Any, form: str) -> Any:
 
 
 def _rounded(value: Any) -> Any:
-    """To fewer digits than differ between machines."""
+    """Round a number to fewer digits than differ between machines."""
     return float(f"{value:.6g}") if isinstance(value, float) and math.isfinite(value) else value

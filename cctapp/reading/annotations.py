@@ -1,8 +1,9 @@
 """Reads a user's tables, and joins what they say to the manifest's images."""
 
-import difflib
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 
 import pandas as pd
@@ -10,10 +11,11 @@ import pandas as pd
 from cctapp.reading import cells
 from cctapp.reading.columns import Columns, columns_of
 from cctapp.reading.faults import LISTED, Faults, some
+from cctapp.reading.listing import one_spelling
 from cctapp.reading.matching import Finder, matched
 from cctapp.reading.options import Reading
 from cctapp.reading.sheets import read_sheet
-from cctapp.reading.words import VALUES, key_of, split_of, whole, word_of
+from cctapp.reading.words import key_of, says_yes, several_labels, split_of, whole, word_of
 from cctlib.errors import InputError
 
 
@@ -33,8 +35,8 @@ class Annotations:
 
 def read_tables(
     files: list[Path], manifest: pd.DataFrame, root: Path, options: Reading, faults: Faults
-) -> Annotations | None:
-    """Several files are one table. If their names speak of different splits, they give them."""
+) -> Annotations:
+    """Read several files as one table. If their names speak of different splits, they give them."""
     finder = Finder(manifest)
     splits = [split_of(file.stem) or split_of(file.parent.name, alone=True) for file in files]
     splits = splits if len({*splits} - {""}) > 1 else [""] * len(files)
@@ -55,23 +57,27 @@ def read_tables(
                 headings.append(name)
         except InputError as error:
             faults.add(file.name, str(error))
-            return None
+            faults.check()
         rows.append(_rows(table, columns, split, finder, faults))
         _describe(said, f"{file.name} ({how}): {len(table):,} rows", columns, faults)
-    try:
-        _check_named(headings, *options.ignore, *options.categorical)
-    except InputError as error:
-        faults.add(files[0].name, str(error))
-    said.rows = matched(pd.concat(rows)[lambda x: ~x.index.duplicated()], finder, root, faults)
+    _check_named(headings, *options.ignore, *options.categorical)
+    said.rows = matched(_joined(rows), finder, root, faults)
+    said.rows["label"] = one_spelling(said.rows.label, faults)
     _read_concepts(said, [*by_concept.values()], options, faults)
     return said
+
+
+def _joined(pieces: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Join the rows of several tables. A file that was given twice counts once."""
+    rows = pd.concat(pieces)
+    return rows[~rows.index.duplicated()]
 
 
 def _check_named(headings: list[str], *names: str | None) -> None:
     for name in filter(None, names):
         if key_of(name) not in {*map(key_of, headings), "folder"}:
             known = some([*dict.fromkeys(headings)], 30)
-            raise InputError(f"has no column {name!r}. Choose from: {known}.")
+            raise InputError(f"The table has no column {name!r}. Choose from: {known}.")
 
 
 def _describe(said: Annotations, title: str, columns: Columns, faults: Faults) -> None:
@@ -96,10 +102,20 @@ def _rows(
         for row in table[columns.groups].map(word_of).to_numpy()
     ]
     if len(columns.classes) > 1:
-        marked = table[columns.classes].map(lambda cell: VALUES.get(word_of(cell), 0))
-        rows["label"] = marked.idxmax(axis=1).where(marked.any(axis=1), "")
+        marked = says_yes(table[columns.classes])
+        rows["label"] = ["; ".join(marked.columns[row]) for row in marked.to_numpy()]
     elif columns.classes:
         rows["label"] = table[columns.classes[0]].map(whole)
+    several = [x for x in several_labels({*rows.label}) if not finder.label(x)]
+    for where, label in rows.label[rows.label.isin(several)].items():
+        what = f"gives an image several labels ({label}), and cctlib learns one class an image."
+        remedy = (
+            "Keep one. If this is one class, join its words with _. If these are concepts, name "
+            "another column with --class-column."
+        )
+        faults.add(where, f"{what} {remedy}", "several labels")
+    if several:
+        faults.check()  # or each combination would be reported again, as a class
     for name in columns.splits:
         named = table[name].map(split_of)
         for where, cell in table[name][named.eq("") & table[name].map(word_of).ne("")].items():
@@ -110,13 +126,11 @@ def _rows(
     if not columns.overrule and len(finder.classes) > 1:
         rows["folder"] = rows.label.map(finder.label)
         unknown = rows.label.ne("") & rows.folder.eq("")
-        for count, (where, label) in enumerate(rows.label[unknown].items()):
-            close = (
-                difflib.get_close_matches(label, finder.classes, 1, 0) if count < LISTED else [""]
-            )
-            what = f"there is no class {label!r}. The nearest is {close[0]!r}. Correct the row."
-            other = " Or overrule the folders with --class-column, or see --ignore."
-            faults.add(where, what + other * bool(columns.images), "no class")
+        for where, label in rows.label[unknown].items():
+            (nearest,) = get_close_matches(label, finder.classes, 1, 0)
+            what = f"there is no class {label!r}. The nearest is {nearest!r}."
+            remedy = "Correct the row, or see --class-column and --ignore."
+            faults.add(where, f"{what} {remedy}", "no class")
         nameless |= unknown
     return rows[~nameless]
 
@@ -131,23 +145,20 @@ def _read_concepts(
     lists = set()
     for pieces in concepts:
         name = pieces[0][0]
-        own = pd.concat(each for _, each in pieces)[lambda x: ~x.index.duplicated()]
-        kind = cells.kind_of(name, own, options)
+        own = _joined(each for _, each in pieces)
         if not name:
             faults.each(own.index, "names no concept. Fill it in, or remove the row.")
             continue
-        if kind == cells.CATEGORIES:
-            marks.append(cells.categories(name, own, faults))
-        elif kind == cells.YES_OR_NO:
-            present, points = cells.marks_and_points(name, own, faults)
-            marks.append(present.to_frame(name))
-            if len(points := points[points.index.isin(said.rows.index)]):
-                said.points[name] = points
-        else:
+        kind, concept, points = cells.read_concept(name, own, options, faults)
+        if kind not in (cells.CATEGORIES, cells.YES_OR_NO):
             said.passed[name] = kind
             continue
+        marks.append(concept)
+        points = points[points.index.isin(said.rows.index)]
+        if len(points):
+            said.points[concept.columns[0]] = points
         lists |= {*own.value.eq(cells.LISTED)}
-        said.kinds |= dict.fromkeys(marks[-1], kind)
+        said.kinds |= dict.fromkeys(concept, kind)
         said.fates[name] = f"concept ({kind})"
     if len(lists) > 1:
         faults.notice("Not every table is a list, so a concept that a list leaves out is a gap.")
@@ -158,7 +169,7 @@ def _read_concepts(
 
 
 def agreed(said: pd.DataFrame, keys: pd.Series, faults: Faults) -> pd.DataFrame:
-    """What the rows of each key say in each column. To contradict an earlier row is a fault."""
+    """Return what the rows of each key say in each column, and report contradictions."""
     if keys.is_unique:
         return said.set_axis(keys)
     firsts = said.groupby(keys).transform("first")

@@ -34,7 +34,7 @@ class Columns:
 
 
 def are_storage(folders: list[str]) -> bool:
-    """Whether folders only hold the images, as part_1 and part_2 do, and are no classes."""
+    """Tell whether folders only hold the images, as part_1 and part_2 do, and are no classes."""
     return len(folders) < 2 or all(words.STORAGE.fullmatch(key_of(name)) for name in folders)
 
 
@@ -47,9 +47,13 @@ def columns_of(table: pd.DataFrame, finder: Finder, options: Reading) -> Columns
     found.passed = dict.fromkeys(named(*options.ignore), "ignored")
     kept = named(*options.categorical)
     values = {x: [*filter(None, table[x].unique())] for x in found.rest(table) if x not in kept}
-    if "column 1" in values and all(map(is_number, values["column 1"])):
-        found.passed["column 1"] = "no heading"
-        del values["column 1"]
+    for name, cells in values.items():
+        sentences = words.is_prose(cells) and 2 * len(cells) > len(table)
+        if sentences and role_of(name) in ("class", "outcome") and not _share(cells, finder.label):
+            found.passed[name] = "free text"
+        elif name == "column 1" and all(map(is_number, cells)):
+            found.passed[name] = "no heading"
+    values = {x: values[x] for x in values if x not in found.passed}
 
     # Under no known heading, yes and no are a concept's, though a file be called 1.png.
     unknown = [x for x in values if role_of(x) in ("", "outcome") and not is_yes_or_no(values[x])]
@@ -99,7 +103,7 @@ def _share(values: list[str], known: Callable[[str], object]) -> float:
 def _image_columns(
     values: dict[str, list[str]], unknown: list[str], finder: Finder, by_class: bool
 ) -> list[str]:
-    """Those that name images. Bare numbers come last, as ages and counts are numbers too."""
+    """Return the columns that name images. Numbers come last, as they may be ages or counts."""
     headed = [x for x in values if role_of(x) == "image"]
     shares = {x: _share(values[x], finder.images) for x in headed + unknown}
     worded = [x for x in unknown if _share(values[x], is_number) < 0.5]
@@ -112,10 +116,10 @@ def _image_columns(
 
 
 def _folders(table: pd.DataFrame, images: list[str], finder: Finder) -> pd.Series:
-    """The folder of each row's image, where the row names just one."""
-    found = (
-        table[images[0]].map(finder.images) if images else pd.Series([[]] * len(table), table.index)
-    )
+    """Return the folder of each row's image, where the row names just one."""
+    if not images:
+        return pd.Series(None, table.index, object)
+    found = table[images[0]].map(finder.images)
     return found.map(lambda each: finder.labels[each[0]] if len(each) == 1 else None)
 
 
@@ -145,11 +149,11 @@ def _find_classes(
                 "give it 'folder'."
             )
     else:
-        found.classes = [x for x in labels if not _recodes(table[x], folders, finder)][:1]
+        # A column that only gives each folder another name, such as a number, is passed over.
+        naming = [x for x in labels if not found.images or _share(values[x], finder.label)]
+        found.classes = [x for x in labels if x in naming or _crosses(table[x], folders)][:1]
         for name in outcomes:
-            pairs = pd.DataFrame({"folder": folders, "value": table[name].map(word_of)}).dropna()
-            crosses = pairs[pairs.value != ""].groupby("folder").value.nunique().gt(1).any()
-            if crosses and not options.class_column:
+            if _crosses(table[name], folders) and not options.class_column:
                 raise InputError(
                     f"{name!r} looks like a column of classes, and does not follow the folders. "
                     f"Give --class-column {name} if it is, and else --ignore it or make it "
@@ -161,24 +165,26 @@ def _find_classes(
     found.passed |= dict.fromkeys(others, "also names classes")
 
 
-def _recodes(column: pd.Series, folders: pd.Series, finder: Finder) -> bool:
-    """Whether a column gives each folder another name, such as a number, and no more."""
-    pairs = (
-        pd.DataFrame({"folder": folders, "value": column.map(word_of)}).dropna().drop_duplicates()
-    )
-    renamed = len(pairs) > 1 and not any(map(finder.label, pairs.value))
-    return renamed and pairs.folder.is_unique and pairs.value.is_unique
+def _crosses(column: pd.Series, folders: pd.Series) -> bool:
+    """Tell whether a column gives some folder several values."""
+    return column.map(word_of).replace("", None).groupby(folders).nunique().max() > 1
 
 
 def _one_hot(table: pd.DataFrame) -> list[str]:
-    """The first run of columns of yes and no in which nearly every row has just one yes."""
-    marks = table.map(lambda cell: words.VALUES.get(word_of(cell), 9 * bool(cell)))
-    for start in range(marks.shape[1]):
-        sums = marks.iloc[:, start:].cumsum(axis=1)
-        run = sums.columns[(sums <= 1).all()]
-        if len(run) > 1 and sums[run[-1]].mean() > 0.9:
-            return [*run]
-    return []
+    """Return the run of yes-or-no columns that comes nearest to one yes in every row.
+
+    A row scores 2 for one yes, and 1 for several, which the caller reports.
+    """
+    marks = words.says_yes(table[[x for x in table if is_yes_or_no(table[x].unique())]])
+    best, columns = 1.0, []
+    for start in marks.columns[:-1]:
+        counts = marks.loc[:, start:].cumsum(axis=1).iloc[:, 1:]
+        scores = counts.gt(0).mean() + counts.eq(1).mean()
+        if scores.max() > best:
+            best, columns = scores.max(), [*marks.loc[:, start : scores.idxmax()]]
+        if best == 2:
+            break
+    return columns
 
 
 def _is_split(heading: str, values: list[str]) -> bool:
@@ -187,7 +193,7 @@ def _is_split(heading: str, values: list[str]) -> bool:
 
 
 def _names_subjects(heading: str, column: pd.Series) -> bool:
-    """By its heading, unless it holds a few plain words; or else by many codes that repeat."""
+    """Tell by its heading, or by many codes that repeat, whether a column names subjects."""
     counts = column.map(word_of)[lambda cells: cells != ""].value_counts()
     coded = len(counts) and counts.index.str.contains(r"\d").mean() > 0.9
     if is_yes_or_no(counts.index):

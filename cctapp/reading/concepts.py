@@ -12,7 +12,7 @@ MOST_POINTS = 16  # of one concept on one image
 
 
 def concepts_of(said: Annotations, manifest: pd.DataFrame, faults: Faults) -> pd.DataFrame:
-    """0, 1 or NaN for each image and concept. An image's own rows overrule its class's."""
+    """Return 0, 1 or NaN for each image and concept. An image's rows overrule its class's."""
     rows = said.rows
     marks = said.marks[sorted(said.marks, key=str.casefold)]
     own = rows.image >= 0
@@ -25,8 +25,8 @@ def concepts_of(said: Annotations, manifest: pd.DataFrame, faults: Faults) -> pd
     if said.complete:
         named = manifest.index.isin(by_image.index) | classes.isin(by_class.index)
         found.loc[named] = found[named].fillna(0)
-    gives_more = said.overrule or rows.split.any() or rows.groups.map(bool).any()
-    if len(rows) and not marks.eq(1).any(axis=None) and (said.kinds or not gives_more):
+    # A table of images need hold no concepts. A table of classes has no other use.
+    if len(rows) and not marks.eq(1).any(axis=None) and (said.kinds or not own.any()):
         passed = some([f"{name} ({why})" for name, why in said.passed.items()], 12)
         hint = f" It passed over {passed}; --categorical takes a column as it is." if passed else ""
         faults.add("the table", f"marks no concept as present. Mark some with 1 or yes.{hint}")
@@ -34,7 +34,7 @@ def concepts_of(said: Annotations, manifest: pd.DataFrame, faults: Faults) -> pd
 
 
 def points_of(said: Annotations, manifest: pd.DataFrame, faults: Faults) -> pd.DataFrame:
-    """A row for each point: its `concept`, `image`, `x` and `y`, and its `number` on that image."""
+    """Return a row for each point: its `concept`, `image`, `x`, `y`, and `number` there."""
     each = [x.assign(concept=name, image=said.rows.image) for name, x in said.points.items()]
     points = pd.concat(each or [pd.DataFrame(columns=["x", "y", "concept", "image"])])
     faults.each(
@@ -65,7 +65,7 @@ def points_of(said: Annotations, manifest: pd.DataFrame, faults: Faults) -> pd.D
 
 
 def with_no_concept(marks: pd.DataFrame) -> pd.DataFrame:
-    """Attention sums to 1, so an image with none of the concepts needs somewhere to put it."""
+    """Add a concept for images that have none, since their attention has to go somewhere."""
     none = marks.sum(axis=1, skipna=False) == 0
     if NO_CONCEPT in marks or not marks.shape[1] or not (none.any() or marks.shape[1] == 1):
         return marks
@@ -73,15 +73,15 @@ def with_no_concept(marks: pd.DataFrame) -> pd.DataFrame:
 
 
 def parts_of(points: pd.DataFrame, marks: pd.DataFrame) -> Parts | None:
-    """A part for each point that a concept may have, and a concept for the background."""
+    """Return a part for each point that a concept may have, and a concept for the background."""
     if not len(points):
         return None
     names = sorted(points.concept.unique(), key=str.casefold)
     wide = points.pivot(index="image", columns=["concept", "number"], values=["x", "y"])
+    wide = wide.reindex(marks.index)
     parts = sorted(wide.x.columns, key=lambda part: (names.index(part[0]), part[1]))
-    places = np.stack([wide[axis][parts].reindex(marks.index) for axis in "xy"], -1)
-    counts = pd.crosstab(points.image.to_numpy(), points.concept.to_numpy())
-    placed = counts.reindex(marks.index)[names] > 0
+    places = np.stack([wide[axis][parts] for axis in "xy"], -1)
+    placed = wide.x.xs(0, axis=1, level="number")[names].notna()
     present = marks[names].where(marks[names] == 0).mask(placed, 1).assign(**{NO_CONCEPT: np.nan})
     return Parts(
         (*names, NO_CONCEPT),

@@ -14,7 +14,7 @@ class Faults:
         self._lines: dict[str, list[str]] = defaultdict(list)
 
     def add(self, where: object, what: str, kind: str = "") -> None:
-        """Faults of one `kind` are counted, and the first few are shown."""
+        """Add a fault. Those of one `kind` are counted, and the first few are shown."""
         self._lines[kind or what].append(f"{where}: {what}")
 
     def each(self, places: Iterable[object], what: str) -> None:
@@ -22,21 +22,20 @@ class Faults:
             self.add(where, what)
 
     def notice(self, what: str, about: Iterable[object] | None = None) -> None:
-        """Something that stops nothing. If it is `about` no file or row, it is not said."""
+        """Note something that stops nothing. If it is `about` no file or row, it is not said."""
         examples = [*map(str, () if about is None else about)]
         if about is None or examples:
             self.notices[what] += examples
 
     def check(self) -> None:
-        if count := sum(map(len, self._lines.values())):
-            lines = [f"Nothing was trained. Put {'these' if count > 1 else 'this'} right:"]
-            for each in self._lines.values():
-                lines += each[:LISTED]
-                if len(each) > LISTED:
-                    lines.append(
-                        f"  and {len(each) - LISTED:,} more like these, {len(each):,} in all"
-                    )
-            raise InputError("\n  ".join(lines))
+        """Raise an error that lists the faults, if there are any."""
+        lines = []
+        for each in self._lines.values():
+            lines += each[:LISTED]
+            if len(each) > LISTED:
+                lines.append(f"  and {len(each) - LISTED:,} more like these, {len(each):,} in all")
+        if lines:
+            raise InputError("\n  ".join(["Nothing was trained. Correct the following:", *lines]))
 
 
 def some(names: Sequence[str], most: int = LISTED) -> str:

@@ -50,8 +50,6 @@ def read(folder: str | Path, options: Reading) -> Folder:
     manifest = manifest.join(inspected([root / path for path in manifest.path]))
     manifest = _without(manifest, masks_among(manifest), listing.MASKS, faults)
     said = read_tables(tables, manifest, root, options, faults) if tables else None
-    if tables and not said:
-        faults.check()
     manifest = _labelled(_placed(manifest, said, faults) if said else manifest, root, faults)
     manifest["error"] = manifest.error.where(manifest.error != "", _crossing_copies(manifest))
     bad = manifest[manifest.error != ""]
@@ -87,10 +85,9 @@ def _without(manifest: pd.DataFrame, flags: pd.Series, why: str, faults: Faults)
 
 
 def _placed(manifest: pd.DataFrame, said: Annotations, faults: Faults) -> pd.DataFrame:
-    """With the classes and splits that the rows give. Cat and cat are one class."""
+    """With the classes and splits that the rows give."""
     rows = said.rows[said.rows.image >= 0]
-    spelling = rows.label.groupby(rows.label.str.casefold()).transform("min")
-    columns = pd.DataFrame({"the class": spelling, "the split": rows.split}).replace("", None)
+    columns = pd.DataFrame({"the class": rows.label, "the split": rows.split}).replace("", None)
     given = agreed(columns, rows.image, faults).reindex(manifest.index)
     labels, splits = given["the class"], given["the split"]
     if said.overrule:

@@ -1,8 +1,8 @@
 """Which files of a user's folder are its images, and what their places say of class and split."""
 
 import filecmp
-import re
 from collections.abc import Iterator, Sequence
+from itertools import compress, filterfalse
 from pathlib import Path
 
 import pandas as pd
@@ -20,7 +20,7 @@ EXPLAINED = ".explained.png"  # ends the name of a figure from `cctlib explain`
 SYSTEM = {"__MACOSX", "@eaDir", "@__thumb", "@Recycle", "#recycle", "$RECYCLE.BIN"}
 # As in 7_mask.png, thumb-7.jpg or masks/7.png.
 WORDS = r"(masks?|seg|segmentations?|gt|thumbs?|thumbnails?)"
-DERIVED = re.compile(rf"[ _.-]{WORDS}([ _-]?\d)?$|^{WORDS}[ _.-]|^_?{WORDS}$")
+DERIVED = rf"[ _.-]{WORDS}([ _-]?\d)?$|(?<=/){WORDS}[ _.-](?!.*/)|/_?{WORDS}(?=/)"
 MASKS = "Passed over, as masks or thumbnails of other images"
 Tree = dict[str, "Tree"]  # a folder's entries by name; an image is an empty one
 
@@ -34,7 +34,7 @@ def _is_image(path: Path) -> bool:
 
 
 def _files_in(folder: Path, above: Sequence[Path] = ()) -> Iterator[Path]:
-    """At any depth, in the order of their names. A hidden folder counts as one file."""
+    """Yield the files at any depth, by their names. A hidden folder counts as one file."""
     if folder.is_file():
         raise InputError(
             f"{folder} is a file. If it is an archive, unpack it, and give the folder."
@@ -51,13 +51,14 @@ def _files_in(folder: Path, above: Sequence[Path] = ()) -> Iterator[Path]:
 
 
 def images_in(folder: Path) -> list[Path]:
-    if not (found := [*filter(_is_image, _files_in(folder))]):
+    found = [*filter(_is_image, _files_in(folder))]
+    if not found:
         raise InputError(f"There are no images in {folder}. Check the path.")
     return found
 
 
 def listed(root: Path, faults: Faults, given: Sequence[Path]) -> tuple[pd.DataFrame, list[Path]]:
-    """Each image's `path`, `class` and `split`; and the nearby tables that were not `given`."""
+    """Return each image's `path`, `class` and `split`, and the tables that were not `given`."""
     files = [path.relative_to(root) for path in _files_in(root) if path not in given]
     images = [*filter(_is_image, files)]
     others = [file for file in files if not _is_image(file) and not _is_hidden(file)]
@@ -89,15 +90,25 @@ def listed(root: Path, faults: Faults, given: Sequence[Path]) -> tuple[pd.DataFr
             (str(file), tidy(below[0]) if below[1:] else "", homes[home] if home else "train")
         )
     manifest = pd.DataFrame(rows, columns=["path", "class", "split"], dtype=object)
+    manifest["class"] = one_spelling(manifest["class"], faults)
     if len({*manifest["class"]} - {""}) > 1:
-        inside = (x.relative_to(root) for home in homes for x in sorted((root / home).iterdir()))
-        empty = (x for x in inside if x not in filled and (root / x).is_dir() and not _is_hidden(x))
+        inside = {home / x.name for home in homes for x in (root / home).glob("*/")}
+        empty = filterfalse(_is_hidden, sorted(inside - filled))
         faults.each(empty, "this class has no images. Fill or remove it.")
     return manifest, tables
 
 
+def one_spelling(labels: pd.Series, faults: Faults) -> pd.Series:
+    """Merge class names that differ only in letter case, as Windows and macOS do with folders."""
+    merged = labels.groupby(labels.map(str.casefold)).transform("min")
+    changes = labels + " as " + merged
+    what = "Read as one class, as they differ only in letter case; rename one to keep them apart"
+    faults.notice(what, changes[labels != merged].unique())
+    return merged
+
+
 def _without_nested_copies(root: Path, images: list[Path], faults: Faults) -> list[Path]:
-    """Less any folder that only repeats, path by path, the folder that it lies in."""
+    """Leave out any folder that only repeats, path by path, the folder that it lies in."""
     known = set(images)
     repeats: dict[Path, bool] = {}
     for file in images:
@@ -111,26 +122,13 @@ def _without_nested_copies(root: Path, images: list[Path], faults: Faults) -> li
 
 
 def _originals(images: list[Path], faults: Faults) -> list[Path]:
-    """Less each mask or thumbnail, by its name, of an image that is there too."""
-    places = [tuple(name.casefold() for name in file.with_suffix("").parts) for file in images]
-    known = set(places)
-    kept = []
-    for file, place in zip(images, places, strict=True):
-        *folders, stem = place
-        homes = [folders]
-        for n, folder in enumerate(folders):
-            if re.fullmatch(f"_?{WORDS}", folder):
-                beside = ((), ("images",), ("photos",))
-                homes += [[*folders[:n], *other, *folders[n + 1 :]] for other in beside]
-        sources = {(*home, name) for home in homes for name in (stem, DERIVED.sub("", stem))}
-        sources.remove(place)
-        if sources & known:
-            faults.notice(MASKS, [file])
-            continue
-        if sources:
-            faults.notice("Read as images, though named like masks or thumbnails", [file])
-        kept.append(file)
-    return kept
+    """Leave out each image that is named as a mask or a thumbnail of another one."""
+    places = pd.Series([f"/{file.with_suffix('').as_posix()}".casefold() for file in images])
+    marks = places.str.count(DERIVED)
+    sources = places.str.replace(rf"{DERIVED}|/(images|photos)(?=/)", "", regex=True)
+    derived = marks > marks.groupby(sources).transform("min")
+    faults.notice(MASKS, compress(images, derived))
+    return [*compress(images, ~derived)]
 
 
 def _folders(tree: Tree) -> Tree:
@@ -138,13 +136,13 @@ def _folders(tree: Tree) -> Tree:
 
 
 def _wrapper(tree: Tree) -> str:
-    """The name of the one folder in it, if that only holds the folders that matter."""
+    """Return the name of the one folder in a tree, if it only holds the folders that matter."""
     name = next(iter(tree))
     return name if len(tree) == 1 and _folders(tree[name]) else ""
 
 
 def _homes(tree: Tree, faults: Faults) -> dict[Path, str]:
-    """The folders that hold the classes, and the split of each."""
+    """Return the folders that hold the classes, and the split of each."""
     top = Path()
     while name := _wrapper(tree):
         if split_of(name) == "train" and len({*map(split_of, _folders(tree[name]))} - {""}) < 2:
@@ -162,7 +160,7 @@ def _homes(tree: Tree, faults: Faults) -> dict[Path, str]:
 
 
 def _splits(folders: Tree, faults: Faults) -> dict[str, str]:
-    """Those that are splits; or none, if they are classes, one of which may be called train."""
+    """Return the folders that are splits. A class, too, may be called train."""
     named = {name: split_of(name) for name in folders if split_of(name)}
     inner = {name: set(_folders(branch)) for name, branch in folders.items()}
     others = [name for name in folders if name not in named]

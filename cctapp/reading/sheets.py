@@ -18,6 +18,7 @@ from cctlib.errors import InputError
 MOST_BYTES = 20_000_000
 MOST_ROWS = 500_000
 MOST_COLUMNS = 3_100
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 TOP = 30  # rows, among which the header is
 OPEN_QUOTE = "opens a quote that runs over the rows below. Close or remove the quote."
 UNEVEN = "Read from the left, though they have fewer or more cells than the header; check them"
@@ -27,27 +28,31 @@ Names = Callable[[str], bool]  # whether a cell names one of the folder's images
 def read_sheet(
     file: Path, options: Reading, names: Names, faults: Faults
 ) -> tuple[pd.DataFrame, str]:
-    """The rows under the header; and how they were read, which is an encoding or a sheet."""
+    """Return the rows under the header, and the encoding or the sheet that they are from."""
     if not file.is_file():
         raise InputError("there is no such file. Check the path.")
     if file.stat().st_size > MOST_BYTES:
         raise InputError(f"is over {MOST_BYTES // 10**6} MB. Give concepts by class, or fewer.")
     workbook = file.suffix.lower() in (".xlsx", ".xlsm")
     grids = _workbook(file) if workbook else _csv(file, options.encoding, names)
-    grids = {how: grid.rename(lambda n: f"{file.name}, row {n + 1}") for how, grid in grids.items()}
     grids = {how: grid[_cells(grid).ne("").any(axis=1)] for how, grid in grids.items()}
-    if not any(map(len, grids.values())):
+    grids = {how: grid for how, grid in grids.items() if len(grid)}
+    if not grids:
         raise InputError("is empty. Fill it, or leave it out.")
     for how, grid in grids.items():
-        if (top := _header(_cells(grid[: 2 * TOP]), options, names)) is not None:
-            others = (x.removeprefix("sheet ") for x in grids if x != how and len(grids[x]))
+        top = _header(_cells(grid[: 2 * TOP]), options, names)
+        if top is not None:
+            grid = grid.rename(lambda n: f"{file.name}, row {n + 1}")
+            others = (x.removeprefix("sheet ") for x in grids if x != how)
             faults.notice("Passed over, as one sheet of a workbook is read", others)
             faults.notice("Passed over, as above the header", grid.index[:top])
             return _under_header(grid[top:], faults), how
+    if any(map(names, _cells(grid).iloc[0])):
+        raise InputError("has no header. Add a first row of headings, such as image and class.")
     raise InputError(
         "has no column headed 'image' or 'class', and none that names this folder's images or "
-        "classes under a heading. Check the folder, or name one with --image-column or "
-        "--class-column."
+        "classes under a heading. Check the folder, and that the separator is a comma, a "
+        "semicolon, a tab or spaces. Or name the column with --image-column or --class-column."
     )
 
 
@@ -57,9 +62,10 @@ def _cells(grid: pd.DataFrame) -> pd.DataFrame:
 
 def _csv(file: Path, encoding: str | None, names: Names) -> dict[str, pd.DataFrame]:
     content = file.read_bytes()
-    usual = ["utf_8", "utf_16", "cp1252"]
-    found = charset_normalizer.from_bytes(content, cp_isolation=usual, threshold=9).best()
-    how = encoding or (found.encoding if found else "utf_8").replace("_", "-")
+    matches = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=9)
+    # Their ranking can put cp1252 first for a short file that is valid UTF-8.
+    possible = (x for x in ENCODINGS for match in matches if x in match.could_be_from_charset)
+    how = encoding or next(possible, "utf_8").replace("_", "-")
     try:
         text = content.decode(how).removeprefix("\ufeff")
     except (LookupError, UnicodeError) as error:
@@ -67,7 +73,10 @@ def _csv(file: Path, encoding: str | None, names: Names) -> dict[str, pd.DataFra
     if "\0" in text:
         raise InputError("is not a text table. Save it as CSV (UTF-8), or as .xlsx.")
     lines = re.sub(r'"[^"]*"', "", text).splitlines() or [""]
-    mark = max(";\t|,", key=lambda x: (sum(x in y for y in lines[: 2 * TOP]), lines[0].count(x)))
+    top = lines[: 2 * TOP]
+    mark = max(";\t|,", key=lambda x: (sum(x in line for line in top), top[0].count(x)))
+    if not any(mark in line or names(line) for line in top):
+        mark = " "
     width = max(line.count(mark) for line in [*lines, *text.splitlines()]) + 1
     if width > MOST_COLUMNS or width * len(lines) > 2 * MOST_BYTES:
         raise InputError(f"has a row of {width:,} cells. Keep fewer concepts.")
@@ -116,8 +125,11 @@ def _unless_vast(file: Path) -> Path:
 
 
 def _header(top: pd.DataFrame, options: Reading, names: Names) -> int | None:
-    """The first row with a known heading, unless it is too short to be more than a title; or
-    else the fullest of those above the first row that names an image or a class."""
+    """Return the number of the header's row, if there is one.
+
+    That is the first row with a known heading, unless it is too short to be more than a title. Or
+    else it is the fullest of those above the first row that names an image or a class.
+    """
     given = {key_of(x) for x in (options.image_column, options.class_column) if x}
     known = top.map(lambda x: role_of(x) in ("image", "class") or key_of(x) in given).any(axis=1)
     reach = top.ne("").mul(range(1, top.shape[1] + 1)).max(axis=1)
@@ -141,13 +153,13 @@ def _under_header(grid: pd.DataFrame, faults: Faults) -> pd.DataFrame:
         )
     headed = header.ne("") | (header.index == 0)  # pandas and R write row numbers under no heading
     stray = rows.loc[:, ~headed].ne("").any(axis=1)
-    what = "has a cell under no heading. Put quotes round a cell that holds a comma."
+    what = "has a cell under no heading. Put quotes round a cell that holds the separator."
     faults.each(rows.index[stray], what)
     lengths = grid.notna().sum(axis=1)
     even = lengths[rows.index].between(headed[headed].index[-1] + 1, lengths.iloc[0])
     faults.notice(UNEVEN, rows.index[~even & ~stray])
-    headings = [name or "column 1" for name in header[headed]]
-    keys = pd.Series(headings).str.casefold()
-    if twice := [*pd.Series(headings)[keys.duplicated(keep=False)]]:
+    headings = header[headed].replace("", "column 1")
+    twice = [*headings[headings.str.casefold().duplicated(keep=False)]]
+    if twice:
         raise InputError(f"the columns {twice} say the same thing. Rename or remove one.")
-    return rows.loc[~stray, headed].set_axis(headings, axis=1)
+    return rows.loc[~stray, headed].set_axis([*headings], axis=1)

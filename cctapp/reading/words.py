@@ -2,15 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
+import pandas as pd
+
 # A spreadsheet saves TRUE and FALSE in its own language.
-YES = "1 +1 yes y true t present positive pos ✓ ✔ wahr vrai verdadero verdadeiro vero waar"
+YES = "1 yes y true t present positive pos ✓ ✔ wahr vrai verdadero verdadeiro vero waar"
 NO = "0 no n false f absent negative neg ✗ ✘ falsch faux falso onwaar"
 GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "unknown", "unk", "missing"}
 GAPS |= {"not known", "not recorded", "not available", "not assessed", "unspecified"}
 VALUES = dict.fromkeys(YES.split(), 1.0) | dict.fromkeys(NO.split(), 0.0)
+# Each negating part of a phrase, and what stands in its place in the affirmative one.
+NEGATIONS = dict.fromkeys("not no non never n't n\u2019t out un in ir less free".split(), "")  # noqa: SIM905
+NEGATIONS |= {"absent": "present", "negative": "positive"}
+PRESENCE = re.compile("seen|visible|observed|detected|found|present|shown|noted|positive")
+LIST = re.compile(r"""[;|]|^\[.*,.*\]$|['"],? ?['"]""")  # as in a;b or [1, 2] or ('a', 'b')
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,3})?", re.ASCII | re.IGNORECASE)
 
 HEADINGS = {
@@ -47,7 +54,7 @@ SPLIT = re.compile(
 
 @lru_cache(maxsize=4096)  # most of a table's cells are the same few words
 def tidy(name: str) -> str:
-    """One spelling: macOS stores accents apart from their letters, and people add spaces."""
+    """Return one spelling: macOS stores accents apart from letters, and people add spaces."""
     readable = name.encode(errors="surrogateescape").decode(errors="replace")
     return " ".join(unicodedata.normalize("NFC", readable).split())
 
@@ -65,13 +72,40 @@ def is_identifier(heading: str) -> bool:
 
 
 def whole(cell: str) -> str:
-    """1.0 is 1: a spreadsheet writes either."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
+    """Return 1.0 as 1, since a spreadsheet writes either."""
+    return re.sub(r"^([+-]?\d+)[.,]0+(e\+00)?$", r"\1", cell)
 
 
 def word_of(cell: str) -> str:
-    """One spelling of a value, and none of a gap."""
-    return "" if cell.casefold() in GAPS else whole(cell).casefold()
+    """Return one spelling of a value, and the empty string for a gap."""
+    word = whole(cell.casefold().replace("−", "-"))
+    return "" if word in GAPS else re.sub(r"^\+(?=\d+$)|^-(?=0$)", "", word)
+
+
+def denies(phrase: str, other: str) -> bool:
+    """Tell whether a phrase is the negation of the other, as "not seen" is of "seen"."""
+    return any(key_of(phrase).replace(*swap, 1) == key_of(other) for swap in NEGATIONS.items())
+
+
+def several_labels(labels: set[str]) -> set[str]:
+    """Return those of a column's labels that list several classes.
+
+    A name may hold spaces or commas, so "leaf rust" is a list only if "leaf" and "rust" are both
+    labels too, or if a few words are combined in many ways and at many lengths.
+    """
+    words = {x: tuple(re.split(r",? and |[ ,/+&]+", x.casefold())) for x in labels}
+    known = set(words.values())
+    combined = len(known) > 1.5 * len(set().union(*known)) and len({*map(len, known)}) > 2
+
+    def divides(run: tuple[str, ...]) -> bool:
+        halves = ((run[:n], run[n:]) for n in range(1, len(run)))
+        return any(combined or (a in known and (b in known or divides(b))) for a, b in halves)
+
+    return {label for label in labels if LIST.search(label) or divides(words[label])}
+
+
+def is_prose(cells: Collection[str]) -> bool:
+    return sum(len(cell.split()) for cell in cells) > 3 * len(cells)
 
 
 def is_number(cell: str) -> bool:
@@ -82,8 +116,12 @@ def is_yes_or_no(cells: Iterable[str]) -> bool:
     return {*map(word_of, cells)} <= {"", *VALUES}
 
 
+def says_yes(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells.map(word_of).map(VALUES.get).eq(1)
+
+
 def split_of(name: str, alone: bool = False) -> str:
-    """The split that a name speaks of, if any. `alone`: and it says nothing else."""
+    """Return the split that a name speaks of, if any. `alone`: and it says nothing else."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     found = SPLIT.fullmatch(words) if alone else SPLIT.search(words)
     return found[1].replace("val", "validation") if found else ""

@@ -1,5 +1,8 @@
 """Tables with more than yes and no in them, and what the reader says of them."""
 
+import re
+from itertools import cycle
+
 import numpy as np
 import openpyxl
 import pytest
@@ -107,12 +110,126 @@ def test_a_workbook(root):
         ("F M", {"a: F", "a: M"}),
         ("WAHR FALSCH", {"a", "(no concept)"}),
         ("x - X", {"a", "(no concept)"}),
+        ("-1 0 +1", {"a: -1", "a: 0", "a: 1"}),
+        ("typical atypical absent", {"a: typical", "a: atypical", "a: absent"}),
+        ("north south", {"a: north", "a: south"}),
     ],
 )
 def test_a_columns_kind(root, cells, concepts):
     rows = [[name, cell] for name, cell in zip(NAMES, cells.split() * 6, strict=False)]
     data = read_folder(root, saved(root, [["image", "a"], *rows]))
     assert set(data.concept_names) == concepts
+
+
+@pytest.mark.parametrize(
+    ("yes", "no", "concept"),
+    [
+        ("+1.0", "-1.0", "spots"),
+        ("+1", "−1", "spots"),
+        ("+1.0", "-0.0", "spots"),
+        ("1.000e+00", "-1.000e+00", "spots"),
+        ("+", "-", "spots"),
+        ("seen", "not seen", "spots"),
+        ("Detected", "NOT_DETECTED", "spots"),
+        ("visible", "invisible", "spots"),
+        ("is visible", "isn't visible", "spots"),
+        ("spots", "no spots", "spots"),
+        ("spots present", "spots absent", "spots"),
+        ("with rim", "without rim", "spots: with rim"),
+        ("raised", "non-raised", "spots: raised"),
+    ],
+)
+def test_other_ways_to_write_yes_and_no(root, yes, no, concept):
+    rows = [[name, [yes, no, ""][n % 3]] for n, name in enumerate(NAMES)]
+    data = read_folder(root, saved(root, [["image", "spots"], *rows]))
+    assert data.concept_names == (concept, "(no concept)")
+    assert [known(data)[name].get(concept) for name in NAMES] == [1, 0, None] * 4
+
+
+@pytest.fixture
+def flat(tmp_path):
+    return fill(tmp_path / "photos", lambda name: f"{name}.png")
+
+
+def labelled(root, labels):
+    rows = [[name, f'"{label}"'] for name, label in zip(NAMES, cycle(labels))]
+    return saved(root, [["image", "label"], *rows])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["rust", "scab", "rust scab"],
+        ["rust", "scab", "Scab, rust"],
+        ["rust", "scab", "rust/scab"],
+        ["rust", "scab", "rust and scab"],
+        ["rust", "scab", "rust;mildew"],
+        ["rust", "scab", "rust|mildew"],
+        ["['rust']", "['scab']", "['rust', 'scab']"],
+        ["[1]", "[2]", "[1, 2]"],
+        ["1", "2", "1 2 3", "3"],
+        ["leaf rust", "apple scab", "leaf rust apple scab"],
+        ["a", "e", "a b", "a b c", "a c", "a d", "a b d", "a c d", "a b c d"],
+    ],
+)
+def test_several_labels_in_a_cell_are_refused(flat, labels):
+    with pytest.raises(InputError, match=r"following:\n.*row 4: gives an image several labels"):
+        read_folder(flat, labelled(flat, labels))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Gray Catbird", "Gray Kingbird", "Catbird"],
+        ["rust", "leaf rust", "stem rust"],
+        ["red apple", "green apple", "red pepper", "green pepper"],
+        ["melanoma", "melanoma, in situ", "salt and pepper"],
+        ["[0, 10)", "[10, 20)", "A+", "A"],
+    ],
+)
+def test_a_class_name_may_have_several_words(flat, labels):
+    assert read_folder(flat, labelled(flat, labels)).class_names == tuple(sorted(labels))
+
+
+@pytest.mark.parametrize("patterns", ["100 010 001 110", "100 010 100 011 001", "00 10 01 11"])
+def test_several_marks_in_a_row_are_refused(flat, patterns):
+    rows = [[name, *marks] for name, marks in zip(NAMES, cycle(patterns.split()))]
+    header = ["image", "rust", "scab", "healthy"][: len(rows[0])]
+    with pytest.raises(InputError, match=r"row 5: gives an image several labels \(\w+; \w+\)"):
+        read_folder(flat, saved(flat, [header, *rows]))
+
+
+def test_one_hot_classes_between_concepts(flat):
+    rows = [[x, n % 2, int(x < "dog"), int(x > "dog"), int(n < 3)] for n, x in enumerate(NAMES)]
+    data = read_folder(flat, saved(flat, [["image", "big", "cat", "dog", "spots"], *rows]))
+    assert (data.class_names, data.concept_names[:2]) == (("cat", "dog"), ("big", "spots"))
+
+
+@pytest.mark.parametrize("heading", ["caption", "Text", "label", "diagnosis"])
+def test_captions_are_no_concepts_and_no_classes(root, heading):
+    rows = [[name, f'"Pet {name}, asleep in the sun"'] for name in NAMES]
+    data = read_folder(root, saved(root, [["image", heading], *rows]))
+    assert (data.class_names, data.concept_names) == (("cat", "dog"), ())
+    assert f"{heading} (free text)" in data.describe()
+
+
+@pytest.mark.parametrize("separator", [" ", "    "])
+def test_a_table_separated_by_spaces(root, separator):
+    file = saved(root, [HEADER, *ROWS])
+    text = file.read_text()
+    file.write_text(text.replace(",", separator))
+    assert known(read_folder(root, file)) == EXPECTED
+    file.write_text(text.replace(",", ":"))
+    with pytest.raises(InputError, match="the separator"):
+        read_folder(root, file)
+
+
+def test_letter_case_has_one_rule_in_folders_and_tables(flat, tmp_path):
+    labels = ["Crack", "crack", "good"]
+    nested = fill(tmp_path / "nested", lambda name: f"{labels[NAMES.index(name) % 3]}/{name}.png")
+    for data in read_folder(nested), read_folder(flat, labelled(flat, labels)):
+        assert data.manifest["class"].value_counts().to_dict() == {"Crack": 8, "good": 4}
+        assert re.search("only in letter case.*: crack as Crack", data.describe())
 
 
 def test_the_options_overrule_what_is_found(root):
