@@ -75,7 +75,7 @@ def _joined(pieces: Iterable[pd.DataFrame]) -> pd.DataFrame:
 
 def _check_named(headings: list[str], *names: str | None) -> None:
     for name in filter(None, names):
-        if key_of(name) not in {*map(key_of, headings), "folder"}:
+        if key_of(name) not in {*map(key_of, headings), "folder", "none"}:
             known = some([*dict.fromkeys(headings)], 30)
             raise InputError(f"The table has no column {name!r}. Choose from: {known}.")
 

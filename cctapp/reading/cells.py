@@ -68,22 +68,21 @@ def read_concept(
     nothing = pd.DataFrame()
     if key_of(name) in map(key_of, options.ignore):
         return "ignored", nothing, nothing
-    if key_of(name) in map(key_of, options.categorical):
-        kind = CATEGORIES
-    else:
-        name, values = _as_yes_and_no(name, cells.value)
-        cells = cells.assign(value=values)
-        kind = _kind_of(name, cells)
+    title, values = _as_yes_and_no(name, cells.value)
+    plain = cells.assign(value=values)
+    kind = CATEGORIES if key_of(name) in map(key_of, options.categorical) else _kind_of(name, plain)
     if kind == YES_OR_NO:
-        return kind, *_marks_and_points(name, cells, faults)
-    return kind, _categories(name, cells, faults) if kind == CATEGORIES else nothing, nothing
+        return kind, *_marks_and_points(title, plain, faults)
+    if kind == CATEGORIES:
+        return kind, _categories(name, cells, faults), nothing
+    return kind, nothing, nothing
 
 
 def _as_yes_and_no(name: str, values: pd.Series) -> tuple[str, pd.Series]:
     """Rewrite a column whose cells mean yes and no only together, and return its concept's name."""
     words = values.map(word_of)
     said = set(words) - {""}
-    if said <= {"1", "-1"} or said == {"x"}:
+    if said == {"x"} or ("-1" in said and said.isdisjoint({"0", "x"})):
         return name, words.replace({"-1": "0", "x": "1"})
     if said == {"+"}:
         return name, values.replace({"+": "1", "-": "0", "−": "0"})

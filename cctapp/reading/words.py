@@ -73,7 +73,7 @@ def is_identifier(heading: str) -> bool:
 
 def whole(cell: str) -> str:
     """Return 1.0 as 1, since a spreadsheet writes either."""
-    return re.sub(r"^([+-]?\d+)[.,]0+(e\+00)?$", r"\1", cell)
+    return re.sub(r"^([+-]?\d+)([.,]0+)?([eE]\+00)?$", r"\1", cell)
 
 
 def word_of(cell: str) -> str:
@@ -84,7 +84,8 @@ def word_of(cell: str) -> str:
 
 def denies(phrase: str, other: str) -> bool:
     """Tell whether a phrase is the negation of the other, as "not seen" is of "seen"."""
-    return any(key_of(phrase).replace(*swap, 1) == key_of(other) for swap in NEGATIONS.items())
+    key = key_of(phrase)
+    return any(x in key and key.replace(x, NEGATIONS[x], 1) == key_of(other) for x in NEGATIONS)
 
 
 def several_labels(labels: set[str]) -> set[str]:

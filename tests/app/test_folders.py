@@ -360,6 +360,7 @@ def test_too_little_to_learn_from(tmp_path, classes, count, message):
         ("NA/0.png 1\nNA/1.png 0", "has no header"),
         ("who,a\nx,u\ny,v", "no column headed"),
         ("image,class\nNA/0.png,NA;007\nNA/1.png,NA", "row 2: gives an image several labels"),
+        ("image,a\nNA/0.png,1\nNA/1.png,-1\nNA/2.png,-l", "row 4: 'a' is '-l'"),
         ("image,a\n", "no rows"),
         ('image,a,note\nNA/0.png,1,"maybe\nNA/1.png,0,\n', "row 2 opens a quote"),
         ('image,a,note\nNA/0.png,1,"maybe\nNA/1.png,0\nNA/2.png,0,5"\n', "row 2 opens a quote"),

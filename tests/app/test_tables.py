@@ -112,6 +112,8 @@ def test_a_workbook(root):
         ("x - X", {"a", "(no concept)"}),
         ("-1 0 +1", {"a: -1", "a: 0", "a: 1"}),
         ("typical atypical absent", {"a: typical", "a: atypical", "a: absent"}),
+        ("-1 1 2", {"a: -1", "a: 1", "a: 2"}),
+        ("-2 2", {"a: -2", "a: 2"}),
         ("north south", {"a: north", "a: south"}),
     ],
 )
@@ -127,7 +129,7 @@ def test_a_columns_kind(root, cells, concepts):
         ("+1.0", "-1.0", "spots"),
         ("+1", "−1", "spots"),
         ("+1.0", "-0.0", "spots"),
-        ("1.000e+00", "-1.000e+00", "spots"),
+        ("1e+00", "-1.000e+00", "spots"),
         ("+", "-", "spots"),
         ("seen", "not seen", "spots"),
         ("Detected", "NOT_DETECTED", "spots"),
