@@ -14,6 +14,7 @@ from cctlib.data import ImageSet, Splits
 from cctlib.errors import CCTError
 from cctlib.progress import duration, say
 from cctlib.runs import TrainedModel
+from cctlib.runs.calibration import fit_temperature
 from cctlib.runs.runner import checkpoint_of, forget
 from cctlib.training import Job, fit
 from cctlib.training.loop import Fit
@@ -50,8 +51,14 @@ def fitted(job: Job, data: Folder, slots: Slots) -> Fitted:
     if course.diverged:
         raise CCTError("The training diverged, so nothing was saved. Lower the learning rate.")
     ids, logits = _calibration_set(job, data, slots)
-    confidence = confidence_of(job, logits, data.labels[ids])
-    model = TrainedModel(job.model, job.spec, job.names, job.preprocessing, confidence=confidence)
+    model = TrainedModel(
+        job.model,
+        job.spec,
+        job.names,
+        job.preprocessing,
+        temperature=fit_temperature(logits, data.labels[ids]),
+        confidence=confidence_of(job),
+    )
     return Fitted(model, course)
 
 

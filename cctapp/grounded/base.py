@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cctapp.calibration import confidence_of, logits_of
+from cctapp.calibration import confidence_of
 from cctapp.grounded.attributes import decided, log_beliefs
 from cctapp.grounded.crops import Crops, typical_crops
 from cctapp.grounded.decisions import Decisions
@@ -21,6 +21,7 @@ from cctapp.grounded.explanation import GroundedExplanation
 from cctapp.grounded.output import DecisionsOutput, GroundedOutput
 from cctlib.models import Examples, Head
 from cctlib.registry import Sizes
+from cctlib.runs.calibration import calibrated
 from cctlib.spec import Spec
 
 
@@ -75,10 +76,9 @@ class GroundedHead(Head):
         return table + train.explanation * concepts + train.location * places
 
     def finish(self, model: Any, job: Any) -> Any:
-        held = job.splits.validation
-        confidence = confidence_of(job, logits_of(job, held), job.data.labels[held])
+        model = calibrated(model, job)
         crops = typical_crops(job, job.splits.train)
-        return replace(model, confidence=confidence, crops=crops, crops_inside=True)
+        return replace(model, confidence=confidence_of(job), crops=crops, crops_inside=True)
 
     def explain(self, model: Any, plain: Any) -> GroundedExplanation:
         head = self.spec.head

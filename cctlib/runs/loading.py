@@ -35,7 +35,7 @@ def load(model: str | Path) -> TrainedModel:
     inside = state.pop("crops", None)
     try:
         check_card(card)
-        confidence = _confidence(state)
+        temperature, confidence = _pop_confidence(state)
         _check_shapes(card, state)
     except CCTError as error:
         raise InputError(f"Cannot open {file}. {error}") from None
@@ -66,17 +66,19 @@ def load(model: str | Path) -> TrainedModel:
         confidence,
         crops=_crops_beside(file, card) if inside is None else inside,
         crops_inside=inside is not None,
+        temperature=card.temperature or temperature,
     )
 
 
-def _confidence(state: dict[str, Tensor]) -> Confidence | None:
+def _pop_confidence(state: dict[str, Tensor]) -> tuple[float | None, Confidence | None]:
+    """Take the temperature and the test for unfamiliar photos out of the tensors, if there."""
     if "confidence" not in state:
-        return None
+        return None, None
     temperature, least = state.pop("confidence").tolist()
     means = state.pop("familiar").float()
     if temperature <= 0 or not len(means) or means.shape[1:] != state["centre"].shape[1:]:
         raise ValueError("no calibration")
-    return Confidence(temperature, means, least)
+    return temperature, Confidence(means, least)
 
 
 def _check_shapes(card: Card, state: dict[str, Tensor]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import safetensors.torch
 import timm
+from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from cctlib.data.images import Levels
@@ -39,6 +40,7 @@ class Card(Strict):
     levels: Levels = {}  # this and the rest: see `TrainedModel`
     trained_on: tuple[str, ...] = ()
     origin: dict[str, Any] = {}
+    temperature: PositiveFloat | None = None
 
 
 def holds_backbone(spec: Spec) -> bool:

@@ -37,9 +37,8 @@ UNFAMILIAR = "This photo is unlike the training photos, so do not trust the answ
 
 
 class Confidence(NamedTuple):
-    """How sure a model may be of its answer, and whether a photo is like those that it knows."""
+    """Tells whether a photo is like those that a model was trained on."""
 
-    temperature: float  # divides the logits
     means: Tensor  # (classes or more, dim): the summary tokens' mean directions
     least: float  # the cosine to the nearest of them, under which a photo is unfamiliar
 
@@ -64,6 +63,7 @@ class TrainedModel:
     confidence: Confidence | None = field(default=None, repr=False)
     crops: Tensor | None = field(default=None, repr=False)  # of training images, as one WebP file
     crops_inside: bool = False  # whether `save` puts those in the model's file
+    temperature: float | None = None  # divides the logits; None if the model is not calibrated
 
     @torch.no_grad()
     def __call__(self, images: Tensor | Sequence[Photo]) -> Any:
@@ -86,9 +86,12 @@ class TrainedModel:
         return Job(self.spec, data, self.network, splits=Splits(ids, ids, ids))
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        """Calibrated, or else less what label smoothing hands to each class."""
-        if self.confidence:
-            return (logits / self.confidence.temperature).softmax(-1)
+        """Turn logits into probabilities, by the model's temperature.
+
+        A model with no temperature takes off what label smoothing hands to each class.
+        """
+        if self.temperature:
+            return (logits / self.temperature).softmax(-1)
         earned = (logits.softmax(-1) - self.spec.train.smoothing / logits.shape[-1]).clamp(min=0)
         return earned / earned.sum(-1, keepdim=True)
 
@@ -164,7 +167,7 @@ class TrainedModel:
             image=image[:, top:bottom, left:right],
             corner=(corner[0] + left, corner[1] + top),
             notice=f"{UNFAMILIAR} {notice}".strip() if unfamiliar else notice,
-            temperature=self.confidence.temperature if self.confidence else None,
+            temperature=self.temperature,
             unfamiliar=unfamiliar,
         )
         return self.network.hooks.explain(self, plain)
@@ -190,8 +193,8 @@ class TrainedModel:
         if self.crops is not None and self.crops_inside:
             state["crops"] = self.crops
         if self.confidence:
-            temperature, means, least = self.confidence
-            state["confidence"] = torch.tensor([temperature, least], dtype=torch.float64)
+            means, least = self.confidence
+            state["confidence"] = torch.tensor([self.temperature or 1, least], dtype=torch.float64)
             state["familiar"] = means.half()
         return state
 
@@ -210,5 +213,6 @@ class TrainedModel:
             levels=self.levels,
             trained_on=self.trained_on,
             origin=self.origin,
+            temperature=self.temperature,
         )
         write(Path(file).expanduser(), card, state)

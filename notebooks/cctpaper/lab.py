@@ -13,7 +13,7 @@ import cctlib
 from cctapp.tables import csv_text
 from cctlib import Record, Runner, Spec, recipe
 from cctlib.errors import InputError, MissingRecordError, MissingWeightsError
-from cctlib.files import MARKER, cache_dir, project_dir, write_bytes
+from cctlib.files import MARKER, cache_dir, project_dir
 from cctlib.progress import say, warn
 from cctlib.runs import COLUMNS
 from cctlib.spec import Profile
@@ -22,7 +22,7 @@ from cctpaper.benchmarks.record import Benchmark, find_benchmark
 from cctpaper.looks import labelled
 from cctpaper.outputs import Outputs, Runs
 from cctpaper.parameters import REDONE_VARIABLE, from_notebook
-from cctpaper.shipping import halve
+from cctpaper.shipping import ship
 
 # The parameter that replaces the values of each sweep.
 SWEPT = {
@@ -31,7 +31,6 @@ SWEPT = {
     "concepts": "concept_counts",
     "classes": "class_counts",
 }
-LARGE = 400_000  # bytes of a frozen backbone's head, above which it is shipped in float16
 HERE = Path(__file__).parent
 
 
@@ -202,11 +201,7 @@ class Lab(Outputs):
             except MissingWeightsError as error:
                 warn(str(error))
                 continue
-            target = self.runner.results / "heads" / f"{prefix}-{model}.safetensors"
-            if source != target:
-                write_bytes(target, source.read_bytes())
-            if record.spec.backbone.finetune == "none" and target.stat().st_size > LARGE:
-                halve(target)
+            ship(source, self.runner.results / "heads" / f"{prefix}-{model}.safetensors")
 
     def finish(self) -> None:
         """Rewrite `summary.csv` and the headline table from all the records."""

@@ -10,7 +10,6 @@ from bs4 import BeautifulSoup
 from PIL import Image, ImageEnhance, ImageOps
 
 import cctlib
-from cctapp.calibration import platt_targets
 from cctapp.grounded import isolated, regions
 from cctapp.images.pixels import read_photo
 from cctapp.splits import folds_of
@@ -124,11 +123,6 @@ def test_folds_keep_groups_whole_and_share_out_a_rare_class():
     assert sorted(torch.cat([held for _, held in folds]).tolist()) == ids.tolist()
     assert [int(labels[held].sum()) for _, held in folds] == [3, 3, 3]
     assert not any(torch.isin(rest // 3, held // 3).any() for rest, held in folds)
-
-
-def test_the_calibrations_targets_are_platts():
-    targets = platt_targets(torch.tensor([0] * 8 + [1] * 2), 2)
-    torch.testing.assert_close(targets[[0, 9]], torch.tensor([[9 / 10, 1 / 10], [1 / 4, 3 / 4]]))
 
 
 def test_a_grey_class_is_a_suspect_which_a_repair_makes_useless(tmp_path):

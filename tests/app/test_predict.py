@@ -9,8 +9,9 @@ import torch
 from PIL import Image
 
 import cctlib
-from cctapp.calibration import calibration_error, temperature_for
+from cctapp.calibration import calibration_error
 from cctlib.cli import main
+from cctlib.runs.calibration import fit_temperature
 from cctlib.training.features import FeatureCache
 from cctlib.training.inference import prepared
 from cctpaper.benchmarks.folders import serving
@@ -79,11 +80,11 @@ def test_the_temperature_undoes_overconfidence_and_is_wary_of_few_images():
     torch.manual_seed(0)
     true = 2 * torch.randn(4000, 5)
     labels = torch.multinomial(true.softmax(1), 1)[:, 0]
-    assert temperature_for(3 * true, labels) == pytest.approx(3, rel=0.08)
+    assert fit_temperature(3 * true, labels) == pytest.approx(3, rel=0.08)
     assert calibration_error(true.softmax(1), labels) < 3
     assert calibration_error((3 * true).softmax(1), labels) > 15
     sure = 5 * torch.eye(2)
-    assert (sure / temperature_for(sure, torch.arange(2))).softmax(1).max() < 0.9
+    assert (sure / fit_temperature(sure, torch.arange(2))).softmax(1).max() < 0.9
 
 
 def test_only_a_new_changed_or_damaged_photo_goes_through_the_backbone(folder, monkeypatch):

@@ -62,7 +62,7 @@ def forced(
                 (before, -0.2, "its own attention", "#bbbbbb"),
                 (after, 0.2, "all attention on the forced concept", "#0072b2"),
             ):
-                chances = out.logits[0].softmax(0)[classes].tolist()
+                chances = model.probabilities(out.logits[0])[classes].tolist()
                 bars = axes.barh([shift, 1 + shift], chances, 0.38, color=colour, label=title)
                 axes.bar_label(bars, fmt="%.2f", padding=2, size=8)
             axes.set(xlim=(0, 1.2), xticks=[0, 0.5, 1], ylim=(1.5, -0.5), yticks=[])
