@@ -2,7 +2,7 @@
 
 import sys
 import tomllib
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
 from types import ModuleType
@@ -27,5 +27,7 @@ def load(group: str) -> list[ModuleType]:
 
 def provides(group: str, function: object) -> bool:
     """Whether a function or class comes from a plug-in, so that every process can find it."""
+    if isinstance(function, partial):
+        function = function.func
     package = getattr(function, "__module__", "").partition(".")[0]
     return any(package == name.partition(".")[0] for name in modules(group))

@@ -4,6 +4,7 @@ A record's key is its spec less the fields at their defaults, so a default here 
 its value or its meaning. New options get a default that keeps today's behaviour.
 """
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -167,6 +168,7 @@ class TrainSpec(Strict):
     smoothing: Annotated[float, Field(ge=0, lt=1)] = 0  #: label smoothing of the class
     explanation: NonNegativeFloat = 1  #: the paper's lambda
     sparsity: NonNegativeFloat = 0  #: weighs the attention's entropy
+    interchange: NonNegativeFloat | None = None  #: None is 1 for cct-interchange, and else 0
     given: NonNegativeFloat = 0  #: weighs the cross-entropy with the true global concepts given
     concise: PositiveInt | None = None  #: adds the cross-entropy from the top N concepts alone
     location: NonNegativeFloat = 0  #: this and the next three weigh models/regularisers.py's terms
@@ -178,9 +180,9 @@ class TrainSpec(Strict):
     precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"  #: auto: mixed if faster
 
     @property
-    def part(self) -> int:
-        """Images in one forward pass."""
-        return -(-self.batch // self.accumulate)
+    def micro_batch_size(self) -> int:
+        """The images in one forward pass."""
+        return math.ceil(self.batch / self.accumulate)
 
 
 class Spec(Strict):
@@ -210,6 +212,13 @@ class Spec(Strict):
                 "augmentation; otherwise set train.precision"
             )
         return self
+
+    @property
+    def interchange(self) -> float:
+        """The weight of the interchange loss."""
+        if self.train.interchange is not None:
+            return self.train.interchange
+        return 1.0 if self.model == "cct-interchange" else 0.0
 
     @property
     def key(self) -> str:

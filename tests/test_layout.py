@@ -59,9 +59,8 @@ def test_a_notebook_uses_only_documented_names_and_its_own_cctpaper(file):
     cells = nbformat.read(file, 4).cells
     names = {*imported("\n".join(cell.source for cell in cells if cell.cell_type == "code"))}
     assert any(name.startswith("cctpaper.") for name in names)
-    assert {name[7:] for name in names if name.startswith(("cctlib.", "cctapp."))} <= {
-        *cctlib.__all__
-    }
+    ours = {name.split(".")[1] for name in names if name.startswith(("cctlib.", "cctapp."))}
+    assert ours <= {*cctlib.__all__, "method"}
 
 
 def test_the_stub_lists_the_public_names():

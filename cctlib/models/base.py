@@ -43,8 +43,8 @@ class Head(nn.Module):
         """The head's own loss, or None for `concept_loss`."""
         return None
 
-    def paces(self) -> dict[nn.Parameter, float]:
-        """Weights that learn at a multiple of the rate."""
+    def lr_multipliers(self) -> dict[nn.Parameter, float]:
+        """Return the weights that learn at a multiple of the learning rate, with that multiple."""
         return {}
 
     def after_step(self) -> None:

@@ -2,22 +2,17 @@
 
 import math
 from numbers import Integral
-from typing import Literal, NamedTuple, cast
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
 
 from cctlib.errors import InputError
+from cctlib.method import SLOT_VARIANTS, ConstantConcepts
 from cctlib.models.base import Head
 from cctlib.models.output import HeadOutput
 from cctlib.models.relations import Relations
-from cctlib.models.slots import STEPS, Variant
-from cctlib.models.stream import Stream
-
-
-class Read(NamedTuple):
-    tokens: Tensor  # (batch, length, dim)
-    mask: Tensor | None  # (batch, length)
+from cctlib.models.stream import SealedStream, Stream
 
 
 class ConceptHead(Head):
@@ -54,8 +49,8 @@ class ConceptHead(Head):
         global_concepts: int = 0,
         spatial_concepts: int = 0,
         *,
-        slots: Variant | None = "sa",
-        spatial_slots: Variant | Literal["same"] | None = "same",
+        slots: str | None = "sa",
+        spatial_slots: str | None = "same",
         spatial_position: bool = True,
         width: int | None = None,
         heads: int = 2,
@@ -72,41 +67,50 @@ class ConceptHead(Head):
         super().__init__()
         width = dim if width is None else width
         _at_least(1, dim=dim, classes=classes, width=width, heads=heads)
-        _at_least(1, steps=1 if steps is None else steps, top_k=1 if top_k is None else top_k)
+        if steps is not None:
+            _at_least(1, steps=steps)
+        if top_k is not None:
+            _at_least(1, top_k=top_k)
         if not 0 < vote_scale < math.inf:
             raise InputError(f"vote_scale must be a number above 0, not {vote_scale!r}.")
         _at_least(0, global_concepts=global_concepts, spatial_concepts=spatial_concepts)
-        _one_of((*STEPS, None), slots=slots)
-        _one_of((*STEPS, None, "same"), spatial_slots=spatial_slots)
+        _one_of((*SLOT_VARIANTS, None), slots=slots)
+        _one_of((*SLOT_VARIANTS, None, "same"), spatial_slots=spatial_slots)
         _one_of(("summary", "patches"), slots_read=slots_read, global_tokens=global_tokens)
         if not global_concepts and not spatial_concepts:
             raise InputError("A head needs concepts. Set global_concepts or spatial_concepts.")
 
-        self.dim = dim
-        self._global_patches = global_tokens == "patches"
-        self._slots_read_patches = slots is not None and slots_read == "patches"
-        self.needs_patches = bool(
-            spatial_concepts or self._global_patches or self._slots_read_patches
-        )
         spatial_slots = slots if spatial_slots == "same" else spatial_slots
-        wanted = {
-            "global": (global_concepts, slots, True),
-            "spatial": (spatial_concepts, spatial_slots, spatial_position),
-        }
-        if relations and not all(count and source for count, source, _ in wanted.values()):
+        if relations and not (global_concepts and slots and spatial_concepts and spatial_slots):
             raise InputError(
                 "Relations need global and spatial concepts, with slots in both streams. "
                 "Give both kinds of concept, and set slots and spatial_slots."
             )
-        shared = (width, heads, steps, dropout)
-        scale = vote_scale if sealed else None
-        self.streams = nn.ModuleDict(
-            {
-                name: Stream(dim, classes, count, source, *shared, position, top_k, scale)
-                for name, (count, source, position) in wanted.items()
-                if count
-            }
-        )
+
+        def build_stream(concepts: int, variant: str | None, position: bool = True) -> Stream:
+            source: nn.Module
+            if variant is None:
+                source = ConstantConcepts(concepts, width)
+            else:
+                source = SLOT_VARIANTS[variant](dim, concepts, width, steps)
+                source.position.requires_grad_(position)
+            shared = (source, dim, classes, width, heads, dropout, top_k)
+            return SealedStream(*shared, concepts, vote_scale) if sealed else Stream(*shared)
+
+        self.dim = dim
+        self.streams = nn.ModuleDict()
+        if global_concepts:
+            self.streams["global"] = build_stream(global_concepts, slots)
+        if spatial_concepts:
+            self.streams["spatial"] = build_stream(
+                spatial_concepts, spatial_slots, spatial_position
+            )
+        # By stream: which tokens attend to the concepts, and which the slots read.
+        self.attending = {"global": global_tokens, "spatial": "patches"}
+        self.read_by_slots = dict(self.attending)
+        if slots is not None and slots_read == "patches":
+            self.read_by_slots["global"] = "patches"
+        self.needs_patches = bool(spatial_concepts) or self.read_by_slots["global"] == "patches"
         self.relations = Relations(width) if relations else None
         self.feature_dropout = nn.Dropout(feature_dropout)
 
@@ -114,14 +118,14 @@ class ConceptHead(Head):
         return cast(Stream, self.streams[name])
 
     def vote_tables(self) -> dict[str, Tensor | None]:
-        """CT's heads are added up, as if they attended alike."""
+        """Return each stream's votes. CT's heads are added up, as if they attended alike."""
         votes = {name: self.stream(name).votes for name in self.streams}
         return {name: None if table is None else table.sum(0) for name, table in votes.items()}
 
     def forward(
         self, summary: Tensor, patches: Tensor | None = None, mask: Tensor | None = None
     ) -> HeadOutput:
-        """Logits, and the attention behind them.
+        """Return the logits, and the attention behind them.
 
         Args:
             summary: (batch, dim).
@@ -130,28 +134,32 @@ class ConceptHead(Head):
                 for nothing.
         """
         self._check(summary, patches, mask)
-        whole = Read(self.feature_dropout(summary)[:, None], None)
-        parts = whole
+        tokens = {"summary": self.feature_dropout(summary)[:, None]}  # (batch, 1, dim)
+        masks: dict[str, Tensor] = {}
         if self.needs_patches and patches is not None:
-            flat = self.feature_dropout(patches).flatten(1, -2)  # (batch, length, dim)
+            patches = self.feature_dropout(patches).flatten(1, -2)  # (batch, length, dim)
             if mask is not None:
-                mask = mask.flatten(1).to(flat.device, torch.bool)
-                flat = flat.where(mask[..., None], 0)
-            parts = Read(flat, mask)
-        attends = {"global": parts if self._global_patches else whole, "spatial": parts}
-        reads = attends | ({"global": parts} if self._slots_read_patches else {})
+                masks["patches"] = mask.flatten(1).to(patches.device, torch.bool)
+                patches = patches.where(masks["patches"][..., None], 0)
+            tokens["patches"] = patches
 
-        concepts, slot_attention = {}, {}
+        # Each stream makes its concept vectors (Eq. 1 to 4 in method.py) ...
+        concepts = {}
+        slot_attention = {}
         for name in self.streams:
-            tokens, real = reads[name]
-            concepts[name], slot_attention[name] = self.stream(name).source(tokens, mask=real)
+            kind = self.read_by_slots[name]
+            source = self.stream(name).source
+            concepts[name], slot_attention[name] = source(tokens[kind], masks.get(kind))
         if self.relations:
             concepts = self.relations(concepts["global"], concepts["spatial"])
+
+        # ... and its tokens attend to them (Eq. 5 and 6). The streams' logits add up.
         outputs = {}
         for name in self.streams:
-            tokens, real = attends[name]
-            stream = self.stream(name)
-            outputs[name] = stream.attend(tokens, concepts[name], slot_attention[name], real)
+            kind = self.attending[name]
+            outputs[name] = self.stream(name).output(
+                tokens[kind], concepts[name], slot_attention[name], masks.get(kind)
+            )
         return HeadOutput.of(outputs)
 
     def _check(self, summary: Tensor, patches: Tensor | None, mask: Tensor | None) -> None:
@@ -188,7 +196,9 @@ def _check_mask(mask: Tensor, patches: Tensor | None) -> None:
     shapes = [tuple(patches.shape[:-1]), (len(patches), patches.shape[1:-1].numel())]
     if tuple(mask.shape) not in shapes:
         raise InputError(f"The mask must be {shapes[0]}, not {tuple(mask.shape)}.")
-    if not ((mask == 0) | (mask == 1)).all() or not mask.flatten(1).any(1).all():
+    is_binary = ((mask == 0) | (mask == 1)).all()
+    has_real_tokens = mask.flatten(1).any(1).all()
+    if not (is_binary and has_real_tokens):
         raise InputError(
             "The mask is 1 for a real token and 0 for padding, and each row needs a real token. "
             "Invert a key_padding_mask, and compare an additive one with 0."

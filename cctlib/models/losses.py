@@ -1,4 +1,4 @@
-"""The loss: cross-entropy + lambda * explanation + sparsity * entropy."""
+"""The training loss of any head: the paper's three terms, and whichever of ours are asked for."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cctlib import method
 from cctlib.errors import InputError
+from cctlib.models import regularisers
 from cctlib.models.classifier import LinearOutput
 from cctlib.models.output import HeadOutput, Output
-from cctlib.models.regularisers import balance_loss, latent_losses, location_loss
-from cctlib.models.stream import strongest
+from cctlib.models.stream import keep_top_k
 from cctlib.registry import LOSSES
 
 
@@ -22,77 +23,6 @@ class Loss(NamedTuple):
     entropy: Tensor
 
 
-def _annotated(targets: Tensor) -> Tensor:
-    return targets.nansum(-1) > 0  # far quicker than `any`
-
-
-def annotated_rows(targets: Tensor) -> Tensor:
-    """How many rows (images or patches) mark at least one concept."""
-    return _annotated(targets).sum()
-
-
-def _shares(targets: Tensor) -> Tensor:
-    """Each row divided by its sum; zeros where there is no annotation."""
-    marks = targets.nan_to_num()
-    return marks / marks.sum(-1, keepdim=True).clamp(min=1e-12)
-
-
-def _mean_over_annotated(total: Tensor, targets: Tensor, rows: Tensor | None) -> Tensor:
-    rows = annotated_rows(targets) if rows is None else rows
-    return total / torch.where(rows > 0, rows, 1)
-
-
-def explanation_loss(attention: Tensor, targets: Tensor, rows: Tensor | None = None) -> Tensor:
-    """Squared distance from the attention to the targets, averaged over annotated rows.
-
-    Both are (..., concepts). A row that marks no concept does not count, nor does a NaN entry.
-    """
-    if attention.shape != targets.shape:
-        raise InputError(
-            f"Concept targets must have the shape {tuple(attention.shape)}, not "
-            f"{tuple(targets.shape)}. Give a 0/1 row for each image (global) or patch (spatial), "
-            "with NaN where it is not annotated."
-        )
-    targets_are_images = targets.ndim == 2
-    if attention.is_cpu:  # few patches are annotated; on a GPU, picking them would wait for it
-        picked = _annotated(targets)
-        attention, targets = attention[picked], targets[picked]
-    shares = _shares(targets.to(attention.dtype))
-    counted = ~targets.isnan() & _annotated(targets)[..., None]
-    if targets_are_images:  # a gap may be a true concept, so it may keep its share
-        marked = targets.nansum(-1, keepdim=True)
-        gaps = targets.isnan().sum(-1, keepdim=True)
-        least = marked / (marked + gaps).clamp(min=1e-12)
-        known = (attention.detach() * counted).sum(-1, keepdim=True).maximum(least)
-        shares = shares * known.where(gaps > 0, 1)
-    distance = ((attention - shares).square() * counted).sum()
-    return _mean_over_annotated(distance, targets, rows)
-
-
-def scores_loss(scores: Tensor, targets: Tensor, rows: Tensor | None = None) -> Tensor:
-    """The explanation loss for scores that sum to 1, and else binary cross-entropy."""
-    shared = ((scores.detach().sum(1) - 1).abs() < 0.02).all()
-    chances = scores.clamp(1e-6, 1 - 1e-6)
-    costs = -torch.where(targets > 0, chances, 1 - chances).log() * ~targets.isnan()
-    # Above 1 or under 0, a score is no probability, and the clamp would stop its gradient.
-    independent = (costs + (scores - chances).square()).sum(1).mean()
-    return torch.where(shared, explanation_loss(scores, targets, rows), independent)
-
-
-def entropy_loss(attention: Tensor) -> Tensor:
-    return -(attention * (attention + 1e-8).log()).mean()
-
-
-def _given_loss(output: HeadOutput, labels: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-    """Teaches the votes to give the class from true concepts, so that corrections work."""
-    stream = output.streams["global"]
-    truth = _shares(targets).to(stream.gamma.dtype)[:, None].expand_as(stream.gamma)
-    others = sum(out.logits for name, out in output.streams.items() if name != "global")
-    logits = (stream.logits_for(truth) + others).to(torch.promote_types(truth.dtype, torch.float32))
-    each = F.cross_entropy(logits, labels, label_smoothing=smoothing, reduction="none")
-    return (each * _annotated(targets)).mean()
-
-
 def concept_loss(
     output: Output,
     labels: Tensor,
@@ -101,6 +31,7 @@ def concept_loss(
     explanation: float = 1.0,
     sparsity: float = 0.0,
     smoothing: float = 0.0,
+    interchange: float = 0.0,
     given: float = 0.0,
     concise: int | None = None,
     location: float = 0.0,
@@ -110,72 +41,173 @@ def concept_loss(
     rows: Mapping[str, Tensor] | None = None,
     losses: Mapping[str, float] | None = None,
 ) -> Loss:
-    """The training loss and its three terms.
+    """Return the training loss, and the paper's three terms.
 
-    `targets` holds "global" (batch, concepts) and/or "spatial" (batch, patches, concepts).
-    `rows` replaces each stream's count of annotated rows, when this batch is part of a larger one.
-    `smoothing` smooths the class labels in the total; the cross-entropy returned is the plain one.
-    `given` weighs the cross-entropy with the true global concepts in place of the attention.
-    `concise` adds the cross-entropy from each stream's N most attended concepts alone.
-    The weights from `location` to `balance` add our terms on the spatial stream to the total.
-    `losses` weighs terms from `register_loss`.
+    Args:
+        targets: concept labels, as "global" (batch, concepts) and "spatial" (batch, patches,
+            concepts). Either may be left out.
+        explanation: the weight of the explanation loss; the paper's lambda.
+        sparsity: the weight of the attention's entropy.
+
+    Our additions:
+        smoothing: label smoothing in the total. The cross-entropy returned is the plain one.
+        interchange: weighs the cross-entropy of each image's votes under another image's
+            attention, against that other image's class.
+        given: weighs the cross-entropy with the true global concepts in place of the attention.
+        concise: adds the cross-entropy from each stream's N most attended concepts alone.
+        location, consistency, distinctness, balance: weigh our terms on the spatial attention.
+        rows: each stream's count of annotated rows, if this batch is part of a larger one.
+        losses: the weights of terms from `register_loss`.
     """
     if not isinstance(output, Output):
         raise InputError(f"Pass what the head returned, not a {type(output).__name__}.")
     targets = targets or {}
     rows = rows or {}
     dtype = torch.promote_types(output.logits.dtype, torch.float32)  # 1e-8 vanishes in float16
-    cross_entropy = total = F.cross_entropy(output.logits.to(dtype), labels)
-    if smoothing:
-        total = F.cross_entropy(output.logits.to(dtype), labels, label_smoothing=smoothing)
-    total = total + registered_terms(output, labels, targets, losses or {})
-    distance = entropy = ours = cross_entropy.new_zeros(())
 
-    if not isinstance(output, HeadOutput):
-        marks = targets.get("global")
-        probed = output.concept_logits if isinstance(output, LinearOutput) else None
-        if marks is not None and probed is not None:
-            probe = F.cross_entropy(probed.to(dtype), _shares(marks), reduction="sum")
-            total = total + _mean_over_annotated(probe, marks, rows.get("global"))
-        elif marks is not None and output.concept_scores is not None:
+    def class_loss(logits: Tensor, classes: Tensor = labels) -> Tensor:
+        return F.cross_entropy(logits.to(dtype), classes, label_smoothing=smoothing)
+
+    cross_entropy = F.cross_entropy(output.logits.to(dtype), labels)
+    distance = cross_entropy.new_zeros(())
+    entropy = cross_entropy.new_zeros(())
+    ours = registered_terms(output, labels, targets, losses or {})
+
+    if isinstance(output, HeadOutput):
+        _check_names(targets, output)
+        for name in output.streams:
+            attention = shown_attention(output, name).to(dtype)
+            marks = targets.get(name)
+            mask = output.streams[name].mask if name == "spatial" else None
+            if marks is not None:
+                _check_shape(marks, attention)
+                marks = marks if mask is None else marks * mask[..., None]
+                distance = distance + explanation_loss(attention, marks, rows.get(name))
+            real = attention if mask is None else attention[mask]
+            entropy = entropy + method.entropy_loss(real if sparsity else real.detach())
+
+            if name == "spatial" and location and marks is not None:
+                ours = ours + location * regularisers.location_loss(attention, marks)
+            if name == "spatial" and (consistency or distinctness):
+                unalike, overlap = regularisers.latent_losses(
+                    attention, output.streams[name].tokens
+                )
+                ours = ours + consistency * unalike + distinctness * overlap
+            if name == "spatial" and balance:
+                ours = ours + balance * regularisers.balance_loss(attention)
+
+        if interchange:
+            ours = ours + interchange * class_loss(interchanged_logits(output), labels.roll(1))
+        if given and "global" in targets:
+            ours = ours + given * _given_loss(output, labels, targets["global"], smoothing)
+        if concise:
+            ours = ours + class_loss(_concise_logits(output, concise))
+    elif "global" in targets:
+        marks = targets["global"]
+        if isinstance(output, LinearOutput) and output.concept_logits is not None:
+            ours = ours + _probe_loss(output.concept_logits.to(dtype), marks, rows.get("global"))
+        elif output.concept_scores is not None:
             distance = scores_loss(output.concept_scores.to(dtype), marks, rows.get("global"))
-        return Loss(total + explanation * distance, cross_entropy, distance, entropy)
 
-    if unknown := targets.keys() - output.streams.keys():
-        raise InputError(
-            f"There are targets for {sorted(unknown)}, but the head's streams are "
-            f"{list(output.streams)}. Name the targets after those."
-        )
-    for name, stream in output.streams.items():
-        attention = (stream.gamma if name == "global" else stream.attention).to(dtype).mean(1)
-        marks = targets.get(name)
-        real = stream.mask if name == "spatial" else None
-        spread = entropy_loss(attention if sparsity else attention.detach())
-        entropy = entropy + (spread if real is None else spread / real.to(dtype).mean())
-        if marks is not None:
-            if real is not None and marks.shape == attention.shape:
-                marks = marks * real[..., None]
-            distance = distance + explanation_loss(attention, marks, rows.get(name))
-            if name == "global" and given:
-                ours = ours + given * _given_loss(output, labels, marks, smoothing)
-            if name == "spatial" and location:
-                ours = ours + location * location_loss(attention, marks)
-        if name == "spatial" and (consistency or distinctness):
-            unalike, overlap = latent_losses(attention, stream.tokens)
-            ours = ours + consistency * unalike + distinctness * overlap
-        if name == "spatial" and balance:
-            ours = ours + balance * balance_loss(attention)
-    if concise:
-        few = (out.logits_for(strongest(out.gamma, concise)) for out in output.streams.values())
-        logits = torch.stack([*few]).sum(0).to(dtype)
-        ours = ours + F.cross_entropy(logits, labels, label_smoothing=smoothing)
-    total = total + explanation * distance + sparsity * entropy + ours
-    return Loss(total, cross_entropy, distance, entropy)
+    paper = method.total_loss(class_loss(output.logits), distance, entropy, explanation, sparsity)
+    return Loss(paper + ours, cross_entropy, distance, entropy)
+
+
+def shown_attention(output: HeadOutput, stream: str) -> Tensor:
+    """Return a stream's mean attention over heads, with a row an image (global) or a patch."""
+    if stream == "global":
+        return output.streams[stream].gamma.mean(1)
+    return output.streams[stream].attention.mean(1)
+
+
+def is_annotated(targets: Tensor) -> Tensor:
+    """Flag the rows (images or patches) that mark at least one concept."""
+    return targets.nansum(-1) > 0  # far quicker than `any`
+
+
+def explanation_loss(attention: Tensor, targets: Tensor, rows: Tensor | None = None) -> Tensor:
+    """Return the paper's explanation loss, for labels that may have gaps (NaN entries).
+
+    The mean is over `rows` annotated rows, if that is given.
+    """
+    _check_shape(targets, attention)
+    rows_are_images = targets.ndim == 2
+    if attention.is_cpu:  # few patches are annotated; on a GPU, picking them would wait for it
+        picked = is_annotated(targets)
+        attention = attention[picked]
+        targets = targets[picked]
+    target = method.target_attention(targets.to(attention.dtype))
+    annotated = is_annotated(targets)
+    gaps = targets.isnan() & annotated[..., None]
+    if rows_are_images:
+        target = target * _share_of_known(attention.detach(), targets, gaps)
+    target = torch.where(gaps, attention.detach(), target)  # a gap costs nothing
+    loss = method.explanation_loss(attention, target)
+    return loss if rows is None else loss * annotated.sum() / _nonzero(rows)
+
+
+def _share_of_known(attention: Tensor, targets: Tensor, gaps: Tensor) -> Tensor:
+    """Return how much attention the labelled concepts of each image should share.
+
+    A gap may be a true concept, so it may keep as much attention as one, and no more.
+    """
+    marked = targets.nansum(-1, keepdim=True)
+    gap_count = gaps.sum(-1, keepdim=True)
+    least = marked / _nonzero(marked + gap_count)
+    held = (attention * ~gaps).sum(-1, keepdim=True)
+    return torch.where(gap_count > 0, held.maximum(least), 1)
+
+
+def scores_loss(scores: Tensor, targets: Tensor, rows: Tensor | None = None) -> Tensor:
+    """Return the explanation loss if the scores sum to 1, and else the binary cross-entropy."""
+    sum_to_one = ((scores.detach().sum(1) - 1).abs() < 0.02).all()
+    probabilities = scores.clamp(1e-6, 1 - 1e-6)
+    of_truth = torch.where(targets > 0, probabilities, 1 - probabilities)
+    costs = -of_truth.log() * ~targets.isnan()
+    # Above 1 or under 0, a score is no probability, and the clamp would stop its gradient.
+    overshoot = (scores - probabilities).square()
+    binary = (costs + overshoot).sum(1).mean()
+    return torch.where(sum_to_one, explanation_loss(scores, targets, rows), binary)
+
+
+def interchanged_logits(output: HeadOutput) -> Tensor:
+    """Return the logits of each image's votes under the attention of the image before it.
+
+    Training these towards that other image's class is interchange intervention training (Geiger
+    et al., 2022). The class can then come only through the attention.
+    """
+    logits = [stream.logits_for(stream.gamma.roll(1, 0)) for stream in output.streams.values()]
+    return torch.stack(logits).sum(0)
+
+
+def _concise_logits(output: HeadOutput, k: int) -> Tensor:
+    """Return the logits from each stream's `k` most attended concepts alone."""
+    logits = [stream.logits_for(keep_top_k(stream.gamma, k)) for stream in output.streams.values()]
+    return torch.stack(logits).sum(0)
+
+
+def _given_loss(output: HeadOutput, labels: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    """Teach the votes to give the class from the true concepts, so that corrections work."""
+    stream = output.streams["global"]
+    truth = method.target_attention(targets).to(stream.gamma.dtype)
+    logits = stream.logits_for(truth[:, None].expand_as(stream.gamma))
+    if "spatial" in output.streams:
+        logits = logits + output.streams["spatial"].logits
+    logits = logits.to(torch.promote_types(truth.dtype, torch.float32))
+    each = F.cross_entropy(logits, labels, label_smoothing=smoothing, reduction="none")
+    return (each * is_annotated(targets)).mean()
+
+
+def _probe_loss(concept_logits: Tensor, targets: Tensor, rows: Tensor | None) -> Tensor:
+    """Return the cross-entropy of the linear model's concept probe, over the annotated images."""
+    total = F.cross_entropy(concept_logits, method.target_attention(targets), reduction="sum")
+    return total / _nonzero(is_annotated(targets).sum() if rows is None else rows)
 
 
 def registered_terms(
     output: Output, labels: Tensor, targets: Mapping[str, Tensor], weights: Mapping[str, float]
 ) -> Tensor | float:
+    """Return the weighted sum of the terms from `register_loss`."""
     total: Tensor | float = 0.0
     for name, weight in weights.items():
         term = LOSSES.named(name)(output, labels, targets)
@@ -183,3 +215,26 @@ def registered_terms(
             raise InputError(f"The loss term {name!r} must give one number. End it with .mean().")
         total = total + weight * term
     return total
+
+
+def _nonzero(count: Tensor) -> Tensor:
+    """Replace 0 by 1, for dividing a sum that is 0 where its count is."""
+    return torch.where(count > 0, count, 1)
+
+
+def _check_names(targets: Mapping[str, Tensor], output: HeadOutput) -> None:
+    unknown = targets.keys() - output.streams.keys()
+    if unknown:
+        raise InputError(
+            f"There are targets for {sorted(unknown)}, but the head's streams are "
+            f"{list(output.streams)}. Name the targets after those."
+        )
+
+
+def _check_shape(targets: Tensor, attention: Tensor) -> None:
+    if attention.shape != targets.shape:
+        raise InputError(
+            f"Concept targets must have the shape {tuple(attention.shape)}, not "
+            f"{tuple(targets.shape)}. Give a 0/1 row for each image (global) or patch (spatial), "
+            "with NaN where it is not annotated."
+        )

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cctlib.errors import InputError
-from cctlib.models.stream import StreamOutput, unpadded
+from cctlib.models.stream import StreamOutput, zero_padding
 
 
 def centred(votes: Tensor) -> Tensor:
@@ -95,7 +95,7 @@ class HeadOutput(SummedOutput):
         name = self._named(stream)
         old = self.streams[name]
         attention = fitted_attention(attention, old.attention)
-        new = replace(old, attention=unpadded(attention, old.mask))
+        new = replace(old, attention=zero_padding(attention, old.mask))
         new = replace(new, logits=new.logits_for(new.gamma))
         return HeadOutput.of(self.streams | {name: new})
 

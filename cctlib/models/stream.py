@@ -1,21 +1,20 @@
-"""A stream: tokens attend to concept vectors, and the attended concepts vote for classes."""
+"""A stream: the paper's cross-attention with its source of concept vectors, and our additions."""
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from cctlib.models.slots import ConceptSlots, ConstantConcepts, Variant
+from cctlib.method import ConstantConcepts, CrossAttention, mean_over_tokens
 
 
 @dataclass(frozen=True)
 class StreamOutput:
-    """In evaluation, `logits == bias + contributions.sum(1)`."""
+    """A stream's answer. In evaluation, `logits == bias + contributions.sum(1)`."""
 
     logits: Tensor  # (batch, classes)
     attention: Tensor  # (batch, heads, tokens, concepts); in training, before dropout and `top_k`
-    slot_attention: Tensor | None  # (batch, concepts, tokens read); None for CT
+    slot_attention: Tensor | None  # (batch, concepts, tokens read); None without slots
     concepts: Tensor  # (batch, concepts, width)
     readout: Tensor  # (heads, width, classes): the value and output matrices as one
     bias: Tensor  # (classes,)
@@ -25,8 +24,8 @@ class StreamOutput:
 
     @property
     def gamma(self) -> Tensor:
-        """Attention averaged over tokens: (batch, heads, concepts)."""
-        return over_tokens(self.attention, self.mask)
+        """The attention averaged over tokens: (batch, heads, concepts)."""
+        return mean_over_tokens(self.attention, self.mask)
 
     @property
     def beta(self) -> Tensor:
@@ -41,148 +40,131 @@ class StreamOutput:
         return (self.gamma[..., None] * self.beta).sum(1)
 
     def logits_for(self, gamma: Tensor) -> Tensor:
-        """The logits that other attention (batch, heads, concepts) gives, with the same votes."""
-        return _logits(gamma, self.concepts, self.readout, self.bias, self.sealed)
+        """Return the logits that other attention (batch, heads, concepts) gives these votes."""
+        mixed = gamma if self.sealed else gamma.to(self.concepts.dtype) @ self.concepts
+        return mixed.flatten(1).to(self.readout.dtype) @ self.readout.flatten(0, 1) + self.bias
 
 
-def over_tokens(attention: Tensor, mask: Tensor | None) -> Tensor:
-    """The mean of (batch, heads, tokens, concepts) over the tokens that are not padding."""
-    if mask is None:
-        return attention.mean(2)
-    return unpadded(attention, mask).sum(2) / mask.sum(1)[:, None, None]
-
-
-def unpadded(attention: Tensor, mask: Tensor | None) -> Tensor:
+def zero_padding(attention: Tensor, mask: Tensor | None) -> Tensor:
+    """Set the attention (batch, heads, tokens, concepts) of padding tokens to 0."""
     return attention if mask is None else attention * mask[:, None, :, None]
 
 
-def _logits(gamma: Tensor, concepts: Tensor, readout: Tensor, bias: Tensor, sealed: bool) -> Tensor:
-    mixed = gamma if sealed else gamma.to(concepts.dtype) @ concepts
-    return mixed.flatten(1).to(readout.dtype) @ readout.flatten(0, 1) + bias
+def keep_top_k(attention: Tensor, k: int) -> Tensor:
+    """Keep the `k` largest entries of each row, and scale them to sum to 1."""
+    values, indices = attention.topk(min(k, attention.shape[-1]))
+    values = values / values.sum(-1, keepdim=True)
+    return torch.zeros_like(attention).scatter(-1, indices, values)
 
 
-def strongest(attention: Tensor, count: int) -> Tensor:
-    """Only the `count` largest entries of each row, scaled to sum to 1."""
-    values, places = attention.topk(min(count, attention.shape[-1]))
-    return torch.zeros_like(attention).scatter(-1, places, values / values.sum(-1, keepdim=True))
+class Stream(CrossAttention):
+    """A cross-attention that holds the `source` of its concept vectors, and explains its logits."""
 
-
-class Stream(nn.Module):
-    """With a `vote_scale` the stream is sealed: its votes are one learned table for all images."""
+    sealed = False
 
     def __init__(
         self,
+        source: nn.Module,
         dim: int,
         classes: int,
-        concepts: int,
-        slots: Variant | None,
         width: int,
         heads: int = 2,
-        steps: int | None = None,
         dropout: float = 0.0,
-        position: bool = True,
         top_k: int | None = None,
-        vote_scale: float | None = None,
     ) -> None:
-        super().__init__()
-        self.heads = heads
+        super().__init__(dim, classes, width, heads, dropout)
+        self.source = source
         self.top_k = top_k
-        self.vote_scale = vote_scale
-        self.source: ConceptSlots | ConstantConcepts = (
-            ConceptSlots(dim, concepts, width, slots, steps, position)
-            if slots
-            else ConstantConcepts(concepts, width)
-        )
-        inner = heads * math.ceil(width / heads)  # the width, if the heads divide it
-        self.query = nn.Linear(dim, inner, bias=False)
-        self.key = nn.Linear(width, inner, bias=False)
-        if vote_scale:
-            self.out = nn.Linear(concepts, classes)
-            nn.init.normal_(self.out.weight, std=0.01 / vote_scale)  # no votes to unlearn
-        else:
-            self.value = nn.Linear(width, inner, bias=False)
-            self.out = nn.Linear(inner, classes)
-        self.dropout = nn.Dropout(dropout)
 
     @property
     def readout(self) -> Tensor:
-        if self.vote_scale:
-            # Attention sums to 1, so votes must be large, and Adam moves a weight only so fast.
-            return self.vote_scale * self.out.weight.T[None]
-        # In this order the large matrix's gradient needs no transposed copy.
-        return (self._by_head(self.out.weight.T).mT @ self._by_head(self.value.weight)).mT
+        """The map from a concept vector to its votes: (heads, width, classes)."""
+        return self.by_head(self.value.weight).mT @ self.by_head(self.out.weight.T)
 
     @property
     def votes(self) -> Tensor | None:
-        """(heads, concepts, classes), if they are the same for every image."""
-        if self.vote_scale:
-            return self.readout
-        source = self.source
-        return source.concepts @ self.readout if isinstance(source, ConstantConcepts) else None
+        """The votes (heads, concepts, classes), if they are the same for every image."""
+        if isinstance(self.source, ConstantConcepts):
+            return self.source.concepts @ self.readout
+        return None
 
-    def forward(
-        self, tokens: Tensor, context: Tensor | None = None, noise: Tensor | None = None
-    ) -> StreamOutput:
-        """`tokens` (batch, length, dim) attend. The slots read `context`, or else those tokens."""
-        return self.attend(tokens, *self.source(tokens if context is None else context, noise))
-
-    def attend(
+    def output(
         self,
         tokens: Tensor,
         concepts: Tensor,
         slot_attention: Tensor | None = None,
         mask: Tensor | None = None,
     ) -> StreamOutput:
-        """The cross-attention, given the concept vectors (batch or 1, concepts, width)."""
-        scores = self._scores(tokens, concepts)
-        if scores.is_contiguous():
-            attention = used = scores.softmax(-1)
-        else:  # in the order in which they lie, which saves a copy each way
-            attention = used = scores.transpose(1, 2).softmax(-1).transpose(1, 2)
-        sealed = bool(self.vote_scale)
-        if sealed:  # the table sees only the mean that a reader is shown
-            attention = used = attention.mean(1, keepdim=True)
-        if self.top_k:
-            used = strongest(attention, self.top_k)
-            if self.training:  # half the images keep all, or a concept left out could never return
-                whole = torch.rand(len(tokens), 1, 1, 1, device=tokens.device) < 0.5
-                used = torch.where(whole, attention, used)
-            else:
-                attention = used
-        # All after the softmax is linear, so average over tokens before meeting the values.
-        gamma = over_tokens(self.dropout(used), mask)  # (batch, heads, concepts)
-        readout = self.readout
-        bias = self.out.bias.clone()  # an output holds no live weights
-        logits = self.dropout(_logits(gamma, concepts, readout, bias, sealed))
-        attention = unpadded(attention, mask)
-        concepts = concepts.expand(tokens.shape[0], -1, -1)
+        """Run the cross-attention, and keep all that an explanation or an intervention needs."""
+        logits, attention = self(tokens, concepts, mask)
+        if self.top_k and not self.training:
+            attention = keep_top_k(attention, self.top_k)
+        # The clones keep an output from changing when the model trains on.
+        if concepts.ndim == 2:
+            concepts = concepts.clone().expand(tokens.shape[0], -1, -1)
         return StreamOutput(
-            logits, attention, slot_attention, concepts, readout, bias, tokens, sealed, mask
+            logits=logits,
+            attention=zero_padding(attention, mask),
+            slot_attention=slot_attention,
+            concepts=concepts,
+            readout=self.readout,
+            bias=self.out.bias.clone(),
+            tokens=tokens,
+            sealed=self.sealed,
+            mask=mask,
         )
 
-    def _scores(self, tokens: Tensor, concepts: Tensor) -> Tensor:
-        """Queries times keys, (batch, heads, length, concepts), in the cheapest order."""
-        query = self._by_head(self.query.weight)
-        key = self._by_head(self.key.weight)
-        heads, size, dim = query.shape
-        count = concepts.shape[1]
-        scale = size**-0.5
-        if isinstance(self.source, ConstantConcepts):
-            keys = self._by_head(self.key(concepts[0]).T).mT * scale  # (heads, concepts, size)
-            if count * dim < size * (dim + count):  # fold the query matrix into the keys
-                scores = tokens @ (keys @ query).flatten(0, 1).T
-                return scores.unflatten(-1, (heads, count)).transpose(1, 2)
-            queries = self.query(tokens).unflatten(-1, (heads, size))
-            return torch.einsum("blhs,hcs->bhlc", queries, keys)
-        length = tokens.shape[1]
-        if length == 1:  # fold the key matrix into the query
-            queries = self.query(tokens[:, 0]).unflatten(-1, (heads, size)) * scale
-            return (torch.einsum("bhs,hsw->bhw", queries, key) @ concepts.mT)[:, :, None]
-        keys = self.key(concepts).unflatten(-1, (heads, size)).transpose(1, 2) * scale
-        if count * dim * (size + length) < length * size * (dim + count):  # fold the query matrix
-            folded = torch.einsum("bhcs,hsd->bhcd", keys, query).flatten(1, 2)
-            return (tokens @ folded.mT).unflatten(-1, (heads, count)).transpose(1, 2)
-        return self.query(tokens).unflatten(-1, (heads, size)).transpose(1, 2) @ keys.mT
+    def classify(self, attention: Tensor, concepts: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Return the logits, from each token's `top_k` strongest concepts if that is set."""
+        if not self.top_k:
+            return super().classify(attention, concepts, mask)
+        sparse = keep_top_k(attention, self.top_k)
+        if self.training:  # half the images keep all, or a concept left out could never return
+            keeps_all = torch.rand(len(attention), 1, 1, 1, device=attention.device) < 0.5
+            sparse = torch.where(keeps_all, attention, sparse)
+        return super().classify(sparse, concepts, mask)
 
-    def _by_head(self, weight: Tensor) -> Tensor:
-        return weight.unflatten(0, (self.heads, -1))
+
+class SealedStream(Stream):
+    """A stream whose votes are one learned table, so that only the attention reaches the class."""
+
+    sealed = True
+
+    def __init__(
+        self,
+        source: nn.Module,
+        dim: int,
+        classes: int,
+        width: int,
+        heads: int,
+        dropout: float,
+        top_k: int | None,
+        concepts: int,
+        vote_scale: float,
+    ) -> None:
+        # Draw random numbers only for the weights that stay, so that a seed gives the same run.
+        with torch.random.fork_rng(devices=[]):
+            super().__init__(source, dim, classes, width, heads, dropout, top_k)
+        self.query.reset_parameters()
+        self.key.reset_parameters()
+        del self.value
+        # Attention sums to 1, so votes must be large, and Adam moves a weight only so fast.
+        self.vote_scale = vote_scale
+        self.out = nn.Linear(concepts, classes)
+        nn.init.normal_(self.out.weight, std=0.01 / vote_scale)
+
+    @property
+    def readout(self) -> Tensor:
+        """The table of votes: (1, concepts, classes)."""
+        return self.vote_scale * self.out.weight.T[None]
+
+    @property
+    def votes(self) -> Tensor:
+        return self.readout
+
+    def attend(self, tokens: Tensor, concepts: Tensor) -> Tensor:
+        """Return the mean of the heads' attention: the table sees only what a reader is shown."""
+        return super().attend(tokens, concepts).mean(dim=1, keepdim=True)
+
+    def vote(self, gamma: Tensor, concepts: Tensor) -> Tensor:
+        return gamma[:, 0] @ self.readout[0] + self.out.bias

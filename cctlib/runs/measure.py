@@ -50,7 +50,7 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
         code=code_of(job.spec),
         device=describe(job.device),
         threads=torch.get_num_threads(),
-        processes=job.ranks.size,
+        processes=job.ranks.world_size,
         precision=str(job.dtype).removeprefix("torch."),
         seconds=round(fitted.seconds, 1),
         per_image={name: pack(values.numpy()) for name, values in answers.items()},

@@ -21,7 +21,7 @@ from cctlib.runs.record import Record
 from cctlib.runs.trained import TrainedModel
 from cctlib.spec import Spec
 from cctlib.training.device import devices
-from cctlib.training.distributed import Ranks, join
+from cctlib.training.distributed import Ranks, init_distributed
 from cctlib.training.features import weights_digest
 from cctlib.training.job import Job
 from cctlib.training.loop import fit
@@ -74,8 +74,8 @@ class Runner:
     def run(self, spec: Spec) -> Record:
         """The run's record, after training if need be. Under `torchrun`, all processes ask."""
         log("asked", spec.key)
-        ranks = join()
-        if record := ranks.from_first(lambda: self._current(spec)):
+        ranks = init_distributed()
+        if record := ranks.broadcast_from_rank_zero(lambda: self._current(spec)):
             self._check_data(record)
             return record
         if not self.train:
@@ -85,14 +85,16 @@ class Runner:
             )
         lock = cache_dir() / "locks" / f"{spec.key}.lock"
         lock.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(lock) if ranks.first else nullcontext():
+        with FileLock(lock) if ranks.is_rank_zero else nullcontext():
             # Whoever held the lock may have made the record meanwhile.
-            return ranks.from_first(lambda: self._current(spec)) or self._train(spec, ranks)
+            return ranks.broadcast_from_rank_zero(lambda: self._current(spec)) or self._train(
+                spec, ranks
+            )
 
     def run_all(self, specs: Iterable[Spec]) -> list[Record]:
         """Runs that need training are spread over the devices, if there are several."""
         specs = list(specs)
-        if self.train and len(devices()) > 1 and join().size == 1:
+        if self.train and len(devices()) > 1 and init_distributed().world_size == 1:
             # Another process would not know what this one has registered.
             ours = [s for s in specs if HEADS.named(s.model).from_plugin and not s.train.losses]
             waiting = {spec.key: spec for spec in ours if not self._current(spec)}
@@ -149,7 +151,7 @@ class Runner:
             forget(checkpoint)
             return record
 
-        record = ranks.from_first(keep)
+        record = ranks.broadcast_from_rank_zero(keep)
         self._note(spec)
         outcome = f"{record.metrics['accuracy']:.1f}% {spec.evaluate} accuracy"
         say(f"{name}: {outcome}{', diverged' if record.diverged else ''}", "trained")

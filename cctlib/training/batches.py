@@ -21,7 +21,6 @@ from cctlib.models.backbones import Tokens
 from cctlib.spec import Augmentation, TrainSpec
 from cctlib.training.features import FeatureCache
 
-CPU = torch.device("cpu")
 MOST_WORKERS = 16  # unless CCT_WORKERS asks for more
 
 
@@ -33,7 +32,8 @@ class Pixels(NamedTuple):
     framed: bool  # whether the transform's geometry is done
     warps: Tensor | None = None
 
-    def finished(self, rows: slice, device: torch.device) -> Tensor:
+    def to_input(self, rows: slice, device: torch.device) -> Tensor:
+        """Move these images to the device, and resize, augment and normalise them there."""
         images = _moved(self.images, rows, device)
         if self.warps is not None:
             size = self.transform.preprocessing.size
@@ -44,15 +44,15 @@ class Pixels(NamedTuple):
 
 
 class Batch(NamedTuple):
-    inputs: Any  # a Tensor or Tokens; or Pixels, until `part` has finished them
+    inputs: Any  # a Tensor or Tokens; or Pixels, until `to` has moved them
     labels: Tensor
     targets: dict[str, Tensor]
 
-    def part(self, rows: slice, device: torch.device) -> "Batch":
-        """Some of the images, on the device and ready for the model."""
+    def to(self, device: torch.device, rows: slice = slice(None)) -> "Batch":
+        """Return the batch, or some of its rows, on the device and ready for the model."""
         inputs: Tensor | Tokens
         if isinstance(self.inputs, Pixels):
-            inputs = self.inputs.finished(rows, device)
+            inputs = self.inputs.to_input(rows, device)
         elif isinstance(self.inputs, Tokens):
             inputs = self.inputs.map(lambda each: _moved(each, rows, device))
         else:
@@ -65,16 +65,18 @@ def _moved(tensor: Tensor, rows: slice, device: torch.device) -> Tensor:
     return tensor[rows].to(device, non_blocking=device.type == "cuda")
 
 
-class Order(NamedTuple):
+class BatchIndices(NamedTuple):
     """The images of one batch, and the seed of their augmentation."""
 
     ids: Tensor
     seed: int = 0
+    is_filler: bool = False
 
-    def share(self, rank: int, ranks: int) -> "Order":
-        """One process's images; a stand-in if there are more processes than images."""
-        own = self.ids[rank::ranks]
-        return Order(own if len(own) else self.ids[:1], self.seed + rank)
+    def shard(self, rank: int, world_size: int) -> "BatchIndices":
+        """Return one process's images; or a filler, if there are more processes than images."""
+        if rank >= len(self.ids):
+            return BatchIndices(self.ids[:1], self.seed + rank, is_filler=True)
+        return BatchIndices(self.ids[rank::world_size], self.seed + rank)
 
 
 @dataclass(frozen=True)
@@ -89,18 +91,16 @@ class Batches(Dataset[Batch]):
     unlabelled: Tensor | None = None  # flags the images whose concept labels are withheld
     donors: Tensor | None = None  # for each image, the one whose concept labels it takes
 
-    def __getitem__(self, order: Order) -> Batch:
-        return self.unfinished(order).part(slice(None), CPU)
-
-    def unfinished(self, order: Order) -> Batch:
-        """The host's share of the work. `Batch.part` does the rest."""
-        ids, data = order.ids, self.data
+    def load_on_cpu(self, indices: BatchIndices) -> Batch:
+        """Read a batch's inputs and targets. `Batch.to` does the rest of the work on the device."""
+        ids = indices.ids
+        data = self.data
         parts = data.located if "spatial" in self.supervised else None
         inputs: Pixels | Tokens
         if self.features is None:
             # Seeded by the batch, so that workers and resumption do not change the augmentation.
             with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(order.seed)
+                torch.default_generator.manual_seed(indices.seed)
                 inputs, points = self._pixels(ids, parts is not None)
         else:
             inputs = self.features.read(ids, self.needs_patches)
@@ -113,52 +113,57 @@ class Batches(Dataset[Batch]):
                 targets["spatial"][self.unlabelled[ids]] = torch.nan
         return Batch(inputs, data.labels[ids], targets)
 
+    __getitem__ = load_on_cpu  # for the DataLoader
+
     def points(self, ids: Tensor) -> Tensor:
-        """Where the unaugmented images' parts are, as shares of the side."""
+        """Return where the unaugmented images' parts are, as shares of the side."""
         return _unaugmented_points(self.data, self.preprocessing)[ids]
 
     def concepts(self, ids: Tensor) -> Tensor:
-        """The global targets that these images are served with."""
+        """Return the global targets that these images are served with."""
         marks = self.data.concepts[ids if self.donors is None else self.donors[ids]]
         if self.unlabelled is not None:
             marks[self.unlabelled[ids]] = torch.nan
         return marks
 
     def _pixels(self, ids: Tensor, with_parts: bool) -> tuple[Pixels, Tensor | None]:
-        data, size = self.data, self.preprocessing.size
+        """Return the images as they travel, and where their parts then are."""
+        data = self.data
         transform = Transform(self.preprocessing, self.augment)
         points = None
         framed = with_parts or not self._whole_on_device
         if with_parts:
             pairs = [transform.with_parts(data.image(n), data.points(n)) for n in ids.tolist()]
-            images, points = map(torch.stack, zip(*pairs, strict=True))
+            images = torch.stack([image for image, _ in pairs])
+            points = torch.stack([parts for _, parts in pairs])
         elif framed:
             images = torch.stack([transform.framed(data.image(n)) for n in ids.tolist()])
         else:
             images = data.images[ids]  # type: ignore[index]
         if self.augment == "none" or (framed and self.augment not in WARPED):
             return Pixels(images, transform, framed), points
-        drawn = warps.draw(self.augment, images, size)
+        drawn = warps.draw(self.augment, images, self.preprocessing.size)
         moved = None if points is None else warps.follow(points, drawn)
         return Pixels(images, transform, framed, drawn), moved
 
     @property
     def _whole_on_device(self) -> bool:
         """Images of one size need no work on the host. A warp only enlarges, and bilinearly."""
-        images, wanted = self.data.images, self.preprocessing
+        images = self.data.images
+        wanted = self.preprocessing
         if not isinstance(images, Tensor) or self.data.crop or wanted.trim:
             return False
         enlarged = max(images.shape[2:]) <= wanted.size and wanted.interpolation == "bilinear"
         return self.augment == "none" or (self.augment == "resized-crop" and enlarged)
 
-    def serve(self, orders: Sequence[Order], device: torch.device) -> Iterator[Batch]:
-        """Unfinished batches on the CPU. Workers, if any, prepare them and outlive the epoch."""
-        count = workers(device, self.features is None and not self._whole_on_device)
+    def serve(self, batches: Sequence[BatchIndices], device: torch.device) -> Iterator[Batch]:
+        """Yield the batches on the CPU. Workers, if any, load them and outlive the epoch."""
+        count = workers(device, busy=self.features is None and not self._whole_on_device)
         if not count and device.type != "cuda":
-            return map(self.unfinished, orders)
+            return map(self.load_on_cpu, batches)
         if (count, device) not in self._loaders:
             self._loaders[count, device] = DataLoader(
-                _Unfinished(replace(self)),
+                replace(self),  # a copy that holds no loader
                 batch_size=None,
                 sampler=[],
                 num_workers=count,
@@ -168,7 +173,7 @@ class Batches(Dataset[Batch]):
                 generator=torch.Generator(),  # or starting it would move the training's dropout
             )
         loader = self._loaders[count, device]
-        loader.sampler[:] = orders  # type: ignore[index]
+        loader.sampler[:] = batches  # type: ignore[index]
         return iter(loader)
 
     @cached_property
@@ -176,33 +181,29 @@ class Batches(Dataset[Batch]):
         return {}
 
     def in_order(self, ids: Tensor, size: int, device: torch.device) -> Iterator[Batch]:
-        for batch in self.serve([Order(part) for part in ids.split(size) if len(part)], device):
-            yield batch.part(slice(None), device)
-
-
-@dataclass(frozen=True)
-class _Unfinished(Dataset[Batch]):
-    batches: Batches
-
-    def __getitem__(self, order: Order) -> Batch:
-        return self.batches.unfinished(order)
+        """Yield the images in batches of this size, on the device."""
+        indices = [BatchIndices(chunk) for chunk in ids.split(size) if len(chunk)]
+        for batch in self.serve(indices, device):
+            yield batch.to(device)
 
 
 def workers(device: torch.device, busy: bool = True) -> int:
-    """`CCT_WORKERS`; else this process's spare cores, if a GPU trains and the host is `busy`.
+    """Return `CCT_WORKERS`; else the spare cores, if a GPU trains and the host is `busy`.
 
     Workers that are not forked would run the user's script again, so only Linux has any.
     """
     if sys.platform != "linux":
         return 0
-    if named := os.environ.get("CCT_WORKERS"):
+    named = os.environ.get("CCT_WORKERS")
+    if named:
         if not named.strip().isdecimal():
             raise InputError(f"CCT_WORKERS must be a whole number, 0 or more, not {named!r}.")
         return int(named)
     if device.type != "cuda" or not busy:
         return 0
-    cores = len(os.sched_getaffinity(0))
-    return max(1, min(MOST_WORKERS, cores // int(os.getenv("LOCAL_WORLD_SIZE", 1)) - 1))
+    processes = int(os.getenv("LOCAL_WORLD_SIZE", 1))
+    spare_cores = len(os.sched_getaffinity(0)) // processes - 1
+    return max(1, min(MOST_WORKERS, spare_cores))
 
 
 @lru_cache(maxsize=4)
@@ -214,19 +215,26 @@ def _unaugmented_points(data: ImageSet, preprocessing: Preprocessing) -> Tensor:
             return transform.with_parts(data.image(index), data.points(index))[1]
         return transform.parts_alone(data.size(index), data.points(index))
 
-    return torch.stack([*map(placed, range(len(data)))])
+    return torch.stack([placed(index) for index in range(len(data))])
 
 
 def steps_per_epoch(images: int, train: TrainSpec) -> int:
     return train.epoch_steps or math.ceil(images / train.batch)
 
 
-def shuffled(ids: Tensor, train: TrainSpec, seed: int, epoch: int) -> list[Order]:
-    """An epoch's stretch of an endless run of shuffled passes: one pass, or a fixed length."""
+def epoch_indices(ids: Tensor, train: TrainSpec, seed: int, epoch: int) -> list[BatchIndices]:
+    """Return an epoch's batches: one shuffled pass, or a fixed number of steps.
+
+    The epochs are consecutive stretches of one endless run of shuffled passes.
+    """
     length = train.epoch_steps * train.batch if train.epoch_steps else len(ids)
-    first, offset = divmod(epoch * length, len(ids))
-    numbers = range(first, first + math.ceil((offset + length) / len(ids)))
-    passes = [np.random.default_rng([seed, n, 1]).permutation(len(ids)) for n in numbers]
-    batches = ids[np.concatenate(passes)[offset : offset + length]].split(train.batch)
+    first_pass, offset = divmod(epoch * length, len(ids))
+    pass_count = math.ceil((offset + length) / len(ids))
+    passes = [
+        np.random.default_rng([seed, number, 1]).permutation(len(ids))
+        for number in range(first_pass, first_pass + pass_count)
+    ]
+    order = np.concatenate(passes)[offset : offset + length]
     random = np.random.default_rng([seed, epoch, 2])
-    return [Order(batch, int(random.integers(2**62))) for batch in batches]
+    batches = ids[order].split(train.batch)
+    return [BatchIndices(batch, int(random.integers(2**62))) for batch in batches]

@@ -3,19 +3,23 @@
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cctlib.errors import InputError
+from cctlib.spec import Spec
 from cctlib.training.inference import gains_from_bf16
 
 
 def devices() -> list[torch.device]:
-    """Those that `CCT_DEVICE` lists; else every CUDA device, or MPS, or the CPU."""
-    if names := os.environ.get("CCT_DEVICE"):
+    """Return those that `CCT_DEVICE` lists; else every CUDA device, or MPS, or the CPU."""
+    names = os.environ.get("CCT_DEVICE")
+    if names:
         return [_named(name.strip()) for name in names.split(",")]
     if torch.cuda.is_available():
         return [torch.device("cuda", n) for n in range(max(1, torch.cuda.device_count()))]
@@ -32,8 +36,9 @@ def _named(name: str) -> torch.device:
 
 
 def choose_device() -> torch.device:
-    """The first of the `devices`, or under `torchrun` this process's own."""
-    found, rank = devices(), int(os.environ.get("LOCAL_RANK", 0))
+    """Return the first of the `devices`, or under `torchrun` this process's own."""
+    found = devices()
+    rank = int(os.environ.get("LOCAL_RANK", 0))
     if rank >= len(found) and found[0].type != "cpu":
         raise InputError(
             f"torchrun started more processes on this machine than its {len(found)} GPUs. Lower "
@@ -46,8 +51,26 @@ def choose_device() -> torch.device:
 
 
 @contextmanager
+def seeded(spec: Spec, epoch: int, rank: int, device: torch.device) -> Iterator[None]:
+    """Make an epoch's random numbers follow from the seed, and leave the caller's alone."""
+    seed = np.random.default_rng([spec.seed, epoch]).integers(2**62)
+    allow_tf32 = spec.train.precision != "fp32"
+    with (
+        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+        torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=allow_tf32),
+    ):
+        torch.manual_seed(int(seed) + rank)
+        yield
+
+
+def autocast(dtype: torch.dtype, device: torch.device) -> AbstractContextManager[Any]:
+    """Return a context of mixed precision, unless the type is float32."""
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+
+
+@contextmanager
 def matmul_precision(precision: str, device: torch.device) -> Iterator[None]:
-    """TF32 for what is left in float32 on CUDA, unless the spec asks for strict fp32."""
+    """Use TF32 for what is left in float32 on CUDA, unless the spec asks for strict fp32."""
     before = torch.get_float32_matmul_precision()
     if device.type == "cuda":
         torch.set_float32_matmul_precision("highest" if precision == "fp32" else "high")
@@ -59,7 +82,7 @@ def matmul_precision(precision: str, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def quick_attention(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
-    """Plain products in place of the CPU's fused attention, whose backward is slow in bf16."""
+    """Use plain products for the CPU's fused attention, whose backward pass is slow in bf16."""
     if device.type != "cpu" or dtype != torch.bfloat16:
         yield
         return
@@ -72,11 +95,11 @@ def quick_attention(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
         torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(before)
 
 
-def choose_dtype(precision: str, device: torch.device, heavy: bool = False) -> torch.dtype:
-    """`heavy` says that a wide backbone trains. Nothing else gains from bf16 on a CPU."""
+def choose_dtype(precision: str, device: torch.device, wide_backbone: bool = False) -> torch.dtype:
+    """Return the type to train in. A CPU gains from bf16 only if a wide backbone trains."""
     if precision == "auto" and device.type == "cuda":
         precision = "bf16" if gains_from_bf16(device) else "fp16"
-    if precision == "auto" and heavy and gains_from_bf16(device):
+    if precision == "auto" and wide_backbone and gains_from_bf16(device):
         precision = "bf16"
     return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision, torch.float32)
 

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cctlib.models.classifier import Classifier
-from cctlib.models.losses import Loss, annotated_rows, concept_loss, explanation_loss
+from cctlib.models.losses import explanation_loss, is_annotated, shown_attention
 from cctlib.models.output import HeadOutput, Output
 from cctlib.training.batches import Batch
 from cctlib.training.distributed import Ranks
@@ -16,14 +17,14 @@ Totals = dict[str, tuple[float, float]]  # each score's sum, and how many it is 
 
 
 def concept_right(scores: Tensor, targets: Tensor) -> Tensor:
-    """Whether each image's top concept is one that it has."""
+    """Flag the images whose top concept is one that they have."""
     return targets.gather(1, scores.argmax(1, keepdim=True))[:, 0] > 0
 
 
 def can_judge(scores: Tensor, targets: Tensor) -> Tensor:
-    """Whether each image is annotated, and its top concept is not a gap."""
+    """Flag the images that are annotated, and whose top concept is not a gap."""
     label = targets.gather(1, scores.argmax(1, keepdim=True))[:, 0]
-    return (targets.nansum(1) > 0) & ~label.isnan()
+    return is_annotated(targets) & ~label.isnan()
 
 
 class Meter:
@@ -36,20 +37,22 @@ class Meter:
             self._add(name, total, count)
 
     @torch.no_grad()
-    def add(self, output: Output, batch: Batch, loss: Loss) -> None:
+    def add(self, output: Output, batch: Batch) -> None:
+        """Count a batch's cross-entropy, accuracy, concept accuracy and explanation loss."""
         images = len(batch.labels)
-        self._add("cross_entropy", loss.cross_entropy * images, images)
+        cross_entropy = F.cross_entropy(output.logits.float(), batch.labels)
+        self._add("cross_entropy", cross_entropy * images, images)
         self._add("accuracy", 100 * (output.logits.argmax(1) == batch.labels).sum(), images)
         scores = output.concept_scores
-        if scores is not None and (targets := batch.targets.get("global")) is not None:
+        if scores is not None and "global" in batch.targets:
+            targets = batch.targets["global"]
             right = concept_right(scores, targets)
             self._add("concept_accuracy", 100 * right.sum(), can_judge(scores, targets).sum())
         if isinstance(output, HeadOutput):
             for name, targets in batch.targets.items():
-                rows = annotated_rows(targets)
-                attention = scores if name == "global" else output.attention[name].mean(1)
-                assert attention is not None
-                self._add(f"stream:{name}", explanation_loss(attention, targets) * rows, rows)
+                rows = is_annotated(targets).sum()
+                distance = explanation_loss(shown_attention(output, name), targets)
+                self._add(f"explanation_loss/{name}", distance * rows, rows)
 
     def _add(self, name: str, total: Tensor | float, count: Tensor | float) -> None:
         self._sums[name] += total
@@ -59,15 +62,15 @@ class Meter:
         return {name: (float(x), float(self._counts[name])) for name, x in self._sums.items()}
 
     def means(self, ranks: Ranks | None = None) -> dict[str, float]:
-        """Over the batches of all processes."""
-        own = self.totals()
-        meters = ranks.gathered(own) if ranks else [own]
+        """Return the means over all processes' batches. The streams' explanation losses add up."""
+        merged = Meter()
+        for totals in (ranks or Ranks()).all_gather(self.totals()):
+            for name, (total, count) in totals.items():
+                merged._add(name, total, count)
         means: dict[str, float] = defaultdict(float)
-        for name in dict.fromkeys(name for meter in meters for name in meter):
-            total, count = map(sum, zip(*(m[name] for m in meters if name in m), strict=True))
+        for name, (total, count) in merged.totals().items():
             if count:
-                shown = "explanation_loss" if name.startswith("stream:") else name
-                means[shown] += total / count
+                means[name.partition("/")[0]] += total / count
         return dict(means)
 
 
@@ -75,10 +78,9 @@ class Meter:
 def evaluate(
     model: Classifier, batches: Iterable[Batch], ranks: Ranks | None = None
 ) -> dict[str, float]:
-    """Scores in full precision, whatever training used."""
+    """Score the model in full precision, whatever training used."""
     model.eval()
     meter = Meter()
     for batch in batches:
-        output = model(batch.inputs)
-        meter.add(output, batch, concept_loss(output, batch.labels))
+        meter.add(model(batch.inputs), batch)
     return meter.means(ranks)

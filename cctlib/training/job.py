@@ -5,23 +5,23 @@ import time
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from cctlib.data.base import ImageSet, data_for
-from cctlib.data.splits import Splits, donors, split, unlabelled
+from cctlib.data.splits import Splits, donors, evened, split, unlabelled
 from cctlib.models.backbones import Backbone, Tokens
 from cctlib.models.base import Examples
 from cctlib.models.classifier import Classifier
 from cctlib.progress import warn
 from cctlib.registry import HEADS, LOSSES
 from cctlib.spec import Spec
-from cctlib.training.batches import Batch, Batches, steps_per_epoch
+from cctlib.training.batches import Batch, Batches, epoch_indices, steps_per_epoch
 from cctlib.training.build import build_model, names_for
-from cctlib.training.device import choose_device, choose_dtype
+from cctlib.training.device import autocast, choose_device, choose_dtype
 from cctlib.training.distributed import Ranks
 from cctlib.training.features import FeatureCache
 from cctlib.training.inference import gains_from_bf16
@@ -50,8 +50,9 @@ class Job:
     ) -> None:
         self.spec = spec
         self.ranks = ranks or Ranks()
-        for name in spec.train.losses if model is None else ():
-            LOSSES.named(name)  # so that a mistyped name fails before any features are extracted
+        if model is None:  # a mistyped name should fail before any features are extracted
+            for name in spec.train.losses:
+                LOSSES.named(name)
         self.data = data_for(spec.data, data)
         independent = HEADS.named(spec.model).concepts == "independent"
         if independent and not spec.head.latent_concepts:
@@ -61,8 +62,8 @@ class Job:
         self.device = choose_device()
         self.model = (model or build_model(spec, self.names, backbone)).to(self.device)
         self.frozen = spec.backbone.finetune == "none"
-        heavy = not self.frozen and self.model.backbone.dim >= WIDE_ENOUGH
-        self.dtype = choose_dtype(spec.train.precision, self.device, heavy)
+        wide_backbone = not self.frozen and self.model.backbone.dim >= WIDE_ENOUGH
+        self.dtype = choose_dtype(spec.train.precision, self.device, wide_backbone)
         self.preprocessing = preprocessing_for(spec.backbone)
 
         self.cache = FeatureCache(self.model, spec.backbone, self.preprocessing, self.data)
@@ -70,18 +71,17 @@ class Job:
         self.cached = constant and spec.data.augment == "none"
         if spec.backbone.bf16 and not gains_from_bf16(self.device):
             warn("This device may have to emulate bfloat16, which is slow. Unset backbone.bf16.")
-        located = self.data.located if independent else self.names.spatial_concepts
-        labelled = {"global": self.names.global_concepts}
-        if spec.model != "linear" and not spec.head.latent_concepts:
-            labelled["spatial"] = located  # type: ignore[assignment]
-        supervised = tuple(name for name, concepts in labelled.items() if concepts)
+        supervised = ["global"] if self.names.global_concepts else []
+        has_places = self.data.located if independent else self.names.spatial_concepts
+        if has_places and spec.model != "linear" and not spec.head.latent_concepts:
+            supervised.append("spatial")
         needs_patches = self.model.head.needs_patches
         self.batches = Batches(
-            self.data, self.preprocessing, self.cache.grid, supervised, needs_patches
+            self.data, self.preprocessing, self.cache.grid, tuple(supervised), needs_patches
         )
 
     def on(self, splits: Splits) -> "Job":
-        """The same run on other splits, with a new head. A frozen backbone is shared."""
+        """Return the same run on other splits, with a new head. A frozen backbone is shared."""
         other = copy(self)
         vars(other).pop("training_batches", None)
         other.splits = splits
@@ -99,13 +99,33 @@ class Job:
 
     @cached_property  # so that its workers last
     def training_batches(self) -> Batches:
-        drawn = self.data, self.splits.train, self.spec.data, self.spec.seed
+        spec = self.spec
         return replace(
             self.batches,
-            augment=self.spec.data.augment,
-            unlabelled=unlabelled(*drawn),
-            donors=donors(*drawn),
+            augment=spec.data.augment,
+            unlabelled=unlabelled(self.data, self.splits.train, spec.data, spec.seed),
+            donors=donors(self.data, self.splits.train, spec.data, spec.seed),
         )
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return steps_per_epoch(len(self.splits.train), self.spec.train)
+
+    def epoch(self, number: int, first_step: int = 0) -> Iterator[tuple[Batch, bool]]:
+        """Yield this process's part of each training batch, and whether that is only a filler."""
+        ids = self.splits.train
+        if self.spec.train.balanced:
+            ids = evened(ids, self.data.labels)
+        whole = epoch_indices(ids, self.spec.train, self.spec.seed, number)
+        remaining = whole[first_step : self.steps_per_epoch]
+        shards = [indices.shard(*self.ranks) for indices in remaining]
+        batches = self.training_batches.serve(shards, self.device)
+        for batch, indices in zip(batches, shards, strict=True):
+            yield batch, indices.is_filler
+
+    def weights(self) -> dict[str, Tensor]:
+        """Return a copy of the weights that training changes, on the CPU."""
+        return self.model.learned_state(with_backbone=not self.frozen)
 
     @property
     def examples(self) -> Examples:
@@ -121,27 +141,30 @@ class Job:
         )
 
     def _scaled(self, ids: Tensor) -> Iterator[tuple[Tensor, Tokens, Tensor]]:
-        waiting = ids.to(self.device)
-        for batch in self.in_order(ids):
-            own, waiting = waiting.tensor_split([len(batch.labels)])
-            yield own, self.model.scaled(batch.inputs), batch.labels
+        chunks = ids.to(self.device).split(self.evaluation_batch_size)
+        for chunk, batch in zip(chunks, self.in_order(ids), strict=False):
+            yield chunk, self.model.scaled(batch.inputs), batch.labels
+
+    @property
+    def evaluation_batch_size(self) -> int:
+        if not self.batches.features:
+            return 2 * self.spec.train.micro_batch_size
+        # Patches in small batches stay in the processor's cache.
+        return 32 if self.model.head.needs_patches else 128
 
     def in_order(self, ids: Tensor) -> Iterator[Batch]:
-        """Unaugmented batches on the device."""
-        # Patches in small batches stay in the processor's cache.
-        from_cache = 32 if self.model.head.needs_patches else 128
-        size = from_cache if self.batches.features else 2 * self.spec.train.part
-        return self.batches.in_order(ids, size, self.device)
+        """Yield unaugmented batches on the device."""
+        return self.batches.in_order(ids, self.evaluation_batch_size, self.device)
 
     @torch.no_grad()
     def outputs(self, ids: Tensor) -> Iterator[Any]:
-        """The model's, in evaluation, batch by batch."""
+        """Yield the model's outputs in evaluation mode, batch by batch."""
         for batch in self.in_order(ids):
             yield self.model.eval()(batch.inputs)
 
-    def own_share(self, ids: Tensor) -> Iterator[Batch]:
-        """This process's part of those batches. No image is in two processes' parts."""
-        return self.in_order(ids[self.ranks.own :: self.ranks.size])
+    def shard(self, ids: Tensor) -> Iterator[Batch]:
+        """Yield this process's part of the images. No image is in two processes' parts."""
+        return self.in_order(ids[self.ranks.rank :: self.ranks.world_size])
 
     def extract(self, ids: Tensor) -> None:
         """Serve these images from the feature cache, if the run has one, after filling it."""
@@ -161,30 +184,35 @@ class Job:
         self.model.eval().hooks.prepare(self.examples)
 
     def estimate(self) -> float:
-        """Seconds for the whole run, roughly, from timing a few images."""
+        """Estimate the whole run's seconds, roughly, by timing a few images."""
         train = self.spec.train
         model = self.model.eval()
         image = self.cache.transform(self.data.image(0))[None].to(self.device)
         tokens = self.cache.sample.map(lambda part: part.float().to(self.device))
 
-        def repeated(count: int, part: Tensor) -> Tensor:
-            return part.expand(count, *part.shape[1:])
+        def through_head(count: int) -> Tensor:
+            return model(tokens.map(lambda part: part.expand(count, *part.shape[1:]))).logits
 
-        trained = train.epochs * steps_per_epoch(len(self.splits.train), train) * train.batch
+        def through_backbone(count: int) -> Tensor:
+            return model.tokens(image.expand(count, -1, -1, -1)).summary
+
+        trained = train.epochs * self.steps_per_epoch * train.batch
         scored = train.epochs * len(self.splits.validation) + len(self.evaluated)
-        passes = encoded = trained + scored / 3  # scoring has no backward pass
+        head_passes = trained + scored / 3  # scoring has no backward pass
+        backbone_passes = head_passes
         if self.cached:
-            encoded = sum(not self.cache.file(index).exists() for index in self.used.tolist())
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            head = _seconds(lambda n: model(tokens.map(partial(repeated, n))).logits, train.part)
-            most = min(train.part, int(encoded))
-            backbone = most and _seconds(lambda n: model.tokens(repeated(n, image)).summary, most)
+            backbone_passes = sum(not self.cache.file(n).exists() for n in self.used.tolist())
+        with autocast(self.dtype, self.device):
+            seconds = head_passes * _seconds(through_head, train.micro_batch_size)
+            if backbone_passes >= 1:
+                largest = min(train.micro_batch_size, int(backbone_passes))
+                seconds += backbone_passes * _seconds(through_backbone, largest)
         model.zero_grad()
-        return encoded * backbone + passes * head
+        return seconds
 
 
 def _seconds(work: Callable[[int], Tensor], batch: int) -> float:
-    """For an image, forward and backward. Tiny batches overstate it, so they grow while cheap."""
+    """Time an image forward and back. Tiny batches overstate it, so they grow while cheap."""
     count = 1
     while True:
         for _ in range(2):  # the first pass at a size allocates, and picks its kernels

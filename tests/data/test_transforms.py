@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from cctlib.data.base import ImageSet, Parts
 from cctlib.data.transforms import Preprocessing, Transform
-from cctlib.training.batches import Batches, Order
+from cctlib.training.batches import Batches, BatchIndices
 from cctpaper.datasets import catalog
 
 RAW = {"mean": (0, 0, 0), "std": (1, 1, 1), "interpolation": "bilinear"}
@@ -87,7 +87,7 @@ def test_the_marked_patch_holds_the_part_after_crop_resize_flip_and_turn(
     batches = Batches(
         data.cropped, Preprocessing(224, **RAW), (side, side), ("spatial",), True, augment
     )
-    batch = batches[Order(torch.tensor([0]), seed)]
+    batch = batches[BatchIndices(torch.tensor([0]), seed)].to(torch.device("cpu"))
     marked, bright = (
         batch.targets["spatial"].view(side, side).nonzero(),
         (batch.inputs[0, 0] > 0.5).nonzero(),

@@ -9,7 +9,7 @@ from torchvision.transforms.v2 import functional as TF
 from cctlib import recipe
 from cctlib.data import warps
 from cctlib.data.transforms import Transform
-from cctlib.training.batches import Batches, Order
+from cctlib.training.batches import Batches, BatchIndices
 from cctlib.training.pretrained import preprocessing_for
 from cctpaper.datasets import catalog
 
@@ -18,12 +18,14 @@ def test_a_resized_crop_is_the_one_that_is_made_on_the_host():
     data, name = catalog.load("scenes"), "resized-crop"
     wanted = preprocessing_for(recipe("cifar100").spec("ct", "paper").backbone)
     batches = Batches(data, wanted, (14, 14), (), False, name)
-    order = Order(torch.arange(6), seed=3)
-    assert batches.unfinished(order).inputs.images.shape == (6, 3, 64, 64)
+    order = BatchIndices(torch.arange(6), seed=3)
+    assert batches.load_on_cpu(order).inputs.images.shape == (6, 3, 64, 64)
     torch.manual_seed(3)
     one_by_one = torch.stack([Transform(wanted, name)(data.image(n)) for n in range(6)])
     # The host rounds to whole grey levels, twice.
-    torch.testing.assert_close(batches[order].inputs, one_by_one, atol=2.1 / 255, rtol=0)
+    torch.testing.assert_close(
+        batches[order].to(torch.device("cpu")).inputs, one_by_one, atol=2.1 / 255, rtol=0
+    )
 
 
 def test_a_crop_and_flip_copies_pixels():

@@ -8,7 +8,7 @@ import torch
 
 import cctlib
 from cctlib.errors import InputError
-from cctlib.training.batches import Order
+from cctlib.training.batches import BatchIndices
 from cctlib.training.job import Job
 from cctpaper.datasets import catalog
 
@@ -128,7 +128,7 @@ def test_the_untrained_control_keeps_its_first_weights(frozen_spec, tmp_path):
 def test_the_shuffled_control_moves_the_training_labels_alone(frozen_spec):
     job = Job(frozen_spec.update({"data": {"shuffle_concepts": True}}))
     train, data = job.splits.train, job.data
-    batch = job.training_batches[Order(train)]
+    batch = job.training_batches[BatchIndices(train)]
     assert torch.equal(batch.labels, data.labels[train])
     assert torch.equal(batch.targets["global"].sum(0), data.concepts[train].sum(0))
     assert (batch.targets["global"] == data.concepts[train]).all(1).float().mean() < 0.15

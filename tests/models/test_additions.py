@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from cctlib import ConceptHead, concept_loss
 from cctlib.errors import InputError
-from cctlib.models import plain
+from cctpaper.benchmarks import printed
 
 
 def head_and_tokens(*concepts, **options):
@@ -34,8 +34,8 @@ def test_a_sealed_classifier_sees_the_attention_shown_and_nothing_else(options):
 def test_the_sealed_stream_is_its_printed_form_and_its_slots_learn():
     head, _, patches = head_and_tokens(0, 5, sealed=True, slots="boqsa")
     stream = head.stream("spatial")
-    logits, attention, _ = plain.forward(stream, patches)
-    out = stream(patches)
+    logits, attention, _ = printed.forward(stream, patches)
+    out = head(patches[:, 0], patches).streams["spatial"]
     assert_close((out.logits, out.attention), (logits, attention))
     out.logits[:, 0].sum().backward()
     assert stream.source.gru.weight_ih.grad.abs().sum() > 0
@@ -109,3 +109,14 @@ def test_given_and_concise_add_the_cross_entropy_of_other_attention():
     assert_close(added(given=2), 2 * given)
     top = table[out.concept_scores.argmax(1)] + out.bias
     assert_close(added(concise=1), F.cross_entropy(top, labels))
+
+
+def test_the_interchange_loss_asks_for_the_class_of_the_attentions_image():
+    head, summary, patches = head_and_tokens(4, 5)
+    out, labels = head(summary, patches), torch.arange(6) % 3
+    before = torch.tensor([5, 0, 1, 2, 3, 4])
+    swapped = out
+    for name, attention in out.attention.items():
+        swapped = swapped.with_attention(attention[before], name)
+    added = concept_loss(out, labels, interchange=2).total - concept_loss(out, labels).total
+    assert_close(added, 2 * F.cross_entropy(swapped.logits, labels[before]))

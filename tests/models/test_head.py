@@ -7,9 +7,8 @@ from torch.testing import assert_close
 import cctlib
 from cctlib import ConceptHead
 from cctlib.errors import InputError
-from cctlib.models import plain
 from cctlib.models.classifier import LinearHead
-from cctlib.models.stream import Stream
+from cctpaper.benchmarks import printed
 
 SOURCES = st.sampled_from([None, "sa", "isa", "boqsa"])
 SEEDS = st.integers(0, 2**16)
@@ -93,16 +92,18 @@ def test_an_answer_depends_on_neither_the_call_nor_the_batch(case):
     [(8, 8, 3, 1, 1), (12, 4, 9, 1, 1), (8, 8, 2, 7, 7), (24, 4, 9, 5, 5), (6, 10, 4, 1, 6)],
 )
 @pytest.mark.parametrize("steps", [1, 3])
-def test_folded_equals_plain_with_gradients(slots, dim, width, concepts, length, read, steps):
+def test_the_method_equals_its_printed_form(slots, dim, width, concepts, length, read, steps):
     torch.manual_seed(0)
-    stream = shaken(Stream(dim, 3, concepts, slots, width, heads=2, steps=steps))
+    head = ConceptHead(dim, 3, concepts, slots=slots, width=width, steps=steps)
+    stream = shaken(head).eval().stream("global")
     tokens, context = (torch.randn(4, n, dim).double().requires_grad_() for n in (length, read))
-    noise = torch.randn(4, concepts, width).double()
-    out = stream(tokens, context, noise)
+    if slots == "sa":  # as in training, each image has its own
+        stream.source.fixed_noise = torch.randn(4, concepts, width).double()
+    out = stream.output(tokens, *stream.source(context))
     found = []
     for logits, attention in [
         (out.logits, out.attention),
-        plain.forward(stream, tokens, context, noise)[:2],
+        printed.forward(stream, tokens, context)[:2],
     ]:
         loss = logits.square().sum() + attention.square().sum()
         inputs = [tokens, context, *stream.parameters()]
@@ -110,9 +111,9 @@ def test_folded_equals_plain_with_gradients(slots, dim, width, concepts, length,
             [logits, attention, *torch.autograd.grad(loss, inputs, materialize_grads=True)]
         )
     assert_close(*found, atol=1e-6, rtol=1e-6)
-    if slots:  # with one token the printed weight is A / (A + 1e-8), and the folded one is 1
-        printed = plain.concept_slots(stream.source, context, noise)[1]
-        assert_close(out.slot_attention, printed, atol=1e-4 if read == 1 else 1e-9, rtol=0)
+    if slots:  # with one token the printed weight is A / (A + 1e-8), and ours is 1
+        expected = printed.concept_slots(stream.source, context)[1]
+        assert_close(out.slot_attention, expected, atol=1e-4 if read == 1 else 1e-9, rtol=0)
 
 
 def test_slots_compete_only_when_they_read_patches():

@@ -6,8 +6,9 @@ from torch import nan
 
 from cctlib import ConceptHead, concept_loss
 from cctlib.errors import InputError
+from cctlib.method import entropy_loss
 from cctlib.models.classifier import LinearHead
-from cctlib.models.losses import entropy_loss, explanation_loss
+from cctlib.models.losses import explanation_loss
 
 ATTENTION = torch.tensor([[0.5, 0.25, 0.25]] * 3)
 

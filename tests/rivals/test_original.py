@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import cctlib
 from cctlib.errors import InputError
 from cctlib.training.job import Job
-from cctlib.training.objective import Learner
+from cctlib.training.optimising import build_optimiser, set_lr
 from cctpaper.rivals.catalog import RIVALS
 from cctpaper.rivals.constraint import NestedRival
 from cctpaper.rivals.prototypes import nearest_costs
@@ -96,9 +96,9 @@ def test_cems_concept_loss_is_a_mean():
 def test_the_backbone_and_the_prototypes_have_their_own_rates():
     changes = {"backbone": {"finetune": "all"}, "train": {"lr": 1e-3, "backbone_pace": 0.1}}
     job = Job(spec_of("protopnet", prototype_pace=3).update(changes))
-    learner = Learner(job.model, job.spec.train, torch.float32)
-    learner.schedule(0.5, 0)
-    rates = {x: group["lr"] for group in learner.optimiser.param_groups for x in group["params"]}
+    optimiser = build_optimiser(job.model, job.spec.train)
+    set_lr(optimiser, 5e-4)
+    rates = {x: group["lr"] for group in optimiser.param_groups for x in group["params"]}
     assert rates[job.model.head.directions] == pytest.approx(1.5e-3)
     assert rates[next(job.model.backbone.parameters())] == pytest.approx(5e-5)
     with pytest.raises(InputError, match="no prototypes"):

@@ -11,7 +11,8 @@ import cctlib
 from cctlib.errors import InputError
 from cctlib.runs.scoring.votes import votes_of
 from cctlib.training.job import Job
-from cctlib.training.loop import fit, rate_factor
+from cctlib.training.loop import fit
+from cctlib.training.optimising import lr_factor
 from cctpaper.backbones.wide_resnet import WideResNet
 from cctpaper.rivals import botcl, dl2, protopformer
 from cctpaper.rivals.catalog import RIVALS
@@ -262,7 +263,7 @@ def test_the_wide_resnet_has_its_papers_size_and_schedule():
         network = WideResNet()
         assert network(torch.empty(2, 3, 32, 32)).patches.shape == (2, 8, 8, 640)
     assert round(sum(weight.numel() for weight in network.parameters()) / 1e6, 1) == 36.5
-    rates = [rate_factor(epoch, 0, 200, "steps") for epoch in (59, 60, 120, 160)]
+    rates = [lr_factor(epoch, 0, 200, "steps") for epoch in (59, 60, 120, 160)]
     assert rates == pytest.approx([1, 0.2, 0.04, 0.008])
 
 

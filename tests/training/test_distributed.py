@@ -14,7 +14,7 @@ import torch
 import cctlib
 from cctlib.cli import main
 from cctlib.errors import CCTError, CCTWarning, InputError
-from cctlib.training import device, objective
+from cctlib.training import compiling, device
 from cctlib.training.distributed import Ranks
 from cctlib.training.job import Job
 from cctlib.training.loop import fit
@@ -135,7 +135,7 @@ def test_compiling_is_tried_and_a_machine_with_no_compiler_trains_on(frozen_spec
         raise RuntimeError("No working C++ compiler found")
 
     monkeypatch.setenv("CCT_COMPILE", "1")
-    monkeypatch.setattr(objective, "can_compile", objective.can_compile.__wrapped__)
+    monkeypatch.setattr(compiling, "can_compile", compiling.can_compile.__wrapped__)
     monkeypatch.setattr(torch, "compile", lambda work: real(work, backend=backend))
     assert fit(Job(frozen_spec)).history[-1] == pytest.approx(plain[-1], rel=1e-3)
     assert len(graphs) > 1
@@ -158,7 +158,7 @@ def test_like_blocks_are_compiled_once_and_only_for_training(frozen_spec, monkey
     torch.compiler.reset()
     monkeypatch.setenv("CCT_COMPILE", "1")
     monkeypatch.setenv("CCT_RECOMPUTE", recompute)
-    monkeypatch.setattr(objective, "can_compile", lambda _: True)
+    monkeypatch.setattr(compiling, "can_compile", lambda _: True)
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     assert fit(Job(spec)).history[-1] == pytest.approx(plain[-1], rel=1e-3)
     assert len(graphs) == 1

@@ -14,12 +14,12 @@ from cctlib import recipe
 from cctlib.errors import InputError
 from cctlib.files import PACKAGE
 from cctlib.training import device, job
-from cctlib.training.batches import CPU, Order, workers
-from cctlib.training.evaluate import Meter
+from cctlib.training.batches import BatchIndices, workers
 from cctlib.training.job import Job
-from cctlib.training.objective import Learner
+from cctlib.training.loop import fit
 from cctpaper.datasets import catalog
 
+CPU = torch.device("cpu")
 ABSENT = "bs4 pooch platformdirs matplotlib seaborn IPython ipywidgets papermill nbformat"
 ABSENT += " openpyxl pillow_avif pillow_heif"
 PLAIN = f"""
@@ -33,22 +33,24 @@ runpy.run_module("cctlib", run_name="__main__")
 
 @pytest.mark.parametrize("model", ["linear", "ct", "cct-sa", "cct-boqsa", "cct-sealed"])
 @pytest.mark.parametrize("augment", ["resized-crop", "flip-rotate-reflect"])
-def test_a_step_never_reads_a_value_from_the_device(model, augment):
+def test_a_step_never_reads_a_value_from_the_device(model, augment, monkeypatch):
     """The meta device has no values, so whatever would wait for a GPU's raises there."""
     spec = recipe("cifar100").spec(model, "smoke", setting="short")
     streams = "global" if augment == "resized-crop" else "both"
     ours = {"given": 0.1, "concise": 2, "location": 1, "accumulate": 2, "batch": 4}
+    ours |= {"interchange": 1, "optimiser": "sgd"}
     run = Job(
         spec.update({"data": {"augment": augment}, "head": {"streams": streams}, "train": ours})
     )
-    batch = run.training_batches.unfinished(Order(torch.arange(4)))
+    batch = run.training_batches.load_on_cpu(BatchIndices(torch.arange(4)))
     assert batch.inputs.images.dtype == torch.uint8
-    network, meter = run.model.to("meta").train(), Meter()
-    learner = Learner(network, run.spec.train.model_copy(update={"optimiser": "sgd"}), run.dtype)
-    learner.step(batch, meter)
+    run.device = torch.device("meta")
+    network = run.model.to("meta")
+    monkeypatch.setattr(run, "weights", dict)
+    with pytest.raises(RuntimeError) as raised:
+        fit(run)
+    assert "means" in [frame.name for frame in raised.traceback]  # so the epoch's steps are over
     assert next(network.backbone.parameters()).grad.is_meta
-    with pytest.raises(RuntimeError):
-        meter.means()
 
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker)")
@@ -58,11 +60,11 @@ def test_workers_outlive_the_epoch_and_change_no_batch(frozen_spec, monkeypatch)
     monkeypatch.setenv("CCT_WORKERS", "1")
     processes, state = set(), torch.get_rng_state()
     for epoch in range(2):
-        orders = [Order(torch.arange(3) + epoch, seed) for seed in range(2)]
+        orders = [BatchIndices(torch.arange(3) + epoch, seed) for seed in range(2)]
         served = batches.serve(orders, CPU)
         processes |= {worker.pid for worker in served._workers}
-        made = [batch.part(slice(None), CPU) for batch in served]
-        torch.testing.assert_close(made, [batches[order] for order in orders])
+        made = [batch.to(CPU) for batch in served]
+        torch.testing.assert_close(made, [batches[order].to(CPU) for order in orders])
     assert len(processes) == 1
     assert torch.equal(state, torch.get_rng_state())
 
@@ -94,19 +96,16 @@ def test_a_cpu_takes_bf16_only_where_it_gains(frozen_spec, monkeypatch, native, 
 
 
 @pytest.mark.parametrize("recompute", [False, True])
-def test_a_cpus_bf16_step_avoids_the_fused_attention_and_follows_fp32(recompute):
-    run = Job(recipe("cifar100").spec("linear", "smoke", setting="short"))
-    network = run.model.to(CPU).train()
-    if recompute:
-        network.backbone.recompute_blocks()
-    batch = run.training_batches.unfinished(Order(torch.arange(8)))
+def test_a_cpus_bf16_step_avoids_the_fused_attention_and_follows_fp32(recompute, monkeypatch):
+    monkeypatch.setenv("CCT_RECOMPUTE", str(recompute))
+    spec = recipe("cifar100").spec("linear", "smoke", setting="short")
     gradients, fused = [], []
-    for dtype in torch.bfloat16, torch.float32:
-        network.zero_grad()
+    for precision in "bf16", "fp32":
+        run = Job(spec.update({"train": {"precision": precision, "epoch_steps": 1, "batch": 8}}))
         with torch.profiler.profile() as seen:
-            Learner(network, run.spec.train, dtype).backward(batch)
-        fused.append(any("flash_attention" in event.name for event in seen.events()))
-        gradients.append(network.backbone.network.blocks[0].attn.qkv.weight.grad)
+            fit(run)  # one step, whose gradients stay
+        fused.append(any("flash_attention_for_cpu_backward" in x.name for x in seen.events()))
+        gradients.append(run.model.backbone.network.blocks[0].attn.qkv.weight.grad)
     assert fused == [False, True]
     assert (gradients[0] - gradients[1]).norm() < 0.05 * gradients[1].norm()
     assert not torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()

@@ -6,16 +6,18 @@ from dataclasses import replace
 import pytest
 import torch
 
+from cctlib.data.splits import Splits
 from cctlib.errors import CCTWarning, InputError
 from cctlib.training import loop
-from cctlib.training.batches import CPU, Order, shuffled
+from cctlib.training.batches import BatchIndices, epoch_indices
 from cctlib.training.device import choose_device, choose_dtype
 from cctlib.training.evaluate import evaluate
 from cctlib.training.job import Job
-from cctlib.training.loop import fit, rate_factor
-from cctlib.training.objective import Learner
+from cctlib.training.loop import fit
+from cctlib.training.optimising import lr_factor
 from cctpaper.datasets import catalog
 
+CPU = torch.device("cpu")
 AUGMENTED = {"data": {"augment": "flip-rotate"}, "backbone": {"finetune": "all"}}
 
 
@@ -63,10 +65,10 @@ def test_accumulation_gives_the_whole_batchs_gradient(frozen_spec):
     data = replace(data, concepts=concepts, parts=replace(data.parts, points=points))
     gradients = []
     for parts in (1, 3):
-        train = {"batch": 12, "accumulate": parts}
-        job = Job(frozen_spec.update({"head": {"dropout": 0}, "train": train}), data)
-        batch = job.batches[Order(torch.arange(11))]
-        Learner(job.model, job.spec.train, job.dtype).backward(batch)
+        train = {"epochs": 1, "epoch_steps": None, "batch": 12, "accumulate": parts}
+        spec = frozen_spec.update({"head": {"dropout": 0}, "train": train})
+        job = Job(spec, data, splits=Splits(*[torch.arange(11)] * 3))
+        fit(job)  # one step, whose gradients stay
         gradients.append([w.grad for w in job.model.parameters() if w.grad is not None])
     torch.testing.assert_close(*gradients)
 
@@ -90,7 +92,7 @@ def test_warm_up_then_cosine(scratch_spec, monkeypatch):
     )
     trained(scratch_spec.update({"train": {"epoch_steps": 2, "lr": 0.01}}))
     assert rates == pytest.approx([0.005, 0.01, 0.01, 0.008536, 0.005, 0.001464], abs=1e-6)
-    assert rate_factor(0, 0, 10) == rate_factor(9, 10, 10) == 1
+    assert lr_factor(0, 0, 10) == lr_factor(9, 10, 10) == 1
 
 
 def test_the_best_epoch_is_kept_not_the_last(scratch_spec, monkeypatch):
@@ -125,12 +127,13 @@ KILLED = """
 import os, signal, sys, pathlib
 from cctlib import Spec
 from cctlib.training import loop
-calls, backward = [], loop.Learner.backward
+calls, loss = [], loop.training_loss
 def dying(*arguments):
-    calls.append(backward(*arguments))
+    calls.append(loss(*arguments))
     if len(calls) == 8:  # midway through the second epoch
         os.kill(os.getpid(), signal.SIGKILL)
-loop.Learner.backward = dying
+    return calls[-1]
+loop.training_loss = dying
 loop.fit(loop.Job(Spec.model_validate_json(sys.argv[1])), pathlib.Path(sys.argv[2]))
 """
 
@@ -163,11 +166,15 @@ def test_a_damaged_checkpoint_starts_again(scratch_spec, tmp_path):
 def test_an_epoch_is_one_pass_or_a_fixed_number_of_steps(scratch_spec):
     ids = torch.arange(10, 60)
     budget = [
-        order.ids for epoch in range(5) for order in shuffled(ids, scratch_spec.train, 0, epoch)
+        order.ids
+        for epoch in range(5)
+        for order in epoch_indices(ids, scratch_spec.train, 0, epoch)
     ]
     assert [len(batch) for batch in budget] == [32] * 25
     by_pass = scratch_spec.update({"train": {"epoch_steps": None}}).train
-    passes = [torch.cat([order.ids for order in shuffled(ids, by_pass, 0, n)]) for n in range(16)]
+    passes = [
+        torch.cat([order.ids for order in epoch_indices(ids, by_pass, 0, n)]) for n in range(16)
+    ]
     assert all(torch.equal(each.sort().values, ids) for each in passes)
     assert not torch.equal(passes[0], passes[1])
     assert torch.equal(torch.cat(budget), torch.cat(passes))
@@ -176,9 +183,9 @@ def test_an_epoch_is_one_pass_or_a_fixed_number_of_steps(scratch_spec):
 @pytest.mark.filterwarnings("ignore:.*(pin_memory|fork|worker)")
 def test_a_gpus_loader_workers_give_the_same_batches(frozen_spec):
     batches = Job(frozen_spec.update(AUGMENTED)).training_batches
-    orders = [Order(torch.arange(4), seed) for seed in range(3)]
+    orders = [BatchIndices(torch.arange(4), seed) for seed in range(3)]
     direct, loaded = (
-        [batch.part(slice(None), CPU) for batch in batches.serve(orders, torch.device(name))]
+        [batch.to(CPU) for batch in batches.serve(orders, torch.device(name))]
         for name in ("cpu", "cuda")
     )
     torch.testing.assert_close(direct, loaded)
@@ -220,7 +227,7 @@ def test_a_share_of_the_training_images_keeps_its_concept_labels(frozen_spec):
     for share in (0.1, 0.5):
         job = Job(frozen_spec.update({"data": {"labelled": share}}))
         job.prepare()
-        targets = job.training_batches[Order(job.splits.train)].targets
+        targets = job.training_batches[BatchIndices(job.splits.train)].targets
         kept.append(targets["global"].nansum(1) > 0)
         assert torch.equal(targets["spatial"].nansum((1, 2)) > 0, kept[-1])
         assert not next(job.in_order(job.splits.validation)).targets["global"].isnan().any()

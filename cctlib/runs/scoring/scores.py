@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from cctlib.models.losses import concept_loss
 from cctlib.runs.scoring.base import Measure, Scores, percent, ticks_only
 from cctlib.runs.scoring.interventions import audit
 from cctlib.runs.scoring.pointing import Pointing
@@ -35,7 +34,7 @@ def score(job: Job, ids: Tensor) -> Scores:
     shown = []
     for batch in batches():
         output = model(batch.inputs)
-        meter.add(output, batch, concept_loss(output, batch.labels))
+        meter.add(output, batch)
         predictions.append(output.logits.argmax(1).cpu())
         if output.concept_scores is not None:
             shown.append(output.concept_scores.cpu())

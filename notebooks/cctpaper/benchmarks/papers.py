@@ -1,8 +1,6 @@
 """The paper's own recipes, against the plain way to write them."""
 
-from collections.abc import Iterator
 from functools import partial
-from itertools import count
 from typing import Any
 
 import timm
@@ -14,20 +12,9 @@ from torchvision import transforms
 
 from cctlib import ConceptHead, Spec, concept_loss, recipe
 from cctlib.data.warps import AREAS
-from cctlib.models import plain
 from cctlib.spec import Profile
-from cctlib.training import (
-    Batch,
-    Job,
-    Learner,
-    Meter,
-    build_head,
-    choose_device,
-    matmul_precision,
-    shape_of,
-    shuffled,
-    workers,
-)
+from cctlib.training import Job, build_head, choose_device, fit, shape_of, workers
+from cctpaper.benchmarks import printed
 from cctpaper.benchmarks.measuring import Work, alternate
 from cctpaper.benchmarks.record import Row
 from cctpaper.benchmarks.steps import MARKED
@@ -77,37 +64,24 @@ def _plain_steps(job: Job, steps: int) -> Work:
     return work
 
 
-def _our_steps(job: Job, steps: int) -> Work:
-    train = job.spec.train
-    learner = Learner(job.model.train(), train, job.dtype)
-    meter = Meter()
-
-    def endless() -> Iterator[Batch]:
-        for epoch in count():
-            orders = shuffled(job.splits.train, train, 0, epoch)
-            yield from job.training_batches.serve(orders, job.device)
-
-    batches = endless()
-
-    def work() -> None:
-        with matmul_precision(train.precision, job.device):
-            for _ in range(steps):
-                learner.step(next(batches), meter)
-
-    return work
+def _our_steps(spec: Spec, steps: int) -> Work:
+    """Return a whole call of `fit`, which also builds its optimiser and validates on one image."""
+    job = Job(spec.update({"train": {"epochs": 1, "epoch_steps": steps}}))
+    job.splits = job.splits._replace(validation=job.splits.validation[:1])
+    return partial(fit, job)
 
 
 def step(profile: Profile = "paper", setting: str = "", rounds: int = 5) -> list[Row]:
-    """Training steps on CIFAR-100, with their data, beside a plain fp32 loop on timm's ViT."""
-    steps = 1 if choose_device().type == "cpu" else 20
+    """Time training steps on CIFAR-100, with their data, beside a plain fp32 loop on timm's ViT."""
+    steps = 1 if choose_device().type == "cpu" else 200
     untrained = {"backbone": {"weights": "untrained"}}
-    jobs = {
-        model: Job(recipe("cifar100").spec(model, profile, setting=setting).update(untrained))
+    specs = {
+        model: recipe("cifar100").spec(model, profile, setting=setting).update(untrained)
         for model in ("linear", "cct-sa")
     }
-    job = jobs["linear"]
+    job = Job(specs["linear"])
     contestants = {"plain": _plain_steps(job, steps)}
-    contestants |= {model: _our_steps(each, steps) for model, each in jobs.items()}
+    contestants |= {model: _our_steps(spec, steps) for model, spec in specs.items()}
     about = {
         "backbone": job.spec.backbone.name,
         "size": job.preprocessing.size,
@@ -118,7 +92,7 @@ def step(profile: Profile = "paper", setting: str = "", rounds: int = 5) -> list
 
 
 def head_passes(name: str, spec: Spec) -> dict[str, Work]:
-    """Forward, loss and backward through a whole head, to tokens that need their gradient."""
+    """Return a whole head's forward and backward pass, to tokens that need their gradient."""
     device = choose_device()
     shape = shape_of(spec.backbone)
     task = recipe(name).task
@@ -136,9 +110,9 @@ def head_passes(name: str, spec: Spec) -> dict[str, Work]:
         targets["spatial"][:, :MARKED, 0] = 1
     weights = spec.train.model_dump(include={"explanation", "sparsity"})
 
-    def printed() -> Tensor:
+    def as_printed() -> Tensor:
         tokens = {"global": summary[:, None], "spatial": patches}
-        return plain.loss(head, tokens, labels, targets, **weights)
+        return printed.loss(head, tokens, labels, targets, **weights)
 
     def folded() -> Tensor:
         return concept_loss(head(summary, patches), labels, targets, **weights).total
@@ -148,7 +122,7 @@ def head_passes(name: str, spec: Spec) -> dict[str, Work]:
         summary.grad = patches.grad = None
         loss().backward()  # type: ignore[attr-defined]
 
-    return {"printed": partial(backward, printed), "folded": partial(backward, folded)}
+    return {"printed": partial(backward, as_printed), "folded": partial(backward, folded)}
 
 
 def heads(profile: Profile = "paper", rounds: int = 9) -> list[Row]:

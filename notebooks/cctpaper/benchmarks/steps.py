@@ -1,7 +1,6 @@
 """The time and memory of whole training steps. The inputs are random, so no data is needed."""
 
 import copy
-from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +11,6 @@ from cctlib.runs import Runner, Task, recipe
 from cctlib.spec import Profile, Spec
 from cctlib.training import (
     Batch,
-    Learner,
     Names,
     build_model,
     choose_device,
@@ -20,6 +18,8 @@ from cctlib.training import (
     shape_of,
     steps_per_epoch,
 )
+from cctlib.training.device import autocast, quick_attention
+from cctlib.training.optimising import build_optimiser, training_loss
 from cctpaper.benchmarks.measuring import Work, alternate, peak_megabytes
 from cctpaper.benchmarks.record import Row
 
@@ -36,7 +36,7 @@ def _untrained(spec: Spec, task: Task) -> Classifier:
 def training_step(
     spec: Spec, task: Task, labelled: bool = True, model: Classifier | None = None
 ) -> Work:
-    """Forward, loss, backward and optimiser. A frozen backbone's tokens are taken as cached."""
+    """Return one step on a random batch. A frozen backbone's tokens are taken as cached."""
     model = model or _untrained(spec, task).to(choose_device())
     shape = shape_of(spec.backbone)
     size = spec.train.batch
@@ -47,13 +47,30 @@ def training_step(
         read = grid if model.head.needs_patches else (0, 0)
         inputs = Tokens(torch.randn(size, shape.dim), torch.randn(size, *read, shape.dim))
     targets = {}
-    if labelled and (count := task.global_concepts):
-        targets["global"] = F.one_hot(torch.randint(count, (size,)), count).float()
-    if labelled and model.head.needs_patches and (count := task.spatial_concepts):
-        targets["spatial"] = torch.zeros(size, grid[0] * grid[1], count)
+    if labelled and task.global_concepts:
+        concepts = torch.randint(task.global_concepts, (size,))
+        targets["global"] = F.one_hot(concepts, task.global_concepts).float()
+    if labelled and model.head.needs_patches and task.spatial_concepts:
+        targets["spatial"] = torch.zeros(size, grid[0] * grid[1], task.spatial_concepts)
         targets["spatial"][:, :MARKED, 0] = 1
-    learner = Learner(model, spec.train, choose_dtype(spec.train.precision, model.centre.device))
-    return partial(learner.step, Batch(inputs, torch.randint(task.classes, (size,)), targets))
+    on_cpu = Batch(inputs, torch.randint(task.classes, (size,)), targets)
+    device = model.centre.device
+    dtype = choose_dtype(spec.train.precision, device)
+    optimiser = build_optimiser(model, spec.train)
+
+    def step() -> None:
+        batch = on_cpu.to(device)
+        optimiser.zero_grad()
+        with quick_attention(dtype, device):
+            with autocast(dtype, device):
+                output = model(batch.inputs)
+            loss = training_loss(model, spec, output, batch)
+            del output  # as in `fit`, only the loss's graph outlives the forward pass
+            loss.backward()
+        optimiser.step()
+        model.hooks.after_step()
+
+    return step
 
 
 def _peak(step: Work) -> float:
@@ -61,13 +78,15 @@ def _peak(step: Work) -> float:
 
 
 def costs(runner: Runner, profile: Profile = "laptop", rounds: int = 7) -> list[Row]:
-    """Every model and rival that has a record, each with its own recipe."""
+    """Measure every model and rival that has a record, each with its own recipe."""
     rows = []
     for name in COMPARED:
         specs = recipe(name).specs(profile, seeds=[0]) + recipe(name).rivals(profile, [0])
-        steps, counts = {}, {}
+        steps = {}
+        counts = {}
         for run in filter(None, map(runner.find, specs)):
-            spec, task = run.spec, Task(**run.data.model_dump(include={*Task.model_fields}))
+            spec = run.spec
+            task = Task(**run.data.model_dump(include={*Task.model_fields}))
             steps[str(spec.model)] = training_step(spec, task, not spec.head.latent_concepts)
             counts[str(spec.model)] = spec.train.epochs * steps_per_epoch(
                 run.data.train, spec.train
@@ -79,7 +98,7 @@ def costs(runner: Runner, profile: Profile = "laptop", rounds: int = 7) -> list[
 
 
 def memory(sizes: tuple[int, ...] = (100, 200, 400, 700, 1000), batch: int = 80) -> list[Row]:
-    """The heads of ImageNet's `paper` recipes, all at one batch size, as the classes grow."""
+    """Measure the heads of ImageNet's `paper` recipes, at one batch size, as the classes grow."""
     imagenet = recipe("imagenet")
     models = ["ct", "cct-boqsa", *imagenet.plan("paper").rivals]
     rows = []
@@ -94,8 +113,9 @@ def memory(sizes: tuple[int, ...] = (100, 200, 400, 700, 1000), batch: int = 80)
 
 
 def overhead(profile: Profile = "paper", batch: int = 16, rounds: int = 15) -> list[Row]:
-    """CT and CCT on CIFAR-100, with the backbone trained too."""
-    cifar, whole = recipe("cifar100"), {"backbone": {"finetune": "all"}, "train": {"batch": batch}}
+    """Time CT and CCT on CIFAR-100, with the backbone trained too."""
+    cifar = recipe("cifar100")
+    whole = {"backbone": {"finetune": "all"}, "train": {"batch": batch}}
     models = ["ct", "cct-sa", "cct-boqsa"]
     steps = {
         str(model): training_step(cifar.spec(model, profile).update(whole), cifar.task)
@@ -108,11 +128,13 @@ def overhead(profile: Profile = "paper", batch: int = 16, rounds: int = 15) -> l
 def footprint(
     settings: tuple[str, ...] = ("", "transformer", "convolutional"), profile: Profile = "paper"
 ) -> list[Row]:
-    """CUB's large recipes, counted on tensors that have shapes and no values."""
-    cub, rows = recipe("cub"), []
+    """Count the memory of CUB's large recipes, on tensors that have shapes and no values."""
+    cub = recipe("cub")
+    rows = []
     kinds = {"fp32": ("fp32", False), "bf16": ("bf16", False), "recomputed": ("bf16", True)}
     for setting in settings:
-        spec, megabytes = cub.spec("cct-boqsa", profile, setting=setting), {}
+        spec = cub.spec("cct-boqsa", profile, setting=setting)
+        megabytes = {}
         real = _untrained(spec, cub.task)
         shape_of(spec.backbone)  # worked out now, as it cannot be on fake tensors
         for name, (precision, recompute) in kinds.items():

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cctlib.models import Stream, plain
-from cctlib.models.catalog import SLOTS
+from cctlib import ConceptHead
 from cctlib.training import can_compile, choose_device
+from cctpaper.benchmarks import printed
 from cctpaper.benchmarks.measuring import Work, alternate
 from cctpaper.benchmarks.record import Row
 
@@ -33,14 +33,16 @@ CASES = {
 
 
 def passes(case: Case, compiled: bool = False) -> dict[str, Work]:
-    """In training mode, with no dropout. The tokens are frozen, and the loss is cross-entropy."""
+    """Return each form's pass in training mode, with frozen tokens and no dropout."""
     device = choose_device()
-    stream = Stream(case.dim, case.classes, case.concepts, SLOTS[case.model], case.dim).to(device)
+    slots = None if case.model == "ct" else case.model.removeprefix("cct-")
+    head = ConceptHead(case.dim, case.classes, case.concepts, slots=slots, dropout=0)
+    stream = head.stream("global").to(device)
     tokens = torch.randn(case.batch, case.tokens, case.dim, device=device)
     labels = torch.randint(case.classes, (case.batch,), device=device)
     forms: dict[str, Callable[[], Tensor]] = {
-        "printed": lambda: plain.forward(stream, tokens)[0],
-        "folded": lambda: stream(tokens).logits,
+        "printed": lambda: printed.forward(stream, tokens)[0],
+        "folded": lambda: stream(tokens, stream.source(tokens)[0])[0],
     }
     if compiled:
         forms["compiled"] = torch.compile(forms["folded"], dynamic=False)

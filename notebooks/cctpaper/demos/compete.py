@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from matplotlib.colors import to_rgb
 from torch import Tensor
 
-from cctlib.models import ConceptSlots, Variant, plain
+from cctlib.method import SLOT_VARIANTS, ConceptSlots
 from cctpaper.datasets import catalog
 from cctpaper.demos.demo import Demo, slider
 from cctpaper.demos.samples import thumbnail
@@ -22,7 +22,7 @@ from cctpaper.demos.sheet import GREY, PALE, Box, Label, Picture, Sheet
 SIDE = 32  # tokens a side
 WIDTH = 12  # colour, place and a constant, each with its negative
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000"]
-STARTS: dict[Variant, tuple[str, str]] = {
+STARTS: dict[str, tuple[str, str]] = {
     "sa": ("SA", "a mean, plus noise"),
     "isa": ("I-SA", "a fixed random start"),
     "boqsa": ("BO-QSA", "a learned start"),
@@ -44,9 +44,9 @@ def tokens_of(scene: int) -> Tensor:
 
 
 @torch.no_grad()
-def _by_hand(variant: Variant, temperature: float) -> ConceptSlots:
+def _by_hand(variant: str, temperature: float) -> ConceptSlots:
     with torch.random.fork_rng(devices=[]):
-        csa = ConceptSlots(WIDTH, 1, WIDTH, variant).requires_grad_(False)
+        csa = SLOT_VARIANTS[variant](WIDTH, 1, WIDTH).requires_grad_(False)
     one = torch.eye(WIDTH)
     for weight in csa.gru.parameters():
         weight.zero_()
@@ -72,12 +72,12 @@ def _learned(slots: int) -> Tensor:
         farthest = torch.cdist(others, start).amin(2).argmax()
         start = torch.cat([start, others[:, [int(farthest)]]], 1)
     for _ in range(8):
-        start, _ = plain.slot_step(csa, start, others)
+        start, _ = csa.step(start, others, None)
     return start
 
 
 def contest(
-    variant: Variant, tokens: Tensor, slots: int, step: int, temperature: float, noise: float
+    variant: str, tokens: Tensor, slots: int, step: int, temperature: float, noise: float
 ) -> Contest:
     """The attention at `step`, which counts from 1."""
     csa = _by_hand(variant, temperature)
@@ -87,9 +87,9 @@ def contest(
         "boqsa": _learned(slots),
     }[variant]
     for _ in range(step - 1):
-        state, _ = plain.slot_step(csa, state, tokens)
-    shares = plain.compete(csa, state, tokens)
-    return Contest(shares[0], csa.share_out(shares)[0])
+        state, _ = csa.step(state, tokens, None)
+    shares = (csa.query(csa.norm_slots(state)) @ csa.key(tokens).mT / WIDTH**0.5).softmax(1)
+    return Contest(shares[0], csa.normalise(shares, None)[0])
 
 
 class SlotsCompete(Demo):
@@ -103,7 +103,7 @@ class SlotsCompete(Demo):
         )
         self.changed("step")
 
-    def contest(self, variant: Variant, one_token: bool = False) -> Contest:
+    def contest(self, variant: str, one_token: bool = False) -> Contest:
         tokens = tokens_of(self["scene"] - 1)
         tokens = tokens.mean(1, keepdim=True) if one_token else tokens
         settings = {name: self[name] for name in ("slots", "step", "temperature", "noise")}

@@ -63,7 +63,7 @@ class Rival(Head):
         """Those that learn at `rival.prototype_pace`: the prototypes, and the layer before them."""
         return []
 
-    def paces(self) -> dict[nn.Parameter, float]:
+    def lr_multipliers(self) -> dict[nn.Parameter, float]:
         return dict.fromkeys(self.prototype_weights(), self.prototype_pace)
 
     def loss(self, output: PlainOutput, labels: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
