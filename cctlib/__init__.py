@@ -34,6 +34,21 @@ _MODULES = {
     "cctapp.rules": ["rules"],
     "cctapp.train": ["train"],
 }
+# The modules that register things, by the group of entry points that other packages may add to.
+_PLUGINS = {
+    "cctlib.models": [
+        "cctlib.models.catalog",
+        "cctapp.grounded.head",
+        "cctapp.grounded.scores",
+        "cctpaper.wide_resnet",
+        "cctpaper.rivals.catalog",
+        "cctpaper.measures",
+        "cctpaper.no_slots",
+    ],
+    "cctlib.datasets": ["cctapp.plugin", "cctpaper.datasets.catalog"],
+    "cctlib.recipes": ["cctapp.plugin", "cctpaper.recipes"],
+    "cctlib.commands": ["cctapp.commands", "cctpaper.commands"],
+}
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)
 

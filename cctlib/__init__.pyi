@@ -34,3 +34,5 @@ from cctlib.runs import results as results
 from cctlib.spec import Spec as Spec
 
 __version__: str
+
+_PLUGINS: dict[str, list[str]]

@@ -1,33 +1,37 @@
-"""Loads the modules that installed packages list under cctlib's entry points."""
+"""Imports the modules that register models, data sets, recipes and commands."""
 
 import sys
-import tomllib
 from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
-from types import ModuleType
+from importlib.util import find_spec
 
+import cctlib
 from cctlib.files import PACKAGE, PACKED
+
+if not PACKED.is_dir():  # a clone runs without being installed
+    sys.path.append(str(PACKAGE.parent / "notebooks"))
 
 
 @cache
-def modules(group: str) -> tuple[str, ...]:
-    """A clone reads its own from pyproject.toml, so that it runs without being installed."""
-    names = [entry.module for entry in entry_points(group=group)]
-    if not PACKED.is_dir():
-        project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text("utf-8"))["project"]
-        names += project["entry-points"][group].values()
-        sys.path.append(str(PACKAGE.parent / "notebooks"))
-    return tuple(dict.fromkeys(names))
+def modules(group: str) -> list[str]:
+    """List those of our own that are present, then the entry points of installed packages."""
+    ours = [name for name in cctlib._PLUGINS[group] if find_spec(_package(name))]
+    return ours + [entry.module for entry in entry_points(group=group)]
 
 
-def load(group: str) -> list[ModuleType]:
-    return [import_module(name) for name in modules(group)]
+def load(group: str) -> None:
+    for name in modules(group):
+        import_module(name)
 
 
 def provides(group: str, function: object) -> bool:
-    """Whether a function or class comes from a plug-in, so that every process can find it."""
+    """Tell whether a function or class comes from a plug-in, so that every process can find it."""
     if isinstance(function, partial):
         function = function.func
-    package = getattr(function, "__module__", "").partition(".")[0]
-    return any(package == name.partition(".")[0] for name in modules(group))
+    home = _package(getattr(function, "__module__", ""))
+    return home in {_package(name) for name in modules(group)}
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]

@@ -16,7 +16,8 @@ Event = Literal["progress", "warning", "trained", "redrew", "kept", "asked"]
 
 
 def log(event: Event, text: str) -> None:
-    if file := os.environ.get(LOG_VARIABLE):
+    file = os.environ.get(LOG_VARIABLE)
+    if file:
         with open(file, "a", encoding="utf-8") as stream:
             stream.write(json.dumps([event, text]) + "\n")
 
@@ -25,12 +26,12 @@ def say(text: str, event: Event = "progress") -> None:
     """Report on the work. Under `cctlib reproduce` this stays out of the notebook's outputs."""
     if LOG_VARIABLE in os.environ:
         log(event, text)
-    elif _speaks():
+    elif _is_rank_zero():
         print(text, flush=True)
 
 
-def _speaks() -> bool:
-    """Under `torchrun`, only the first process does."""
+def _is_rank_zero() -> bool:
+    """Tell whether this process may print. Under `torchrun`, only the first does."""
     return os.environ.get("RANK", "0") == "0"
 
 
@@ -51,9 +52,9 @@ class _Lines:
 
 
 def bar(description: str, total: int, unit: str, initial: int = 0) -> Any:
-    """A widget in a notebook, a bar in a terminal, and a line every half minute in a log."""
+    """Show progress: as a widget in a notebook, a bar in a terminal, and lines in a log."""
     options: dict[str, Any] = {"desc": description, "total": total, "unit": unit, "leave": False}
-    options["disable"] = not _speaks()
+    options["disable"] = not _is_rank_zero()
     ipython = sys.modules.get("IPython")
     watched = sys.stderr.isatty() or (ipython and ipython.get_ipython())
     if watched and LOG_VARIABLE not in os.environ:

@@ -65,7 +65,7 @@ class Registry(dict[str, T]):
 
 HEADS = Registry[HeadEntry]("model", "cctlib.models", "register_head")
 LOSSES = Registry[Term]("loss term", "cctlib.models", "register_loss")
-# `Backbone` classes that timm lacks, each with a static method `preprocessing(options)`.
+# `Backbone` classes that timm lacks, each with a static method `input_format(options)`.
 BACKBONES = Registry[Any]("backbone", "cctlib.models")
 DATASETS = Registry[Callable[[DataSpec], Any]]("data set", "cctlib.datasets", "register_dataset")
 RECIPES = Registry[Path]("recipe", "cctlib.recipes", "register_recipe")
@@ -130,7 +130,7 @@ def label_of(model: str) -> str:
 
 
 def code_of(spec: Spec) -> str:
-    """A digest of the source of what a user has registered for this run; empty if nothing.
+    """Digest the source of what a user has registered for this run; return "" if nothing.
 
     It reads the registered function, or the class's methods, and not what those call.
     """
@@ -139,7 +139,8 @@ def code_of(spec: Spec) -> str:
         own.append(HEADS[spec.model].build)
     sources = []
     for each in own:
-        for function in vars(each).values() if inspect.isclass(each) else [each]:
+        functions = vars(each).values() if inspect.isclass(each) else [each]
+        for function in functions:
             with suppress(OSError, TypeError):  # typed at a prompt, or no function
                 sources.append(inspect.getsource(function))
     return digest(sources) if sources else ""

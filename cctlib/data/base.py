@@ -102,13 +102,13 @@ class ImageSet:
                 marks[name] = marks.pop(name, present)  # those with places come last
             source = replace(source, parts=parts)
         marks.pop(NO_CONCEPT, None)
-        concepts = torch.stack([*marks.values()], 1) if marks else source.concepts
+        concepts = torch.stack(list(marks.values()), 1) if marks else source.concepts
         return replace(
-            source, concept_names=(*marks,), concepts=concepts, parts=None, origin=source
+            source, concept_names=tuple(marks), concepts=concepts, parts=None, origin=source
         )
 
     def image(self, index: int) -> Tensor:
-        """uint8 (channels, height, width)."""
+        """Return an image as uint8 (channels, height, width)."""
         image = self.images[index]
         if not self.crop:
             return image
@@ -116,17 +116,18 @@ class ImageSet:
         return image[:, top:bottom, left:right]
 
     def size(self, index: int) -> tuple[int, int]:
-        """The height and width of `image`, without decoding it."""
+        """Return the height and width of `image`, without decoding it."""
         stored = self.images
         height, width = stored.shape[2:] if isinstance(stored, Tensor) else stored.size(index)
         left, top, right, bottom = self._window(index, height, width)
         return bottom - top, right - left
 
     def points(self, index: int) -> Tensor:
-        """Where the parts are on `image`: (parts, 2), x and y in pixels; NaN if hidden."""
+        """Return where the parts are on `image`: (parts, 2), x and y in pixels; NaN if hidden."""
         assert self.located
-        corner = self.boxes[index, :2] if self.crop and self.boxes is not None else 0
-        return self.located.points[index] - corner
+        box = self._box(index)
+        points = self.located.points[index]
+        return points if box is None else points - box[:2]
 
     @property
     def located(self) -> Parts | None:
@@ -139,9 +140,10 @@ class ImageSet:
         return ()
 
     def _window(self, index: int, height: int, width: int) -> tuple[int, int, int, int]:
-        if not self.crop or self.boxes is None:
+        box = self._box(index)
+        if box is None:
             return 0, 0, width, height
-        left, top, right, bottom = self.boxes[index].tolist()
+        left, top, right, bottom = box.tolist()
         if left >= min(right, width) or top >= min(bottom, height):
             raise InputError(
                 f"The box of image {index} of {self.name} lies outside its {width} x {height} px. "
@@ -160,15 +162,17 @@ class ImageSet:
         return content_digest(images, self.labels, self.concepts, count, *parts, self.boxes)
 
     def image_key(self, index: int) -> str:
-        """Changes with anything that `image` returns, and not with the labels."""
+        """Return a name that changes with what `image` returns, and not with the labels."""
         stored = self.images
         image = stored[index] if isinstance(stored, Tensor) else stored.key(index).encode()
-        return content_digest(
-            image, self.boxes[index] if self.crop and self.boxes is not None else None
-        )
+        return content_digest(image, self._box(index))
+
+    def _box(self, index: int) -> Tensor | None:
+        """Return the box that the image is cropped to, if it is."""
+        return self.boxes[index] if self.crop and self.boxes is not None else None
 
     def unseen_by(self, model: Any) -> tuple[Self, Tensor]:
-        """The data as a trained model reads it, and the test images that are new to the model."""
+        """Return the data as a trained model reads it, and the test images that are new to it."""
         return self, torch.arange(self.train_count, len(self))
 
     @cached_property
@@ -179,17 +183,19 @@ class ImageSet:
 
 
 def data_for(spec: DataSpec, data: ImageSet | None = None) -> ImageSet:
-    """The data as a run sees it. `data` stands in for the registered set that the spec names."""
+    """Return the data as a run sees it. `data` stands in for the set that the spec names."""
     data = DATASETS.named(spec.name)(spec) if data is None else data
     data = data.cropped if spec.crop_to_box else data
     return data.all_global if spec.all_global and not data.origin else data
 
 
 def class_of_concept(concepts: Tensor, labels: Tensor, classes: int) -> Tensor | None:
+    """Return each concept's class, or None unless the concepts nest in several classes."""
     marks = concepts.nan_to_num()
     seen = marks.new_zeros(classes, marks.shape[1]).index_add(0, labels, marks) > 0
-    nested = seen.numel() and (seen.sum(0) == 1).all() and seen.any(1).sum() > 1
-    return seen.byte().argmax(0) if nested else None
+    one_class_each = (seen.sum(0) == 1).all()
+    several_classes = seen.any(1).sum() > 1
+    return seen.byte().argmax(0) if one_class_each and several_classes else None
 
 
 def content_digest(*contents: Tensor | bytes | None) -> str:

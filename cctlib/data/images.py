@@ -16,14 +16,14 @@ class Images(ABC):
 
     @abstractmethod
     def __getitem__(self, index: int) -> Tensor:
-        """uint8 (3, height, width)."""
+        """Return an image as uint8 (3, height, width)."""
 
     @abstractmethod
     def name(self, index: int) -> str: ...
 
     @abstractmethod
     def key(self, index: int) -> str:
-        """Changes whenever the image's pixels do. It names the image's cached features."""
+        """Return a name for the image's cached features, which changes when its pixels do."""
 
     def size(self, index: int) -> tuple[int, int]:
         _, height, width = self[index].shape

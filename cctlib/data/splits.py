@@ -26,7 +26,8 @@ def split(data: ImageSet, spec: DataSpec, seed: int = 0) -> Splits:
             f"{data.name} has {len(data.class_names)} classes, not {spec.classes}. Ask for fewer."
         )
     ids = torch.arange(len(data))[data.labels < (spec.classes or len(data.class_names))]
-    pool, test = ids[ids < data.train_count], ids[ids >= data.train_count]
+    pool = ids[ids < data.train_count]
+    test = ids[ids >= data.train_count]
     held = torch.zeros(len(pool), dtype=torch.bool)
     if spec.validation_per_class:
         for label in data.labels[pool].unique():
@@ -35,7 +36,8 @@ def split(data: ImageSet, spec: DataSpec, seed: int = 0) -> Splits:
             held[members[len(members) - count :]] = True
     elif spec.validation:
         held[-spec.validation :] = True
-    train, validation = pool[~held], pool[held]
+    train = pool[~held]
+    validation = pool[held]
     if not len(validation) or len(train) < (spec.train_size or 1):
         raise InputError(
             f"{data.name} has {len(pool):,} training images; holding out {len(validation):,} "
@@ -43,7 +45,8 @@ def split(data: ImageSet, spec: DataSpec, seed: int = 0) -> Splits:
             "least one held out. Change train_size or the validation size."
         )
     if spec.train_size:  # with one seed, each smaller draw lies inside the larger ones
-        train = train[np.random.default_rng(seed).permutation(len(train))[: spec.train_size]]
+        order = np.random.default_rng(seed).permutation(len(train))
+        train = train[order[: spec.train_size]]
     return Splits(train, validation, test)
 
 
@@ -53,14 +56,15 @@ def sample(ids: Tensor, count: int) -> Tensor:
     return ids[np.sort(drawn)]
 
 
-def evened(ids: Tensor, labels: Tensor) -> Tensor:
-    """The ids, with each class's repeated until it has about as many as the commonest class."""
+def oversample(ids: Tensor, labels: Tensor) -> Tensor:
+    """Repeat each class's ids until it has about as many as the commonest class."""
     counts = labels[ids].bincount()
-    return ids.repeat_interleave((counts.max() / counts[labels[ids]]).round().long())
+    repeats = counts.max() / counts[labels[ids]]
+    return ids.repeat_interleave(repeats.round().long())
 
 
 def unlabelled(data: ImageSet, train: Tensor, spec: DataSpec, seed: int = 0) -> Tensor | None:
-    """Flags the training images whose concept labels `spec.labelled` withholds, if any.
+    """Flag the training images whose concept labels `spec.labelled` withholds, if any.
 
     With one seed, the images that a smaller share keeps are among those of a larger one.
     """
@@ -68,12 +72,13 @@ def unlabelled(data: ImageSet, train: Tensor, spec: DataSpec, seed: int = 0) -> 
         return None
     hidden = torch.zeros(len(data), dtype=torch.bool)
     kept = max(1, round(spec.labelled * len(train)))
-    hidden[train[np.random.default_rng([seed, 3]).permutation(len(train))[kept:]]] = True
+    order = np.random.default_rng([seed, 3]).permutation(len(train))
+    hidden[train[order[kept:]]] = True
     return hidden
 
 
 def donors(data: ImageSet, train: Tensor, spec: DataSpec, seed: int = 0) -> Tensor | None:
-    """Under `spec.shuffle_concepts`, the image whose concept labels each image takes."""
+    """Return the image whose concept labels each image takes, if the spec shuffles them."""
     if not spec.shuffle_concepts:
         return None
     source = torch.arange(len(data))

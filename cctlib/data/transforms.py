@@ -36,31 +36,38 @@ class Preprocessing:
     grey: bool = False
 
     def window(self, image: Tensor) -> tuple[int, int, int, int]:
-        """What is kept of an image: left, top, right, bottom."""
-        x, y, width, height = self.inside(image)
-        left, top, right, bottom = self.frame(height - y, width - x)
-        return x + left, y + top, x + right, y + bottom
+        """Return what is kept of an image: left, top, right, bottom."""
+        x0, y0, x1, y1 = self.inside(image)
+        left, top, right, bottom = self.frame(y1 - y0, x1 - x0)
+        return x0 + left, y0 + top, x0 + right, y0 + bottom
 
     def inside(self, image: Tensor) -> list[int]:
-        return inside_borders(image).tolist() if self.trim else [0, 0, *image.shape[:-3:-1]]
+        """Return what trimming leaves of an image: left, top, right, bottom."""
+        if self.trim:
+            return inside_borders(image).tolist()
+        height, width = image.shape[-2:]
+        return [0, 0, width, height]
 
     def frame(self, height: int, width: int) -> tuple[int, int, int, int]:
-        """What is kept of an image of that size: left, top, right, bottom."""
+        """Return what is kept of an image of that size: left, top, right, bottom."""
         if self.crop is None:
-            left, top = (int(side * (1 - self.central) / 2) for side in (width, height))
+            left = int(width * (1 - self.central) / 2)
+            top = int(height * (1 - self.central) / 2)
             return left, top, width - left, height - top
         side = max(1, round(min(height, width) * self.size / int(self.size / self.crop)))
-        left, top = (width - side) // 2, (height - side) // 2
+        left = (width - side) // 2
+        top = (height - side) // 2
         return left, top, left + side, top + side
 
 
 def inside_borders(images: Tensor) -> Tensor:
-    """What is left without plain borders: uint8 (..., channels, height, width) -> (..., 4).
+    """Find the box inside the plain borders: uint8 (..., channels, height, width) -> (..., 4).
 
     A border is rows and columns of the corner's colour. Two are cut, as one may frame another.
     """
     height, width = images.shape[-2:]
-    ys, xs = (torch.arange(side, device=images.device) for side in (height, width))
+    ys = torch.arange(height, device=images.device)
+    xs = torch.arange(width, device=images.device)
     box = torch.stack([xs[0], ys[0], xs[-1] + 1, ys[-1] + 1]).expand(*images.shape[:-3], 4)
     for _ in range(2):
         left, top, right, bottom = box.split(1, -1)
@@ -77,9 +84,11 @@ def inside_borders(images: Tensor) -> Tensor:
 
 
 def span(flags: Tensor) -> tuple[Tensor, Tensor]:
-    """Where the first flag of the last axis starts, and where the last one ends."""
+    """Find where the first flag of the last axis starts, and where the last one ends."""
     places = torch.arange(flags.shape[-1], device=flags.device)
-    return torch.where(flags, places, places[-1]).amin(-1), (flags * places).amax(-1) + 1
+    first = torch.where(flags, places, places[-1]).amin(-1)
+    last = (flags * places).amax(-1)
+    return first, last + 1
 
 
 class Transform:
@@ -110,24 +119,25 @@ class Transform:
         )
 
     def __call__(self, images: Tensor) -> Tensor:
-        """uint8 (..., channels, height, width) -> float (..., channels, size, size)."""
+        """Turn uint8 (..., channels, height, width) into float (..., channels, size, size)."""
         return self.normalise(self.framed(images))
 
     def framed(self, images: Tensor) -> Tensor:
-        """The geometry alone, so still uint8. Borders are trimmed from one image at a time."""
+        """Apply the geometry alone, in uint8. Borders are trimmed from one image at a time."""
         left, top, right, bottom = self.preprocessing.inside(images)
         inside = self.greyed(images[..., top:bottom, left:right])
         return self.geometry(inside).as_subclass(Tensor)
 
     def greyed(self, images: Tensor) -> Tensor:
-        """If it is asked for. It is rounded as a grey file is, or that would tell the two apart."""
+        """Remove the colours if that is asked for, and round as a grey file is rounded."""
         if not self.preprocessing.grey or images.shape[-3] == 1:
             return images
-        shades = (images * _by_channel((0.299, 0.587, 0.114), images.device)).sum(-3, keepdim=True)
+        luma = _by_channel((0.299, 0.587, 0.114), images.device)
+        shades = (images * luma).sum(-3, keepdim=True)
         return shades.round().byte().expand_as(images)
 
     def with_parts(self, image: Tensor, parts: Tensor) -> tuple[Tensor, Tensor]:
-        """`framed`, for one image and its parts (parts, 2), which are x, y in pixels.
+        """Apply `framed` to one image and its parts (parts, 2), which are x, y in pixels.
 
         The parts come back as shares of the side, NaN if hidden or moved out of the frame.
         """
@@ -138,12 +148,13 @@ class Transform:
         return image.as_subclass(Tensor), _shares(parts, moved)
 
     def parts_alone(self, size: tuple[int, int], parts: Tensor) -> Tensor:
-        """The same for the parts of an image of that height and width, which need not be read."""
+        """Move the parts of an image of that height and width, which need not be read."""
         return _shares(parts, self.geometry(_key_points(parts, size)))
 
     def normalise(self, images: Tensor) -> Tensor:
-        """From values of 0 to 255, with the channels that the backbone takes."""
-        mean, std = self.preprocessing.mean, self.preprocessing.std
+        """Normalise values of 0 to 255, and give them the channels that the backbone takes."""
+        mean = self.preprocessing.mean
+        std = self.preprocessing.std
         if len(mean) != images.shape[-3]:
             images = v2.functional.rgb_to_grayscale(images, len(mean))
         centred = (images / 255).sub_(_by_channel(tuple(mean), images.device))
@@ -151,7 +162,7 @@ class Transform:
 
 
 def _padded(value: Tensor) -> Tensor:
-    """torchvision will not reflect points, which only have to move."""
+    """Pad by reflection. torchvision will not reflect points, which only have to move."""
     mode = "constant" if isinstance(value, tv_tensors.KeyPoints) else "reflect"
     return v2.functional.pad(value, [4], padding_mode=mode)
 
@@ -174,11 +185,13 @@ def _key_points(parts: Tensor, size: tuple[int, int]) -> tv_tensors.KeyPoints:
 
 
 def corners(box: Sequence[float], height: int, width: int) -> tuple[int, int, int, int]:
-    """x, y, width, height -> left, top, right, bottom, cut to the image."""
+    """Turn x, y, width and height into left, top, right and bottom, cut to the image."""
     try:
         x, y, wide, high = map(float, box)
-        left, top = max(math.floor(x), 0), max(math.floor(y), 0)
-        right, bottom = min(math.ceil(x + wide), width), min(math.ceil(y + high), height)
+        left = max(math.floor(x), 0)
+        top = max(math.floor(y), 0)
+        right = min(math.ceil(x + wide), width)
+        bottom = min(math.ceil(y + high), height)
         if min(wide, high, right - left, bottom - top) > 0:
             return left, top, right, bottom
     except (TypeError, ValueError, OverflowError):

@@ -14,16 +14,17 @@ from torchvision.transforms import RandomResizedCrop
 
 from cctlib.spec import Augmentation
 
-AREAS, ASPECTS = [0.05, 1.0], [3 / 4, 4 / 3]  # of a resized crop
+AREAS = [0.05, 1.0]  # of a resized crop
+ASPECTS = [3 / 4, 4 / 3]
 TURN = math.radians(30)  # at most, either way
 
 
 def draw(augment: Augmentation, images: Tensor, size: int) -> Tensor:
-    """A random warp for each image, to an output of `size` pixels a side: (batch, 2, 4)."""
-    return torch.stack([_one(augment, image, size) for image in images])
+    """Draw a random warp for each image, to an output of `size` pixels a side: (batch, 2, 4)."""
+    return torch.stack([_draw_one(augment, image, size) for image in images])
 
 
-def _one(augment: Augmentation, image: Tensor, size: int) -> Tensor:
+def _draw_one(augment: Augmentation, image: Tensor, size: int) -> Tensor:
     if augment == "resized-crop":
         return _crop(image, *RandomResizedCrop.get_params(image, AREAS, ASPECTS))
     if augment == "stretch-crop-flip":
@@ -49,7 +50,7 @@ def _crop(image: Tensor, top: int, left: int, height: int, width: int) -> Tensor
 
 
 def apply(images: Tensor, warps: Tensor, size: int) -> Tensor:
-    """Bilinear, with reflected borders: (batch, channels, size, size), as floats."""
+    """Warp bilinearly, with reflected borders, to floats (batch, channels, size, size)."""
     centres = (2 * torch.arange(size, device=images.device) + 1) / size - 1
     reach = warps[:, :, 3:]
     x, y = centres.clamp(-reach, reach).unbind(1)  # (batch, size) each
@@ -59,7 +60,7 @@ def apply(images: Tensor, warps: Tensor, size: int) -> Tensor:
 
 
 def follow(points: Tensor, warps: Tensor) -> Tensor:
-    """Where points (batch, parts, 2) go, as shares of the side. NaN if they leave the frame."""
+    """Move points (batch, parts, 2), as shares of the side. They become NaN outside the frame."""
     centred = 2 * points - 1 - warps[:, None, :, 2]
     moved = (centred @ warps[:, :, :2].inverse().mT + 1) / 2
     inside = ((moved >= 0) & (moved < 1)).all(-1, keepdim=True)

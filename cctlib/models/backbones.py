@@ -35,6 +35,14 @@ class Tokens(NamedTuple):
         return self._replace(patches=patches.permute(0, 2, 3, 1))
 
 
+class InputFormat(NamedTuple):
+    """The images that a backbone of our own expects. There is a mean and a deviation a channel."""
+
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
 class Backbone(nn.Module):
     """Maps images (batch, channels, height, width) to `Tokens` of width `dim`."""
 
@@ -48,8 +56,10 @@ class Backbone(nn.Module):
         """Train nothing, everything, or the last `blocks` blocks and what follows them."""
         names, modules = zip(*self.named_modules(), strict=True)
         starts = [i for i, name in enumerate(names) if BLOCK_NAME.search(name)]
-        if isinstance(blocks, str):
-            first = 1 if blocks == "all" else len(modules)
+        if blocks == "all":
+            first = 1  # the first module is the backbone itself
+        elif blocks == "none":
+            first = len(modules)
         elif 1 <= blocks <= len(starts):
             first = starts[-blocks]
         else:
@@ -67,13 +77,13 @@ class Backbone(nn.Module):
         return [block for name, block in self.named_modules() if BLOCK_NAME.search(name)]
 
     def recompute_blocks(self) -> None:
-        """Activation checkpointing: keep only each block's input, and redo it in the backward."""
+        """Keep only each block's input, and redo the block in the backward pass."""
         for block in self.repeated_blocks():
             if not isinstance(block.forward, partial):
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
     def with_saliency(self, images: Tensor) -> tuple[Tokens, Tensor]:
-        """The tokens, and how far each patch stands out: (batch, rows, columns)."""
+        """Return the tokens, and how far each patch stands out: (batch, rows, columns)."""
         tokens = self(images)
         return tokens, (tokens.patches - tokens.patches.mean((1, 2), keepdim=True)).norm(dim=-1)
 
@@ -116,7 +126,7 @@ class TimmBackbone(Backbone):
         return Tokens(summary, patches)
 
     def with_saliency(self, images: Tensor) -> tuple[Tokens, Tensor]:
-        """In a ViT, that is the CLS token's attention in the last block."""
+        """Take a ViT's saliency from the CLS token's attention in the last block."""
         if type(self.network).__name__ != "VisionTransformer" or self.network.cls_token is None:
             return super().with_saliency(images)
         attention = self.network.blocks[-1].attn

@@ -20,7 +20,7 @@ class Examples(NamedTuple):
     read: Callable[[Tensor], Iterator[tuple[Tensor, Tokens, Tensor]]]
 
     def __call__(self, ids: Tensor | None = None) -> Iterator[tuple[Tensor, Tokens, Tensor]]:
-        """Batch by batch: the ids, the scaled tokens and the labels of these images, or of all."""
+        """Yield the ids, scaled tokens and labels of these images, or of all, batch by batch."""
         return self.read(self.ids if ids is None else ids)
 
 
@@ -33,14 +33,14 @@ class Head(nn.Module):
     progress = 1.0  # the share of the training that is done; the loop keeps it
 
     def encode(self, model: Any, images: Tensor) -> Tokens:
-        """From the images to what the head reads. `model` is the `Classifier` that holds it."""
+        """Turn images into what the head reads. `model` is the `Classifier` that holds it."""
         return model.backbone(model.unzoomed(images)).pooled(model.pool)
 
     def prepare(self, examples: Examples) -> None:
-        """Called once before the first step."""
+        """Set the head up, once, before the first step."""
 
     def loss(self, output: Any, labels: Tensor, targets: Mapping[str, Tensor]) -> Tensor | None:
-        """The head's own loss, or None for `concept_loss`."""
+        """Return the head's own loss, or None for `concept_loss`."""
         return None
 
     def lr_multipliers(self) -> dict[nn.Parameter, float]:
@@ -48,17 +48,17 @@ class Head(nn.Module):
         return {}
 
     def after_step(self) -> None:
-        """Called after each step of the optimiser."""
+        """Adjust the head after each step of the optimiser."""
 
     def after_epoch(self, epoch: int, epochs: int, examples: Examples) -> None:
-        """Called before each validation, in evaluation mode. Epochs count from 1."""
+        """Adjust the head before each validation, in evaluation mode. Epochs count from 1."""
 
     def finish(self, model: Any, job: Any) -> Any:
-        """The `TrainedModel` that a `Runner` keeps, given the one that the training left."""
+        """Return the `TrainedModel` that a `Runner` keeps, given the one that training left."""
         return model
 
     def explain(self, model: Any, plain: Any) -> Any:
-        """What a `TrainedModel` says of one photo, given the `Explanation` that any head gets."""
+        """Return the explanation of one photo, given the plain one that any head gets."""
         return plain
 
     def regions_of(self, output: Any) -> tuple[Tensor, Tensor] | None:
@@ -67,5 +67,5 @@ class Head(nn.Module):
         return None
 
     def vote_tables(self) -> dict[str, Tensor | None]:
-        """Each stream's votes (concepts, classes), or None where they depend on the image."""
+        """Return each stream's votes (concepts, classes); None where they depend on the image."""
         return {}

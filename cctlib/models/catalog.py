@@ -5,8 +5,9 @@ from inspect import signature
 
 from cctlib.method import SLOT_VARIANTS
 from cctlib.models.classifier import LinearHead
+from cctlib.models.compact import CompactTransformer
 from cctlib.models.head import ConceptHead
-from cctlib.registry import Sizes, register_head
+from cctlib.registry import BACKBONES, Sizes, register_head
 from cctlib.spec import Spec
 
 VARIANT_LABELS = {"isa": "I-SA", "boqsa": "BO-QSA"}
@@ -29,6 +30,7 @@ def concept_head(spec: Spec, sizes: Sizes, slots: str | None, sealed: bool = Fal
     )
 
 
+BACKBONES["compact"] = CompactTransformer
 register_head("linear", linear_head, label="Linear")
 register_head("ct", partial(concept_head, slots=None), label="CT")
 for variant in SLOT_VARIANTS:

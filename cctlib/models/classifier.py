@@ -27,7 +27,7 @@ class LinearOutput(Output):
 
 
 def as_output(result: object, concepts: int) -> Output:
-    """Whatever a head may return. With a unit for each of the `concepts`, evidence is of those."""
+    """Wrap what a head returned. Evidence with a unit for each of the `concepts` is of those."""
     if isinstance(result, Output):
         return result
     if isinstance(result, Tensor) and result.ndim == 2:
@@ -95,14 +95,14 @@ class Classifier(nn.Module):
         return self.head if isinstance(self.head, Head) else DEFAULT_HOOKS
 
     def unzoomed(self, images: Tensor) -> Tensor:
-        """Whole images at the backbone's own size."""
+        """Shrink whole images to the backbone's own size."""
         return F.avg_pool2d(images, self.zoom) if self.zoom > 1 else images
 
     def tokens(self, inputs: Tensor | Tokens) -> Tokens:
         return inputs if isinstance(inputs, Tokens) else self.hooks.encode(self, inputs)
 
     def scaled(self, inputs: Tensor | Tokens) -> Tokens:
-        """What the head reads. Patches that it does not need are left as they are."""
+        """Return what the head reads. Patches that it does not need are left as they are."""
         summary, patches, regions = self.tokens(inputs)
         summary = (summary - self.centre[0]) / self.scale[0]
         if self.whitening is not None:
@@ -120,11 +120,12 @@ class Classifier(nn.Module):
 
     def _answer(self, tokens: Tokens) -> Output:
         patches = tokens.patches if self.head.needs_patches else None
-        more = () if tokens.regions is None else (tokens.regions,)
-        return as_output(self.head(tokens.summary, patches, *more), self.concepts)
+        if tokens.regions is None:
+            return as_output(self.head(tokens.summary, patches), self.concepts)
+        return as_output(self.head(tokens.summary, patches, tokens.regions), self.concepts)
 
     def learned_state(self, with_backbone: bool) -> dict[str, Tensor]:
-        """A copy of the weights, on the CPU."""
+        """Return a copy of the weights, on the CPU."""
         return {
             name: tensor.to("cpu", copy=True).contiguous()
             for name, tensor in self.state_dict().items()

@@ -13,7 +13,7 @@ from cctlib.models.stream import StreamOutput, zero_padding
 
 
 def centred(votes: Tensor) -> Tensor:
-    """Each class's entry, on the last axis, less the mean of the other classes'.
+    """Subtract from each class's entry, on the last axis, the mean of the other classes'.
 
     What all classes get alike cancels in the softmax, so only this part bears on a decision.
     """
@@ -88,7 +88,7 @@ class HeadOutput(SummedOutput):
         return self.streams["global"].gamma.mean(1) if "global" in self.streams else None
 
     def with_attention(self, attention: Tensor, stream: str | None = None) -> "HeadOutput":
-        """The output for other attention in one stream, with every vote as it was.
+        """Return the output for other attention in one stream, with every vote as it was.
 
         `attention` is broadcast to (batch, heads, tokens, concepts).
         """
@@ -120,7 +120,7 @@ class HeadOutput(SummedOutput):
         tokens, concepts = old.shape[2:]
         check_edit(concept, to, scale, patch, concepts, tokens)
         own = old[..., [concept]]
-        own = own * scale if scale is not None else torch.full_like(own, to or 0)
+        own = edited(own, to, scale)
         chosen = torch.arange(concepts, device=old.device) == concept
         others = old
         if renormalise:
@@ -129,7 +129,8 @@ class HeadOutput(SummedOutput):
             others = others / others.sum(-1, keepdim=True).clamp(min=1e-30) * (1 - own)
         new = torch.where(chosen, own, others)
         if patch is not None:
-            new = torch.where(torch.arange(tokens, device=old.device)[:, None] == patch, new, old)
+            is_patch = torch.arange(tokens, device=old.device)[:, None] == patch
+            new = torch.where(is_patch, new, old)
         return self.with_attention(new, stream)
 
     def _named(self, stream: str | None) -> str:
@@ -140,7 +141,13 @@ class HeadOutput(SummedOutput):
         return stream
 
 
+def edited(values: Tensor, to: float | None, scale: float | None) -> Tensor:
+    """Return the values times `scale`, or else set `to` a number."""
+    return torch.full_like(values, to or 0) if scale is None else values * scale
+
+
 def fitted_attention(attention: Tensor, old: Tensor) -> Tensor:
+    """Broadcast the attention to the shape of the `old` one."""
     try:
         return attention.to(old).expand_as(old)
     except RuntimeError:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def location_loss(attention: Tensor, targets: Tensor) -> Tensor:
-    """Keeps each concept's attention on its marked patches, and off images that lack it.
+    """Keep each concept's attention on its marked patches, and off images that lack it.
 
     The explanation loss leaves unmarked patches free, so a concept may peak on one of them. A
     marked concept costs -log of the share of its attention that is on its patches. An unmarked one
@@ -28,7 +28,7 @@ def location_loss(attention: Tensor, targets: Tensor) -> Tensor:
 
 
 def latent_losses(attention: Tensor, patches: Tensor) -> tuple[Tensor, Tensor]:
-    """Consistency and distinctness, after the regularisers of BotCL (Wang et al. 2023).
+    """Return consistency and distinctness, after the regularisers of BotCL (Wang et al. 2023).
 
     A concept's look is the sum of the unit-length patches, weighted by their attention to it.
     Consistency is 1 - the cosine of a patch to its concept's look in the batch's other images.
@@ -46,7 +46,7 @@ def latent_losses(attention: Tensor, patches: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def balance_loss(attention: Tensor) -> Tensor:
-    """How far the concepts' shares of all the batch's attention are from equal (KL, in nats).
+    """Measure how far the concepts' shares of the batch's attention are from equal (KL, in nats).
 
     Consistency alone rewards a concept for taking over its neighbours' patches, so some die.
     """

@@ -3,18 +3,20 @@
 from torch import Tensor, nn
 
 
-class Listener(nn.Module):
+class ConceptAttention(nn.Module):
     """Each concept vector attends to another set's, and adds what it finds."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm_own, self.norm_other = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.norm_own = nn.LayerNorm(width)
+        self.norm_other = nn.LayerNorm(width)
         self.attention = nn.MultiheadAttention(width, 1, batch_first=True)
         nn.init.zeros_(self.attention.out_proj.weight)  # so training starts from the paper's model
 
     def forward(self, own: Tensor, other: Tensor) -> Tensor:
         other = self.norm_other(other)
-        return own + self.attention(self.norm_own(own), other, other, need_weights=False)[0]
+        found, _ = self.attention(self.norm_own(own), other, other, need_weights=False)
+        return own + found
 
 
 class Relations(nn.Module):
@@ -22,10 +24,11 @@ class Relations(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.to_global, self.to_spatial = Listener(width), Listener(width)
+        self.to_global = ConceptAttention(width)
+        self.to_spatial = ConceptAttention(width)
 
     def forward(self, whole: Tensor, spatial: Tensor) -> dict[str, Tensor]:
-        """Both are (batch, concepts, width), and keep their shapes."""
+        """Update both streams' concept vectors (batch, concepts, width)."""
         return {
             "global": self.to_global(whole, spatial),
             "spatial": self.to_spatial(spatial, whole),

@@ -26,7 +26,7 @@ COLUMNS = {
 
 
 def results(source: str | Path | Iterable[Record] | None = None) -> pd.DataFrame:
-    """A row a run, indexed by its key: what was asked for, and what was measured.
+    """Return a row for each run, indexed by its key: what was asked for, and what was measured.
 
     Args:
         source: some records; or a folder that holds `results/`, whose runs join the project's.
@@ -38,7 +38,7 @@ def results(source: str | Path | Iterable[Record] | None = None) -> pd.DataFrame
         source = Runner(folder, train=False).records()
     rows = {record.spec.key: _row(record) for record in source}
     if not rows:
-        return pd.DataFrame(columns=[*dict.fromkeys([*FIRST, "evaluate", *COLUMNS.values()])])
+        return pd.DataFrame(columns=list(dict.fromkeys([*FIRST, "evaluate", *COLUMNS.values()])))
     frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("key")
     unset = frame.columns[frame.isna().all()]
     return frame.astype(dict.fromkeys(unset, float)).copy()  # a copy is not fragmented

@@ -24,8 +24,9 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
     metrics, curves, answers, rankings = score(job, job.evaluated)
     if not fitted.diverged:
         last = fitted.last_epoch or metrics
-        names = (name for name in ("accuracy", "concept_accuracy") if name in last)
-        metrics |= {f"last_epoch_{name}": last[name] for name in names}
+        for name in ("accuracy", "concept_accuracy"):
+            if name in last:
+                metrics[f"last_epoch_{name}"] = last[name]
     return Record(
         spec=job.spec,
         metrics=_rounded(metrics),
@@ -37,8 +38,12 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
             fingerprint=data.fingerprint,
             caveat=data.caveat,
             concept_labels="none" if job.spec.head.latent_concepts else data.concept_labels,
-            **{name: len(part) for name, part in job.splits._asdict().items()},
-            **{name: len(names) for name, names in job.names},
+            train=len(job.splits.train),
+            validation=len(job.splits.validation),
+            test=len(job.splits.test),
+            classes=len(job.names.classes),
+            global_concepts=len(job.names.global_concepts),
+            spatial_concepts=len(job.names.spatial_concepts),
         ),
         parameters={
             name: sum(weight.numel() for weight in module.parameters())
@@ -54,12 +59,12 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
         precision=str(job.dtype).removeprefix("torch."),
         seconds=round(fitted.seconds, 1),
         per_image={name: pack(values.numpy()) for name, values in answers.items()},
-        rankings={name: [*map(pack, rows.numpy())] for name, rows in rankings.items()},
+        rankings={name: [pack(row) for row in rows.numpy()] for name, rows in rankings.items()},
     )
 
 
 def versions() -> dict[str, str]:
-    """From the modules, as a plain checkout has no installed metadata."""
+    """Read the versions from the modules, as a plain checkout has no installed metadata."""
     found = {name: str(import_module(name).__version__) for name in LIBRARIES}
     return {"python": platform.python_version()} | found
 
@@ -69,7 +74,7 @@ def _rounded(values: dict[Any, float]) -> dict[Any, float]:
 
 
 def _commit() -> str | None:
-    """The library's commit, marked if its code was edited; None outside a clone."""
+    """Return the library's commit, marked if its code was edited; None outside a clone."""
     package = Path(__file__).parents[1]
 
     def git(*words: str) -> str:

@@ -17,7 +17,7 @@ from cctlib.training.device import devices
 
 
 def spread(specs: Sequence[Spec], out: Path, fresh: bool, done: Callable[[Spec], None]) -> None:
-    """A run that fails does not stop the others."""
+    """Train the specs, one on each device at a time. A run that fails stops no other."""
     idle: queue.Queue[torch.device] = queue.Queue()
     found = devices()
     for device in found:
@@ -27,6 +27,7 @@ def spread(specs: Sequence[Spec], out: Path, fresh: bool, done: Callable[[Spec],
     workers: list[subprocess.Popen[str]] = []
 
     def run(spec: Spec) -> str:
+        """Return what went wrong, if anything."""
         device = idle.get()
         try:
             worker = subprocess.Popen(
@@ -49,7 +50,7 @@ def spread(specs: Sequence[Spec], out: Path, fresh: bool, done: Callable[[Spec],
 
     pool = ThreadPoolExecutor(len(found))
     try:
-        failures = [*filter(None, pool.map(run, specs))]
+        failures = [failure for failure in pool.map(run, specs) if failure]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         for worker in workers:  # if we were stopped; each goes on from its checkpoint next time
@@ -60,7 +61,7 @@ def spread(specs: Sequence[Spec], out: Path, fresh: bool, done: Callable[[Spec],
 
 
 def work() -> None:
-    """One process of `spread`: trains the spec on its standard input."""
+    """Train the spec on the standard input, as one process of `spread`."""
     out, fresh = sys.argv[1:]
     try:
         cctlib.Runner(out, fresh=fresh == "True").run(Spec.model_validate_json(sys.stdin.read()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache, reduce
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -55,8 +55,10 @@ class Sweep(Strict):
 
     def points(self) -> Iterator[Changes]:
         for values in product(*(self.vary[part][name] for part, name in self.fields)):
-            pairs = zip(self.fields, values, strict=True)
-            yield reduce(merge, ({part: {name: x}} for (part, name), x in pairs), self.spec)
+            point = self.spec
+            for (part, name), value in zip(self.fields, values, strict=True):
+                point = merge(point, {part: {name: value}})
+            yield point
 
 
 class Plan(Layer):
@@ -82,7 +84,7 @@ class Task(Strict):
     spatial_concepts: int = 0
 
     def counts(self, spec: Spec) -> dict[str, int]:
-        moved = self.spatial_concepts * spec.data.all_global
+        moved = self.spatial_concepts if spec.data.all_global else 0
         return {
             "classes": spec.data.classes or self.classes,
             "global_concepts": self.global_concepts + moved,
@@ -106,7 +108,7 @@ class Recipe(Strict):
     def spec(
         self, model: str, profile: Profile = "laptop", seed: int = 0, setting: str = ""
     ) -> Spec:
-        """A registered model that the recipe does not name takes what all its models share."""
+        """Return one run's spec. A model that the recipe does not name takes what all share."""
         plan = self.plan(profile)
         known = model in plan.all_models or model in HEADS.loaded()
         if not known or (setting and setting not in plan.settings):
@@ -117,14 +119,15 @@ class Recipe(Strict):
         return self._spec(model, profile, seed, setting)
 
     def _spec(self, model: str, profile: Profile, seed: int, setting: str) -> Spec:
-        layers = self._layers(self.plan(profile), setting)
-        parts = [part for layer in layers for part in (layer.spec, layer.models.get(model, {}))]
-        own: Changes = {"profile": profile, "model": model, "seed": seed}
-        return Spec.parse(reduce(merge, parts, own), f"the recipe of {self.title}")
+        fields: Changes = {"profile": profile, "model": model, "seed": seed}
+        for layer in self._layers(self.plan(profile), setting):
+            fields = merge(fields, layer.spec)
+            fields = merge(fields, layer.models.get(model, {}))
+        return Spec.parse(fields, f"the recipe of {self.title}")
 
     def _layers(self, plan: Plan, setting: str, seen: tuple[str, ...] = ()) -> list[Layer]:
         if setting == "paper" and setting not in plan.settings:
-            plan, setting = self.plan("paper"), ""
+            return self._layers(self.plan("paper"), "")
         if not setting:
             return [Layer(spec=plan.spec, models=plan.all_models)]
         if setting not in plan.settings or setting in seen:
@@ -142,7 +145,7 @@ class Recipe(Strict):
         seeds: Sequence[int] | None = None,
         models: Sequence[str] = (),
     ) -> list[Spec]:
-        """Each of the `models` at every seed; by default the setting's, or else the profile's."""
+        """List the `models` at every seed; by default the setting's, or else the profile's."""
         plan = self.plan(profile)
         own = plan.settings.get(setting, plan)
         return [
@@ -152,25 +155,24 @@ class Recipe(Strict):
         ]
 
     def rivals(self, profile: Profile = "laptop", seeds: Sequence[int] | None = None) -> list[Spec]:
-        """Every rival at every seed."""
+        """List every rival at every seed."""
         plan = self.plan(profile)
         return [self.spec(each, profile, n) for each in plan.rivals for n in seeds or plan.seeds]
 
     def trials(
         self, profile: Profile = "laptop", rivals: bool = False, setting: str = ""
     ) -> list[Spec]:
-        """The tuning runs of the models, or of the `rivals`. They never see the test set."""
+        """List the tuning runs of the models, or of the `rivals`. They never see the test set."""
         plan = self.plan(profile)
         searches = {each.setting: each for each in (plan.tuning, *plan.more_tuning)}
         tuning = searches.get(setting, Tuning()) if setting else plan.tuning
-        return [
-            self.spec(model, profile, setting=tuning.setting).update(
-                merge(tuning.spec, trial) | {"evaluate": "validation"}
-            )
-            for model, trials in tuning.trials.items()
-            if (model in self.plan(profile).rivals) == rivals
-            for trial in trials
-        ]
+        specs = []
+        for model, trials in tuning.trials.items():
+            if (model in plan.rivals) == rivals:
+                base = self.spec(model, profile, setting=tuning.setting)
+                changes = tuning.spec | {"evaluate": "validation"}
+                specs += [base.update(merge(changes, trial)) for trial in trials]
+        return specs
 
     def sweep(
         self,
@@ -179,7 +181,7 @@ class Recipe(Strict):
         seeds: Sequence[int] | None = None,
         values: Sequence[Any] | None = None,
     ) -> list[Spec]:
-        """Every point of an ablation. `values` replace those of the first field that it varies."""
+        """List every point of an ablation. `values` replace those of its first field."""
         sweeps = self.plan(profile).sweeps
         if name not in sweeps:
             raise InputError(
@@ -198,12 +200,12 @@ class Recipe(Strict):
 
 
 def _files() -> dict[str, Path]:
-    """The registered recipes, and in their place any that the project has."""
+    """Find the registered recipes, and in their place any that the project has."""
     return RECIPES.loaded() | {file.stem: file for file in project_dir().glob("recipes/[!.]*.yaml")}
 
 
 def recipe(name: str | Path) -> Recipe:
-    """A recipe by its name, or by the path of its file."""
+    """Read a recipe by its name, or by the path of its file."""
     file = _files().get(str(name), Path(name).expanduser())
     if file.suffix.lower() not in (".yaml", ".yml") or not file.is_file():
         raise InputError(
@@ -215,7 +217,7 @@ def recipe(name: str | Path) -> Recipe:
 
 @cache
 def _parsed(file: Path, content: bytes) -> Recipe:
-    """`content` is here to be part of the cache's key."""
+    """Parse a recipe once. `content` is here to be part of the cache's key."""
     return Recipe.parse(read_yaml(file), f"the recipe {file}")
 
 
@@ -228,7 +230,7 @@ def read_yaml(file: Path) -> Any:
 
 
 def _refuse_repeats(node: yaml.Node | None, file: Path, seen: set[yaml.Node]) -> None:
-    """PyYAML would keep the last of two equal keys, and say nothing."""
+    """Refuse a key that is given twice. PyYAML would keep the last, and say nothing."""
     if not isinstance(node, yaml.CollectionNode) or node in seen:
         return
     seen.add(node)
@@ -236,7 +238,8 @@ def _refuse_repeats(node: yaml.Node | None, file: Path, seen: set[yaml.Node]) ->
     for item in node.value:
         if isinstance(node, yaml.MappingNode):
             key, item = item
-            name, line = str(key.value), key.start_mark.line + 1
+            name = str(key.value)
+            line = key.start_mark.line + 1
             if name in lines:
                 raise InputError(
                     f"The file {file} gives {name!r} twice, on line {lines[name]} and on line "
@@ -251,7 +254,7 @@ def names() -> list[str]:
 
 
 def differences(spec: Spec, base: Spec) -> dict[str, Any]:
-    """The fields in which `spec` departs from `base`, the seed aside."""
+    """Return the fields in which `spec` departs from `base`, the seed aside."""
     return dict(_walk(_fields(spec), _fields(base)))
 
 
@@ -268,32 +271,28 @@ def _walk(ours: Changes, theirs: Changes, prefix: str = "") -> Iterator[tuple[st
             yield prefix + name, value
 
 
-def _own(name: str) -> str:
-    """The name of a recipe that a user has added, so that its runs are no headline runs."""
-    return "" if name in RECIPES else name
-
-
 @cache
 def _settings(
     data: str, model: str, profile: Profile, stamp: tuple[object, ...]
 ) -> list[tuple[str, Changes]]:
-    """Each setting that runs this model on this data, with its spec's fields."""
+    """List each setting that runs this model on this data, with its spec's fields."""
     found = []
     for name in names():
         each = recipe(name)
         plan = each.profiles.get(profile)
         if not plan or plan.spec.get("data", {}).get("name") != data:
             continue
+        prefix = "" if name in RECIPES else name  # the runs of a user's recipe are no headline runs
         for setting in ("", *plan.settings):
             # A model that this setting does not run need not make a valid spec under it.
             with suppress(InputError):
                 spec = each._spec(model, profile, 0, setting)
-                found.append((f"{_own(name)} {setting}".strip(), _fields(spec)))
+                found.append((f"{prefix} {setting}".strip(), _fields(spec)))
     return found
 
 
 def setting_of(spec: Spec) -> str:
-    """Empty for a headline run of today's recipes; else the nearest setting, and what differs.
+    """Name a run's nearest setting and what differs from it; return "" for a headline run.
 
     So a record made under an earlier recipe can never pass for a headline result.
     """
@@ -302,5 +301,9 @@ def setting_of(spec: Spec) -> str:
     stamp = tuple((file, file.stat().st_mtime_ns) for file in _files().values())  # sees an edit
     for setting, fields in _settings(spec.data.name, spec.model, spec.profile, stamp):
         changed = [f"{name}={value}" for name, value in _walk(own, fields)]
-        options.append((len(changed), bool(setting), " ".join([setting, *changed]).strip()))
-    return min(options)[2] if options else f"custom {spec.update({'seed': 0}).key[-10:]}"
+        label = " ".join([setting, *changed]).strip()
+        options.append((len(changed), bool(setting), label))
+    if not options:
+        return f"custom {spec.update({'seed': 0}).key[-10:]}"
+    _, _, label = min(options)  # the fewest changes; in a tie, the headline runs
+    return label

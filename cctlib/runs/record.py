@@ -54,13 +54,18 @@ class Record(Strict):
         return with_points(self.metrics, self.curves)
 
     def answers(self, name: str) -> np.ndarray:
-        """A number for each evaluated image, in order: its `prediction`, `top_concept`, or
-        whether each is right (`class_right`, `concept_right`)."""
+        """Return a number for each evaluated image, in order.
+
+        `name` is `prediction`, `top_concept`, `class_right` or `concept_right`.
+        """
         return _unpack(self.per_image[name]).astype(bool if name.endswith("_right") else int)
 
     def ranking(self, name: str) -> list[list[int]]:
-        """Positions among the evaluated images: those that attend most to each `concept`; or a
-        query, then its nearest by `attention`, by concept `vectors` or by `plain` features."""
+        """Return rows of positions among the evaluated images.
+
+        Under `concept`, a row has the images that attend most to that concept. Under `attention`,
+        `vectors` and `plain`, it has a query, then its nearest images by that measure.
+        """
         return [_unpack(row).tolist() for row in self.rankings[name]]
 
     def save(self, file: Path) -> None:
@@ -72,10 +77,11 @@ class Record(Strict):
 
 
 def with_points(metrics: dict[str, float], curves: dict[str, dict[int, float]]) -> dict[str, float]:
-    """The metrics, and those points of the audit's curves that tables show."""
+    """Add to the metrics those points of the audit's curves that tables show."""
     top = curves.get("top_k", {})
     points = {f"top_{count}_accuracy": top[count] for count in (1, 10) if count in top}
-    if given := curves.get("given_random"):
+    given = curves.get("given_random")
+    if given:
         points["given_accuracy"] = given[max(given)]
     return metrics | points
 
@@ -91,7 +97,7 @@ def read_json(file: Path, newest: int) -> Any:
 
 
 def pack(values: np.ndarray) -> str:
-    """Little-endian 16-bit numbers, deflated, in base 64."""
+    """Encode as little-endian 16-bit numbers, deflated, in base 64."""
     return base64.b64encode(zlib.compress(values.astype("<u2").tobytes(), 9)).decode()
 
 

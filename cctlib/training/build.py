@@ -61,17 +61,17 @@ def build_head(
 
 
 def build_model(spec: Spec, names: Names, backbone: Backbone | None = None) -> Classifier:
-    """A new model, the same for the same spec. The caller's random state is left alone."""
+    """Build a new model, the same for the same spec. The caller's random state is left alone."""
     with torch.random.fork_rng(devices=[]):
         # A frozen, untrained backbone is one network for all seeds, and so has one feature cache.
         torch.default_generator.manual_seed(0 if spec.backbone.finetune == "none" else spec.seed)
         backbone = backbone or build_backbone(spec.backbone)
         torch.default_generator.manual_seed(spec.seed + 1_000_003)
-        counts = map(len, (names.classes, names.global_concepts, names.spatial_concepts))
-        head = build_head(spec, backbone.dim, *counts)
-    concepts = len(names.global_concepts)
-    own = spec.backbone
-    return Classifier(backbone, head, own.pool, bool(own.whiten), concepts, own.zoom)
+        concepts = len(names.global_concepts)
+        spatial_concepts = len(names.spatial_concepts)
+        head = build_head(spec, backbone.dim, len(names.classes), concepts, spatial_concepts)
+    whiten = spec.backbone.whiten > 0
+    return Classifier(backbone, head, spec.backbone.pool, whiten, concepts, spec.backbone.zoom)
 
 
 class Shape(NamedTuple):
@@ -88,7 +88,7 @@ def shape_of(spec: BackboneSpec) -> Shape:
 
 @cache
 def _shape(backbone_json: str) -> Shape:
-    """Built on the meta device: shapes without memory, and no weights to fetch."""
+    """Build it on the meta device, which takes no memory and no weights."""
     spec = BackboneSpec.model_validate_json(backbone_json)
     preprocessing = preprocessing_for(spec)
     with torch.device("meta"), torch.no_grad():

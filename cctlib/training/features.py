@@ -68,7 +68,7 @@ class FeatureCache:
         return self.folder / f"{self.data.image_key(index)}.f16"
 
     def compute(self, ids: Sequence[int]) -> Iterator[Tokens]:
-        """Batch by batch. Threads decode ahead of the backbone."""
+        """Yield the tokens batch by batch. Threads decode ahead of the backbone."""
         device = self.model.centre.device
         for batch in prepared(lambda n: self.transform(self.data.image(n)), ids, device):
             with torch.no_grad(), frozen_pass(device, self.spec.bf16):
@@ -93,8 +93,10 @@ class FeatureCache:
         evict(keep=set(self._files.values()))
 
     def read(self, ids: Tensor, patches: bool = True) -> Tokens:
-        """The tokens of images that `fill` has seen. Without `patches`, those are left empty."""
-        wanted = _in_order(self.sample)[: None if patches else -1]
+        """Read the tokens of images that `fill` has seen. Without `patches`, those are empty."""
+        wanted = _in_order(self.sample)
+        if not patches:
+            wanted.pop()
         sizes = [part.numel() for part in wanted]
         rows = np.empty((len(ids), sum(sizes)), np.float16)
         for row, index in zip(rows, ids.tolist(), strict=True):
@@ -106,12 +108,15 @@ class FeatureCache:
         return Tokens(parts[0], grid, *parts[1:])
 
     def _holds(self, index: int) -> bool:
-        if index not in self._files and (file := self.file(index)).exists():
-            content = file.read_bytes()
-            if len(content) > 4 and content[-4:] == _checksum(content[:-4]):
-                os.utime(file)  # it is in use, so it is the last to be evicted
-                self._files[index] = str(file)
-        return index in self._files
+        if index in self._files:
+            return True
+        file = self.file(index)
+        content = file.read_bytes() if file.exists() else b""
+        is_whole = len(content) > 4 and content[-4:] == _checksum(content[:-4])
+        if is_whole:
+            os.utime(file)  # it is in use, so it is the last to be evicted
+            self._files[index] = str(file)
+        return is_whole
 
     def _write(self, ids: list[int]) -> Iterator[int]:
         waiting = iter(ids)
@@ -131,7 +136,7 @@ class FeatureCache:
 
 
 def _in_order(tokens: Tokens) -> list[Tensor]:
-    """The patches come last, as many heads do not read them."""
+    """List the parts as a file has them. The patches come last, as many heads do not read them."""
     return [part for part in (tokens.summary, tokens.regions, tokens.patches) if part is not None]
 
 

@@ -24,7 +24,9 @@ class _OneDNN(TorchFunctionMode):
     """Linear layers through oneDNN. PyTorch's default, MKL, is slower on AMD's processors."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _linear(*args) if func is F.linear and not kwargs else func(*args, **(kwargs or {}))
+        if func is F.linear and not kwargs:
+            return _linear(*args)
+        return func(*args, **(kwargs or {}))
 
 
 @cache
@@ -37,14 +39,14 @@ def _has_onednn() -> bool:
 
 
 def gains_from_bf16(device: torch.device) -> bool:
-    """Elsewhere it is emulated, and can be dozens of times slower than float32."""
+    """Tell whether the device has bfloat16. Emulating it can be dozens of times slower."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
 def frozen_pass(device: torch.device, bf16: bool = False) -> AbstractContextManager[Any]:
-    """A context for passes that need no gradient."""
+    """Return a context for passes that need no gradient."""
     if bf16:
         return torch.autocast(device.type, torch.bfloat16)
     return _OneDNN() if device.type == "cpu" and _has_onednn() else nullcontext()
@@ -53,11 +55,11 @@ def frozen_pass(device: torch.device, bf16: bool = False) -> AbstractContextMana
 def prepared(
     prepare: Callable[[Source], Ready], sources: Iterable[Source], device: torch.device
 ) -> Iterator[list[Ready]]:
-    """In batches. Threads work one batch ahead and no more, so memory does not grow."""
+    """Yield the prepared sources in batches. Threads work one batch ahead and no more."""
     size = 8 if device.type == "cpu" else 64  # few images' activations fit a processor's cache
     waiting = iter(sources)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         coming = pool.map(prepare, islice(waiting, size))
-        while batch := [*coming]:
+        while batch := list(coming):
             coming = pool.map(prepare, islice(waiting, size))
             yield batch

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cctlib.data.base import ImageSet, data_for
-from cctlib.data.splits import Splits, donors, evened, split, unlabelled
+from cctlib.data.splits import Splits, donors, oversample, split, unlabelled
 from cctlib.models.backbones import Backbone, Tokens
 from cctlib.models.base import Examples
 from cctlib.models.classifier import Classifier
@@ -115,7 +115,7 @@ class Job:
         """Yield this process's part of each training batch, and whether that is only a filler."""
         ids = self.splits.train
         if self.spec.train.balanced:
-            ids = evened(ids, self.data.labels)
+            ids = oversample(ids, self.data.labels)
         whole = epoch_indices(ids, self.spec.train, self.spec.seed, number)
         remaining = whole[first_step : self.steps_per_epoch]
         shards = [indices.shard(*self.ranks) for indices in remaining]

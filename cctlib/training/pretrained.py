@@ -66,7 +66,8 @@ RENAMES = {
 
 def preprocessing_for(spec: BackboneSpec) -> Preprocessing:
     if spec.name in BACKBONES.loaded():
-        own = BACKBONES[spec.name].preprocessing(spec.options)
+        size, mean, std = BACKBONES[spec.name].input_format(spec.options)
+        own = Preprocessing(size, mean, std, "bilinear")
     elif spec.name in HUB_MODELS:
         own = HUB_MODELS[spec.name].preprocessing
     else:
@@ -84,7 +85,7 @@ def preprocessing_for(spec: BackboneSpec) -> Preprocessing:
 
 
 def build_backbone(spec: BackboneSpec, revision: str = "") -> Backbone:
-    """The backbone that `spec` names. It is random only if the spec says `untrained`.
+    """Build the backbone that `spec` names. It is random only if the spec says `untrained`.
 
     `revision` is that of its weights on the model hub, if they must be the same as before.
     """
@@ -99,23 +100,27 @@ def build_backbone(spec: BackboneSpec, revision: str = "") -> Backbone:
             )
         backbone = network = BACKBONES[spec.name](**spec.options)
     else:
-        fetched = _fetched(spec.name, revision) if spec.weights == "pretrained" else None
+        fetched = _download(spec.name, revision) if spec.weights == "pretrained" else None
         network = _timm_network(spec, None if hub else fetched)
         backbone = TimmBackbone(network)
         backbone.revision = fetched.parent.name if fetched else ""
-    if file := spec.weights_file or (hub and fetched):
-        _load(network, file)
+    if spec.weights_file:
+        _load(network, spec.weights_file)
+    elif hub and fetched:  # timm has loaded its own models' weights
+        _load(network, fetched)
     backbone.finetune(spec.finetune)
     return backbone
 
 
-def _fetched(name: str, revision: str) -> Path:
+def _download(name: str, revision: str) -> Path:
     if name in HUB_MODELS:
-        repository, file = name, "model.safetensors"
+        repository = name
+        file = "model.safetensors"
         revision = revision or HUB_MODELS[name].revision
     else:
         config = _timm_config(name)
-        repository, file = config.hf_hub_id, config.hf_hub_filename or "model.safetensors"
+        repository = config.hf_hub_id
+        file = config.hf_hub_filename or "model.safetensors"
     where: dict[str, Any] = {"repo_id": repository, "filename": file, "revision": revision or None}
     try:
         with suppress(LocalEntryNotFoundError):
@@ -164,7 +169,7 @@ def _timm_network(spec: BackboneSpec, weights: Path | None) -> Any:
 
 
 def _unavailable(name: str, error: Exception) -> MissingWeightsError:
-    reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+    reason = str(error).strip().partition("\n")[0] or type(error).__name__
     return MissingWeightsError(
         f"Cannot get the weights of {name!r} ({reason}). Check the connection to huggingface.co. "
         "Or download them elsewhere, and name that file with --weights (backbone.weights in a "
@@ -179,7 +184,9 @@ def _load(network: nn.Module, file: Path) -> None:
     # timm's per-family filter renames other publishers' keys and resizes position embeddings.
     adapt = getattr(inspect.getmodule(type(network)), "checkpoint_filter_fn", None)
     try:
-        missing, _ = network.load_state_dict(adapt(state, network) if adapt else state, False)
+        if adapt:
+            state = adapt(state, network)
+        missing, _ = network.load_state_dict(state, strict=False)
         fault = f"{len(missing)} tensors are missing, such as {missing[0]}" if missing else ""
     except (RuntimeError, KeyError, ValueError) as error:
         fault = " ".join(str(error).split())[:200]

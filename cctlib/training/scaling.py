@@ -14,12 +14,12 @@ RIDGE = 0.05  # added to each eigenvalue, so that directions with no variance ar
 @torch.no_grad()
 def standardise(model: Classifier, batches: Iterable[Batch], whiten: float = 0) -> None:
     """Set the model's `centre`, `scale` and `whitening` from some training images."""
-    sums = torch.zeros(2, 3, model.backbone.dim, dtype=torch.float64)  # of 1, x and x squared
+    sums = torch.zeros(2, 3, model.backbone.dim, dtype=torch.float64)  # summary, patches; 1, x, x²
     summaries = []
     for batch in batches:
         both = model.eval().tokens(batch.inputs)
         summaries.append(both.summary.to("cpu", copy=True))
-        for row, tokens in enumerate(both[:2]):
+        for row, tokens in enumerate([both.summary, both.patches]):
             flat = tokens.flatten(0, -2).cpu().double()
             sums[row, 0] += len(flat)
             sums[row, 1:] += torch.stack([flat.sum(0), flat.square_().sum(0)])
@@ -33,7 +33,7 @@ def standardise(model: Classifier, batches: Iterable[Batch], whiten: float = 0) 
 
 
 def whitening(centred: Tensor, strength: float) -> Tensor:
-    """A ZCA matrix that takes each variance v to v ** (1 - strength), at a mean variance of 1.
+    """Return the ZCA matrix that takes each variance v to v ** (1 - strength), at a mean of 1.
 
     A head of several layers learns the strong directions first, and birds differ in the weak ones.
     """

@@ -15,9 +15,9 @@ from cctlib.errors import InputError
 from cctlib.models import Examples, Tokens
 from cctlib.models.backbones import TimmBackbone
 from cctlib.models.classifier import Classifier
+from cctlib.models.compact import CompactTransformer
 from cctlib.runs import votes_of
 from cctlib.training import build_head
-from cctpaper.backbones.compact import CompactTransformer
 
 NAMES = ("size: big", "size: small", "size: tiny", "spots", "stripes")
 LABELS = torch.arange(120) % 3

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from cctpaper.backbones.compact import CompactBlock, dropped
+from cctlib.models.compact import CompactBlock, dropped
 
 
 def twins(rate):

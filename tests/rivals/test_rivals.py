@@ -13,11 +13,11 @@ from cctlib.runs.scoring.votes import votes_of
 from cctlib.training.job import Job
 from cctlib.training.loop import fit
 from cctlib.training.optimising import lr_factor
-from cctpaper.backbones.wide_resnet import WideResNet
 from cctpaper.rivals import botcl, dl2, protopformer
 from cctpaper.rivals.catalog import RIVALS
 from cctpaper.rivals.constraint import NestedRival, satisfied
 from cctpaper.rivals.prototypes import PushedRival, best_match, nearest_costs
+from cctpaper.wide_resnet import WideResNet
 
 CLASS_OF = torch.arange(12) // 3
 PUSHED = ["protopnet", "protopool", "deformable-protopnet"]

@@ -7,11 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cctlib.data import Preprocessing
-from cctlib.models import Backbone, Tokens
+from cctlib.models.backbones import Backbone, InputFormat, Tokens
 
-DIGITS = Preprocessing(28, (0.1307,), (0.3081,), "bilinear")
-COLOUR = Preprocessing(32, (0.5,) * 3, (0.25,) * 3, "bilinear")
+DIGITS = InputFormat(28, (0.1307,), (0.3081,))
+COLOUR = InputFormat(32, (0.5,) * 3, (0.25,) * 3)
 LEVELS = 2**16
 
 
@@ -78,7 +77,7 @@ class CompactTransformer(Backbone):
         self.pool = nn.Linear(dim, 1)
 
     @staticmethod
-    def preprocessing(options: dict[str, Any]) -> Preprocessing:
+    def input_format(options: dict[str, Any]) -> InputFormat:
         return DIGITS if options.get("channels", 1) == 1 else COLOUR
 
     def forward(self, images: Tensor) -> Tokens:

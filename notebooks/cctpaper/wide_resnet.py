@@ -5,9 +5,9 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cctlib.data import Preprocessing
 from cctlib.errors import InputError
-from cctlib.models import Backbone, Tokens
+from cctlib.models.backbones import Backbone, InputFormat, Tokens
+from cctlib.registry import BACKBONES
 
 
 class Block(nn.Module):
@@ -41,7 +41,8 @@ class WideResNet(Backbone):
         self.blocks = nn.Sequential()
         for group in range(3):
             for number in range((depth - 4) // 6):
-                width, stride = 16 * widen * 2**group, 2 if group and not number else 1
+                width = 16 * widen * 2**group
+                stride = 2 if group > 0 and number == 0 else 1
                 self.blocks.append(Block(self.dim, width, stride, dropout))
                 self.dim = width
         self.norm = nn.BatchNorm2d(self.dim)
@@ -50,9 +51,12 @@ class WideResNet(Backbone):
                 nn.init.kaiming_normal_(module.weight)
 
     @staticmethod
-    def preprocessing(options: dict[str, Any]) -> Preprocessing:
-        return Preprocessing(32, (0.507, 0.487, 0.441), (0.267, 0.256, 0.276), "bilinear")
+    def input_format(options: dict[str, Any]) -> InputFormat:
+        return InputFormat(32, (0.507, 0.487, 0.441), (0.267, 0.256, 0.276))
 
     def forward(self, images: Tensor) -> Tokens:
         patches = F.relu(self.norm(self.blocks(self.stem(images)))).permute(0, 2, 3, 1)
         return Tokens(patches.mean((1, 2)), patches)
+
+
+BACKBONES["wide-resnet"] = WideResNet

@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+from cctlib import recipe
+from cctlib.method import ConceptSlots
+from cctlib.training import build_head
+
+
+@pytest.mark.parametrize(("name", "dim"), [("mnist", 64), ("cifar100", 384), ("cub", 384)])
+def test_the_control_is_cct_of_the_same_size_with_no_slots(name, dim):
+    specs = [recipe(name).spec(model) for model in ("cct-sa", "no-slots")]
+    cct, control = (build_head(spec, dim, **recipe(name).task.counts(spec)) for spec in specs)
+    sizes = [sum(weight.numel() for weight in head.parameters()) for head in (cct, control)]
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.01)
+    assert not any(isinstance(module, ConceptSlots) for module in control.modules())
+    output = control.eval()(torch.randn(2, dim), torch.randn(2, 4, dim))
+    assert not torch.allclose(*output.streams["global"].concepts)  # they depend on the image
+
+
+def test_cct_interchange_has_its_loss_unless_the_spec_says_otherwise():
+    spec = recipe("imagenet").spec("cct-interchange")
+    assert spec.interchange == 1
+    assert spec.update({"model": "cct-boqsa"}).interchange == 0
+    assert spec.update({"train": {"interchange": 3}}).interchange == 3
