@@ -21,7 +21,6 @@ from cctapp.grounded.explanation import GroundedExplanation
 from cctapp.grounded.output import DecisionsOutput, GroundedOutput
 from cctlib.models import Examples, Head
 from cctlib.registry import Sizes
-from cctlib.runs.calibration import calibrated
 from cctlib.spec import Spec
 
 
@@ -76,7 +75,6 @@ class GroundedHead(Head):
         return table + train.explanation * concepts + train.location * places
 
     def finish(self, model: Any, job: Any) -> Any:
-        model = calibrated(model, job)
         crops = typical_crops(job, job.splits.train)
         return replace(model, confidence=confidence_of(job), crops=crops, crops_inside=True)
 

@@ -12,6 +12,7 @@ from cctlib.errors import CCTError, InputError, MissingRecordError, MissingWeigh
 from cctlib.files import cache_dir, digest, project_dir, write_bytes
 from cctlib.progress import duration, log, say, warn
 from cctlib.registry import DATASETS, HEADS, code_of
+from cctlib.runs.calibration import calibrated
 from cctlib.runs.loading import load
 from cctlib.runs.measure import measure
 from cctlib.runs.model_file import read_card, read_whole
@@ -145,8 +146,9 @@ class Runner:
         trained = job.model.hooks.finish(trained, job)
 
         def keep() -> Record:
-            record = measure(job, fitted, weights_digest(trained.state()))
-            trained.save(_cached_model(spec, record.weights))
+            model = calibrated(trained, job)
+            record = measure(job, fitted, weights_digest(model.state()))
+            model.save(_cached_model(spec, record.weights))
             record.save(self.results / "runs" / f"{spec.key}.json")
             forget(checkpoint)
             return record

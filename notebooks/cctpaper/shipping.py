@@ -19,34 +19,17 @@ from cctlib.runs import load, percent
 from cctlib.runs.calibration import calibrated, logits_of
 from cctlib.runs.model_file import read_card, read_whole, write
 from cctlib.training import Job
-from cctlib.training.features import weights_digest
 
-LARGE_FILE = 400_000  # bytes of a frozen backbone's head, above which it is shipped in float16
-LARGE_TENSOR = 4096  # numbers in a tensor that is then rounded
 PHOTOS = 2000  # test photos on which a head is checked
-# No other head shares the features of these, and they are slow to extract.
-FEWER_PHOTOS = {"cub-isolated-cct-grounded": 400, "wbcatt-cct-grounded": 400}
+# By how a head's name starts. The features of these take longest to extract.
+FEWER_PHOTOS = {"cifar100": 1000, "cub-isolated": 300, "wbcatt": 400}
 
 
 def ship(source: Path, target: Path) -> None:
-    """Copy a saved model to where it ships from, calibrated, and halved if it is large."""
+    """Copy a saved model to where it ships from, and see that it is calibrated."""
     if source != target:
         write_bytes(target, source.read_bytes())
     calibrate(target)
-    frozen = read_card(target).spec.backbone.finetune == "none"
-    if frozen and target.stat().st_size > LARGE_FILE:
-        halve(target)
-
-
-def halve(file: Path) -> None:
-    """Round a saved model's large tensors to float16. It stays tied to its record."""
-    card, state = read_whole(file)
-    if card.halved:
-        return
-    for name, tensor in state.items():
-        if tensor.is_floating_point() and tensor.numel() >= LARGE_TENSOR:
-            state[name] = tensor.half()
-    write(file, card.model_copy(update={"halved": weights_digest(state)}), state)
 
 
 def calibrate(file: Path) -> None:
@@ -64,7 +47,8 @@ def check(file: Path) -> dict[str, Any]:
     """Measure a head's accuracy on test photos, and the mean probability of its answers."""
     model = load(file)
     job = Job(model.spec, model=model.network)
-    ids = sample(job.splits.test, FEWER_PHOTOS.get(file.stem, PHOTOS))
+    fewer = [count for start, count in FEWER_PHOTOS.items() if file.stem.startswith(start)]
+    ids = sample(job.splits.test, min([PHOTOS, *fewer]))
     job.extract(ids)
     logits = logits_of(job, ids)
     return {

@@ -7,9 +7,12 @@ import pytest
 import torch
 
 import cctlib
+from cctlib.data.splits import split
 from cctlib.errors import InputError
 from cctlib.runs import model_file
 from cctlib.runs.calibration import fit_temperature
+from cctpaper.datasets import catalog
+from cctpaper.shipping import ship
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "model-format-1.safetensors"
 
@@ -77,3 +80,22 @@ def test_a_temperature_among_a_released_models_tensors_is_used(tmp_path):
     assert (model.temperature, model.confidence.least) == (2, 0.5)
     model.save(tmp_path / "new")
     assert model_file.read_card(tmp_path / "new").weights == card.weights
+
+
+def test_a_run_with_label_smoothing_is_calibrated_and_so_is_a_head_that_ships(
+    tmp_path, scratch_spec
+):
+    spec = scratch_spec.update({"train": {"smoothing": 0.5}})
+    runner = cctlib.Runner(tmp_path)
+    record = runner.run(spec)
+    model = runner.model(record)
+    data = catalog.load(spec.data.name)
+    logits = model(data.images[split(data, spec.data).test]).logits
+    accuracy = record.metrics["accuracy"] / 100
+    assert model.probabilities(logits).amax(1).mean() == pytest.approx(accuracy, abs=0.05)
+    assert mean_probability(logits, 1) < accuracy - 0.1
+
+    replace(model, temperature=None).save(tmp_path / "uncalibrated")
+    ship(tmp_path / "uncalibrated", tmp_path / "shipped")
+    card = model_file.read_card(tmp_path / "shipped")
+    assert (card.temperature, card.weights) == (model.temperature, record.weights)

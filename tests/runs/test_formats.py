@@ -14,7 +14,6 @@ from cctlib.files import atomic
 from cctlib.runs import TrainedModel, model_file
 from cctlib.training.job import Job
 from cctpaper.datasets import catalog
-from cctpaper.shipping import halve
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECORD, MODEL = FIXTURES / "record-format-1.json", FIXTURES / "model-format-1.safetensors"
@@ -73,11 +72,13 @@ def test_a_file_wins_over_a_shipped_name(tmp_path, monkeypatch):
         assert cctlib.load(name).spec.data.name == "digits"
 
 
-def test_a_halved_model_is_smaller_and_still_its_records(tmp_path):
+def test_a_model_that_was_stored_in_float16_opens_and_is_still_its_records(tmp_path):
     model, file = cctlib.load("mnist-ct"), tmp_path / "m"
     model.save(file)
     size, card = file.stat().st_size, model_file.read_card(file)
-    halve(file)
+    state = {name: x.half() if x.numel() >= 4096 else x for name, x in model.state().items()}
+    halved = card.model_copy(update={"halved": model_file.weights_digest(state)})
+    model_file.write(file, halved, state)
     assert file.stat().st_size < 0.6 * size
     assert model_file.read_card(file).weights == card.weights
     images = catalog.load("digits").images[:50]
