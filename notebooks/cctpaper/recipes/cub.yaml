@@ -113,7 +113,7 @@ profiles:
       cct-sealed: &sealed
         data: {all_global: true}
         head: {width: 128, heads: 4, steps: 1, feature_dropout: 0.5, vote_scale: 100}
-        train:
+        train: &sealed_training
           {epochs: 20, lr: 1.0e-2, weight_decay: 0.1, smoothing: 0.5, explanation: 20, sparsity: 0,
            given: 0.1, concise: 10}
     rivals:  # each with its best trial
@@ -209,6 +209,8 @@ profiles:
         models: {ct: {}, cct-sa: {}, cct-sealed: {}}
       untrained: {spec: {backbone: {pool: 4}, train: {epochs: 0}}, models: *audited}
       as-sealed: {spec: *sealed, models: {ct: {}}}
+      same-search:  # CT and CCT, each with the best of the same five trials
+        models: {ct: *sealed, cct-sa: *sealed}
       unrelated:
         spec: &both_slots
           data: {all_global: false}
@@ -261,6 +263,20 @@ profiles:
         cbm: [train: {lr: 5.0e-3}, train: {lr: 1.0e-2}, train: {lr: 2.0e-2}]
         cem: *rates
     more_tuning:
+      - setting: same-search
+        trials:  # each names every field that any of them varies
+          ct: &same
+            - &as_cct  # CCT's headline recipe
+              data: {all_global: false}
+              head: {width: 224, heads: 2, steps: null, feature_dropout: 0, vote_scale: 10}
+              train: &cct_training
+                {epochs: 8, lr: 2.5e-3, weight_decay: 0.25, smoothing: 0.5, explanation: 3,
+                 sparsity: 0.5, given: 0, concise: null}
+            - {<<: *as_cct, train: {<<: *cct_training, lr: 2.0e-2, smoothing: 0.1, weight_decay: 0.5}}  # CT's
+            - {<<: *sealed, data: {all_global: false}}
+            - *sealed
+            - {<<: *sealed, train: {<<: *sealed_training, lr: 2.5e-3}}
+          cct-sa: *same
       - setting: original
         spec: {backbone: {pool: 4}}
         trials:
