@@ -51,6 +51,11 @@ class Lab(Outputs):
         if self.root != project_dir():
             say(f"Figures and results go to {self.root}.")
 
+    @property
+    def as_committed(self) -> bool:
+        """Whether these are the runs that a notebook's text describes, and so can check."""
+        return self.profile == "laptop" and not self.parameters.overrides_recipe
+
     def frame(
         self,
         name: str,

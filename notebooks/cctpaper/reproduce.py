@@ -10,6 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -117,14 +118,19 @@ def reproduce(names: Sequence[str], values: dict[str, Any], update: bool = False
 
 
 def pages_with_tables() -> dict[Path, str]:
-    """The README and the docs, with the tables that they mark as the notebooks last wrote them."""
+    """Return the README and the docs, with the tables that they mark as last written."""
 
-    def filled(match: re.Match[str]) -> str:
+    def filled(match: re.Match[str], root: str) -> str:
         table = project_dir() / "results" / "tables" / f"{match[2]}.md"
-        return match[1] + table.read_text("utf-8") + match[3]
+        text = table.read_text("utf-8").replace("](../../", f"]({root}")
+        return match[1] + text + match[3]
 
-    pages = [*project_dir().glob("README.md"), *project_dir().glob("docs/*.md")]
-    return {page: MARKED_TABLE.sub(filled, page.read_text("utf-8")) for page in pages}
+    roots = dict.fromkeys(project_dir().glob("README.md"), "")
+    roots |= dict.fromkeys(project_dir().glob("docs/*.md"), "../")
+    return {
+        page: MARKED_TABLE.sub(partial(filled, root=root), page.read_text("utf-8"))
+        for page, root in roots.items()
+    }
 
 
 def execute(
