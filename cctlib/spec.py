@@ -66,6 +66,7 @@ class DataSpec(Strict):
     crop_to_box: bool = False  #: for data with boxes; an error on any other
     augment: Augmentation = "none"  #: of the training images
     attributes: AttributeRule | None = None  #: CUB; None is the paper's list of 108
+    by_image: bool = False  #: CUB: insist on each image's own labels, though some may have none
     labelled: Annotated[float, Field(gt=0, le=1)] = 1  #: share of training images with concepts
     all_global: bool = False  #: the spatial concepts join the global ones, and lose their places
     shuffle_concepts: bool = False  #: a control: training images take one another's concept labels

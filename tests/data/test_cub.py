@@ -51,6 +51,33 @@ def test_the_class_table_stands_in_and_everything_says_so(cub_archive, spec, tmp
     assert catalog.load("cub").concept_labels == "image"
 
 
+def test_images_with_no_rows_are_unlabelled(cub_archive, spec):
+    truth = cub_archive()
+    file = truth.root / cub.BY_IMAGE
+    rows = file.read_text().splitlines(keepends=True)
+    file.write_text("".join(row for row in rows if row.split()[0] not in ("2", "6")))
+    own = spec.update({"data": {"by_image": True}})
+    job, by_class = Job(own), Job(spec)
+    expected = truth.has.astype(float)
+    expected[[0, 2]] = np.nan  # the first and third training images
+    assert np.array_equal(job.data.concepts, expected[:, WHOLE], equal_nan=True)
+    assert np.array_equal(job.data.parts.present, expected[:, SPATIAL], equal_nan=True)
+    targets = next(job.in_order(torch.arange(3))).targets
+    for stream in "global", "spatial":
+        assert targets[stream].isnan().flatten(1).float().mean(1).tolist() == [1, 0, 1]
+    assert "2 of its images have no attribute labels" in job.data.caveat
+
+    assert (job.data.concept_labels, by_class.data.concept_labels) == ("image", "class")
+    assert own.key != spec.key
+    assert job.cache.file(0) == by_class.cache.file(0)
+
+
+def test_a_run_by_image_never_takes_the_class_table(cub_archive, spec):
+    cub_archive(by_image=False)
+    with pytest.raises(MissingDataError, match=r"own attributes.*image_attribute_labels"):
+        Job(spec.update({"data": {"by_image": True}}))
+
+
 def test_a_run_leaves_the_users_folder_alone(cub_archive, spec, tmp_path):
     def listing():
         return {file: file.stat().st_mtime_ns for file in data_dir().rglob("*")}

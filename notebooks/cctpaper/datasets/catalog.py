@@ -25,7 +25,7 @@ BY_HAND = {
 
 
 class Source(NamedTuple):
-    read: Callable[[list[Path]], ImageSet]
+    read: Callable[..., ImageSet]
     layouts: tuple[tuple[str, ...], ...]  # each a set of files that is enough
     downloads: tuple[Download, ...]
     also_reads: Callable[[list[Path]], Iterable[Path]] = lambda files: ()
@@ -68,10 +68,11 @@ SOURCES = {
 BUILT_IN = {"digits": cache(mnist.digits), "scenes": cache(scenes.scenes)}
 
 
-def load(name: str, attributes: AttributeRule | None = None) -> ImageSet:
-    """Open a data set. This never downloads. `attributes` chooses CUB's concepts by a rule."""
-    if attributes and name != "cub":
-        raise InputError(f"The attribute rule is for cub alone. Leave it out for {name}.")
+def load(name: str, attributes: AttributeRule | None = None, by_image: bool = False) -> ImageSet:
+    """Open a data set. This never downloads. The options are CUB's, as in `DataSpec`."""
+    options = (attributes, by_image) if attributes or by_image else ()
+    if options and name != "cub":
+        raise InputError(f"attributes and by_image are for cub alone. Leave them out for {name}.")
     if name in BUILT_IN:
         return BUILT_IN[name]()
     if not (files := locate(name)):
@@ -82,7 +83,7 @@ def load(name: str, attributes: AttributeRule | None = None) -> ImageSet:
         )
     watched = [*files, *SOURCES[name].also_reads(files)]
     stamps = tuple((file, file.stat().st_mtime_ns) for file in watched if file.exists())
-    return _read(name, tuple(files), attributes, stamps)
+    return _read(name, tuple(files), options, stamps)
 
 
 def locate(name: str) -> list[Path]:
@@ -100,11 +101,11 @@ def locate(name: str) -> list[Path]:
 
 @lru_cache(maxsize=4)
 def _read(
-    name: str, files: tuple[Path, ...], attributes: AttributeRule | None, stamps: object
+    name: str, files: tuple[Path, ...], options: tuple[object, ...], stamps: object
 ) -> ImageSet:
     """`stamps` is here to be part of the cache's key."""
     try:
-        return cub.read([*files], attributes) if attributes else SOURCES[name].read([*files])
+        return SOURCES[name].read([*files], *options)
     except CCTError:
         raise
     except (OSError, EOFError, ValueError, LookupError, zlib.error, pickle.PickleError) as error:
@@ -156,4 +157,4 @@ def describe(data: ImageSet) -> str:
 
 
 for _name in (*SOURCES, *BUILT_IN):
-    register_dataset(_name, lambda spec: load(spec.name, spec.attributes))
+    register_dataset(_name, lambda spec: load(spec.name, spec.attributes, spec.by_image))

@@ -32,7 +32,12 @@ NAMES = ("../attributes.txt", "attributes.txt", "attributes/attributes.txt")
 PUBLISHED_SIDE = 400  # the published boxes reach 500 px
 
 
-def read(files: list[Path], rule: AttributeRule | None = None) -> ImageSet:
+def read(files: list[Path], rule: AttributeRule | None = None, by_image: bool = False) -> ImageSet:
+    """Read the archive. Concepts come from each image's own labels, or else from the class table.
+
+    Labels that cover only some images are used if `by_image` asks for them. The other images are
+    then unlabelled (NaN).
+    """
     root = files[0].parent
     paths, classes, parts = (_names(root / TABLES[number]) for number in (0, 1, 5))
     labels, in_train, boxes = (_numbers(root / name, len(paths)) for name in TABLES[2:5])
@@ -43,13 +48,20 @@ def read(files: list[Path], rule: AttributeRule | None = None) -> ImageSet:
     points = np.where(located[..., 2:] == 1, located[..., :2], np.nan)
 
     attributes = [cub_concepts.readable(name) for name in _names(_first(root, NAMES))]
-    by_image = _first(root, (BY_IMAGE, BY_CLASS)) == root / BY_IMAGE
+    has = np.full((len(paths), len(attributes)), np.nan)
+    if (root / BY_IMAGE).is_file():
+        has = _image_attributes(root / BY_IMAGE, *has.shape)
+    elif by_image:
+        raise MissingDataError(
+            f"This run needs each image's own attributes, and {root} has no {BY_IMAGE}. Set "
+            "CCT_DATA to a copy of CUB that has it, as the published archive does."
+        )
+    by_image = by_image or not np.isnan(has).any()
     if by_image:
-        has = _image_attributes(root / BY_IMAGE, len(paths), len(attributes))
         # Of training images, so that the test set has no say in which concepts there are.
         shares = 100 * pd.DataFrame(has[in_train]).groupby(labels[in_train]).mean().to_numpy()
     else:
-        shares = np.loadtxt(root / BY_CLASS, ndmin=2).reshape(len(classes), len(attributes))
+        shares = np.loadtxt(_first(root, (BY_CLASS,))).reshape(len(classes), len(attributes))
         has = (shares >= (rule.share if rule else cub_concepts.CLASS_SHARE))[labels]
     described = {n: cub_concepts.parts_of(attributes[n]) for n in cub_concepts.choose(shares, rule)}
     whole = [n for n, about in described.items() if not about]
@@ -77,7 +89,7 @@ def read(files: list[Path], rule: AttributeRule | None = None) -> ImageSet:
         ),
         boxes=torch.from_numpy(corners[order]).long(),
         concept_labels="image" if by_image else "class",
-        caveat=_caveat(boxes[:, 2:].max()),
+        caveat=_caveat(boxes[:, 2:].max(), marks),
     )
 
 
@@ -85,10 +97,16 @@ def also_reads(files: list[Path]) -> list[Path]:
     return [files[0].parent / name for name in (BY_IMAGE, BY_CLASS, *NAMES)]
 
 
-def _caveat(side: float) -> str:
-    if side >= PUBLISHED_SIDE:
-        return ""
-    return f"A reduced copy of CUB: no bird is over {side:.0f} px a side (500 as published)."
+def _caveat(side: float, marks: torch.Tensor) -> str:
+    notes = []
+    if side < PUBLISHED_SIDE:
+        notes.append(
+            f"A reduced copy of CUB: no bird is over {side:.0f} px a side (500 as published)."
+        )
+    unlabelled = int(marks[:, 0].isnan().sum())
+    if unlabelled:
+        notes.append(f"{unlabelled:,} of its images have no attribute labels.")
+    return " ".join(notes)
 
 
 def _first(root: Path, names: tuple[str, ...]) -> Path:
@@ -103,7 +121,7 @@ def _first(root: Path, names: tuple[str, ...]) -> Path:
 
 
 def _names(file: Path) -> list[str]:
-    """Rows of an id and a text, in the order of the ids."""
+    """Read rows of an id and a text, and return the texts in the order of the ids."""
     rows = (line.split(maxsplit=1) for line in file.read_text("utf-8-sig").splitlines())
     named = {int(row[0]): row[1].strip() for row in rows if row}
     if sorted(named) != list(range(1, len(named) + 1)) or not named:
@@ -111,8 +129,13 @@ def _names(file: Path) -> list[str]:
     return [named[number] for number in sorted(named)]
 
 
-def _numbers(file: Path, *counts: int, columns: int | None = None) -> np.ndarray:
-    """The numbers after the ids, from a table with one row for each combination of ids."""
+def _numbers(
+    file: Path, *counts: int, columns: int | None = None, gaps: bool = False
+) -> np.ndarray:
+    """Return the numbers after the ids, from a table with a row for each combination of ids.
+
+    With `gaps`, an image may have no rows at all, and its numbers are NaN.
+    """
     table = pd.read_csv(
         file,
         sep=r"\s+",
@@ -121,22 +144,26 @@ def _numbers(file: Path, *counts: int, columns: int | None = None) -> np.ndarray
         quoting=csv.QUOTE_NONE,
         usecols=range(columns) if columns else None,  # lets a row have more fields than the rest
     ).to_numpy()
-    ids, values = table[:, : len(counts)], table[:, len(counts) :]
-    if np.isfinite(table).all() and len(table) == np.prod(counts):
-        rows = np.ravel_multi_index(tuple(ids.T.astype(int) - 1), counts, "clip")
-        if (ids >= 1).all() and (ids <= counts).all() and np.bincount(rows).max() == 1:
-            return values[rows.argsort(kind="stable")]
+    ids, values = np.hsplit(table, [len(counts)])
+    if np.isfinite(table).all() and ((ids >= 1) & (ids <= counts)).all():
+        rows = np.ravel_multi_index(tuple(ids.T.astype(int) - 1), counts)
+        seen = np.bincount(rows, minlength=np.prod(counts)).reshape(counts[0], -1)
+        required = seen[seen.any(1)] if gaps else seen
+        if (required == 1).all():
+            numbers = np.full((seen.size, values.shape[1]), np.nan, np.float32)
+            numbers[rows] = values
+            return numbers
     raise ValueError(f"{file.name} should have {np.prod(counts):,} whole rows, each id once")
 
 
 def _image_attributes(file: Path, images: int, attributes: int) -> np.ndarray:
-    """(images, attributes). The 3.7 million rows are parsed once, and kept in the cache."""
+    """Return 0, 1 or NaN for each image and attribute. The 3.7 million rows are parsed once."""
     kept = (
         cache_dir() / "tables" / f"cub-{images}x{attributes}-{file_digest(file)[:16]}.safetensors"
     )
     try:
         return safetensors.numpy.load_file(kept)["has"]
     except (OSError, safetensors.SafetensorError):
-        has = _numbers(file, images, attributes, columns=3).reshape(images, attributes) == 1
+        has = _numbers(file, images, attributes, columns=3, gaps=True).reshape(images, attributes)
         write_bytes(kept, safetensors.numpy.save({"has": has}))
         return has
