@@ -25,12 +25,14 @@ digit[:, 4:24, 13:16] = 255
 for name in ("mnist-ct", "mnist-cct-sa"):
     model = cctlib.load(name)
     print(model.names.classes[model([digit]).logits.argmax()])
+    shown = model.explain(digit)
+    print(shown.global_concepts[0].name, len(shown.figure().axes))
 """
 
 
 def test_the_head_the_audit_and_shipped_models_need_neither_other_package():
     done = subprocess.run([sys.executable, "-c", ALONE], capture_output=True, text=True)
-    assert done.stdout.split() == ["100.0", "odd", "odd"], done.stderr
+    assert done.stdout.split() == ["100.0", "odd", "1", "5", "odd", "1", "5"], done.stderr
 
 
 def test_the_method_can_be_copied_and_the_example_in_its_docstring_trains():

@@ -78,8 +78,12 @@ class TrainedModel:
         if not len(images):
             raise InputError("Pass a list of photos, or a batch of uint8 tensors.")
         transform = Transform(self.preprocessing)
-        inputs = torch.stack([transform(cctlib.read_photo(x, self.levels)) for x in images])
+        inputs = torch.stack([transform(self._pixels(x)) for x in images])
         return self.network.eval().tokens(inputs.to(self.network.centre.device))
+
+    def _pixels(self, photo: Photo) -> Tensor:
+        """Decode a photo. A tensor needs no decoding, and so nothing of the application."""
+        return photo.cpu() if is_pixels(photo) else cctlib.read_photo(photo, self.levels)
 
     def serving(self, data: ImageSet, ids: Tensor) -> Job:
         """A job that serves these images to the network. `extract` has it use the cache."""
@@ -131,7 +135,7 @@ class TrainedModel:
         Returns:
             An `Explanation`.
         """
-        image = cctlib.read_photo(photo, self.levels)
+        image = self._pixels(photo)
         left = top = 0
         if box is not None:
             left, top, right, bottom = corners(box, *image.shape[1:])

@@ -34,6 +34,7 @@ def test_a_head_that_cannot_leak():
     assert metrics["uniform_attention_accuracy"] == 50
     assert metrics["swapped_attention_accuracy"] == pytest.approx(50, abs=4)
     assert metrics["mean_value_accuracy"] == metrics["follows_forced_concept"] == 100
+    assert metrics["follows_swapped_attention"] == 100
     assert curves["top_k"] == {1: 100, 2: 100, 3: 100, 4: 100}
     assert curves["delete_top"][1] == 50
     assert curves["delete_random"] == pytest.approx({1: 87.5, 2: 75, 3: 62.5, 4: 50}, abs=3)
@@ -47,6 +48,7 @@ def test_a_head_that_leaks():
     assert metrics["uniform_attention_accuracy"] == metrics["swapped_attention_accuracy"] == 100
     assert metrics["mean_value_accuracy"] == 50
     assert metrics["follows_forced_concept"] == 0
+    assert metrics["follows_swapped_attention"] == pytest.approx(50, abs=4)
     assert curves["delete_top"][3] == 100
 
 
