@@ -1,6 +1,5 @@
 """Saves and shows what a notebook makes: tables, figures, pictures and pages."""
 
-import io
 import json
 import os
 import re
@@ -13,7 +12,6 @@ from urllib.parse import quote
 
 import matplotlib.pyplot as plt
 import pandas as pd
-import PIL.Image
 import seaborn as sns
 from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
@@ -96,6 +94,10 @@ class Outputs:
         """Save a generated page of the docs."""
         self._save(self.root / "docs" / name, {".md": markdown.encode()})
 
+    def text(self, name: str, markdown: str) -> None:
+        """Save generated prose beside the tables."""
+        self._save(self._path("results/tables", name), {".md": markdown.encode()})
+
     def web_demo(self, name: str, numbers: object) -> None:
         """Save what one of the website's demos shows."""
         text = json.dumps(numbers, separators=(",", ":"))
@@ -117,7 +119,7 @@ class Outputs:
 
         Args:
             figure: a Figure, an Axes, or one of seaborn's grids.
-            photos: trades some sharpness for much smaller files.
+            photos: whether it shows photos, which are kept in the notebook as JPEG.
             caption: what is plotted, on which data, and what to see in it. The backbone and the
                 number of seeds are added from the `records`.
             note: follows the caption, and says such things as what a band or a mark is.
@@ -143,14 +145,12 @@ class Outputs:
         if in_tex and isinstance(given, sns.FacetGrid):
             given.tight_layout()  # it had made room for the TeX
         if name and not self.checking:
-            dpi = 100 if photos else 180
-            png = _smaller(style.render(figure, "png", dpi), photos)
+            png = style.render(figure, "png", 150 if photos else 200)
             figure.set_layout_engine("none")  # laying it out again would be most of the work
-            files = {".png": png, ".pdf": style.render(figure, "pdf", 180)}
+            files = {".png": png, ".pdf": style.render(figure, "pdf", 200)}
             self._save(self._path("figures", name), files | {".txt": f"{caption}\n".encode()})
         if show:
-            shown = style.render(figure, "jpeg" if photos else "png", dpi=100, quality=70)
-            display(Image(shown if photos else _smaller(shown)))
+            display(Image(style.render(figure, "jpeg" if photos else "png", dpi=110)))
             _caption(caption)
 
     def picture(
@@ -223,18 +223,6 @@ def _retitle(figure: Figure, titles: Mapping[str, str]) -> None:
 def _caption(text: str) -> None:
     if text.strip():
         display(HTML(f"<p><small>{escape(text.strip())}</small></p>"))
-
-
-def _smaller(png: bytes, photos: bool = False) -> bytes:
-    """A plot takes a palette. That would posterise a photo, which loses only its two low bits."""
-    image = PIL.Image.open(io.BytesIO(png)).convert("RGB")
-    if photos:
-        image = image.point(lambda level: round(level / 255 * 63) * 255 // 63)
-    else:
-        image = image.quantize(256, PIL.Image.Quantize.MAXCOVERAGE)
-    stream = io.BytesIO()
-    image.save(stream, "png")
-    return stream.getvalue()
 
 
 def _shown(file: Path) -> str:

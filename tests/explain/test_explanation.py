@@ -105,14 +105,13 @@ def test_it_draws_itself_and_names_stay_text(model, photo, tmp_path):
     assert (tmp_path / "x.PDF").read_bytes().startswith(b"%PDF")
 
 
-def test_the_papers_rule_lists_concepts_in_lit_patches_only(model, photo):
+def test_the_papers_rule_lights_patches_by_their_top_attention(model, photo):
     shown = model.explain(photo)
     first, second, third = (concept.name for concept in shown.spatial_concepts[:3])
     maps = {name: torch.zeros(1, 2) for name in shown.maps}
     maps[first][0, 0], maps[second][0, 0], maps[third][0, 1] = 0.65, 0.35, 0.55
     vars(shown)["maps"] = maps
-    lit, concepts = panels.in_lit_patches(shown)
-    assert (lit.tolist(), [c.name for c in concepts]) == ([[True, False]], [first, second])
+    assert panels.lit_patches(shown).tolist() == [[True, False]]
 
 
 def test_label_smoothing_is_taken_back_out_of_the_probabilities(model, photo):

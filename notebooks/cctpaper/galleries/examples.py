@@ -14,35 +14,40 @@ class Case(NamedTuple):
     found: int  # evaluated images of this kind
     total: int
     shown: list[int]  # a few, as positions in the evaluated split
+    concept: int = 0  # the one that they show, if any
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title}: {self.found:,} of {self.total:,}"
 
 
 def by_latent_concept(record: Record, each: int = 3) -> list[Case]:
-    """For each concept, the images that give it most attention. The title says how it fares."""
+    """Pick, for each concept, the images that give it most attention."""
     total = len(record.answers("prediction"))
     cases = []
     for number, row in enumerate(record.ranking("concept"), 1):
         share = record.curves["patch_share"][number]
-        word = "part" if record.spec.model == "cct-grounded" else "latent"
-        title = f"{word} {number}: {share:.1f}% of patches"
+        title = f"Concept {number}: {share:.1f}% of patches"
         if share < 100 * ALIVE:
             title += ", dead"
         elif record.curves["is_duplicate"][number]:
             title += ", duplicate"
-        cases.append(Case(title, len(row), total, row[:each]))
+        cases.append(Case(title, len(row), total, row[:each], number - 1))
     return cases
 
 
 def _cases(kinds: dict[str, np.ndarray], each: int, seed: int | None = None) -> list[Case]:
-    # NumPy keeps this generator's stream fixed.
-    order = (lambda ids: ids) if seed is None else np.random.RandomState(seed).permutation
-    return [
-        Case(title, int(chosen.sum()), len(chosen), order(np.flatnonzero(chosen))[:each].tolist())
-        for title, chosen in kinds.items()
-    ]
+    cases = []
+    for title, chosen in kinds.items():
+        positions = np.flatnonzero(chosen)
+        if seed is not None:  # NumPy keeps this generator's stream fixed
+            positions = np.random.RandomState(seed).permutation(positions)
+        cases.append(Case(title, len(positions), len(chosen), positions[:each].tolist()))
+    return cases
 
 
 def by_class(pair: Sequence[Record], each: int = 2, seed: int | None = None) -> list[Case]:
-    """For CT's and a CCT's record: images that one, both or neither classifies right.
+    """Pick images that CT, a CCT, both or neither classifies right, given their two records.
 
     They are the first of each kind, or with a `seed` a random draw, for data sorted by class.
     """
@@ -57,12 +62,12 @@ def by_class(pair: Sequence[Record], each: int = 2, seed: int | None = None) -> 
 
 
 def by_concept(pair: Sequence[Record], each: int = 3) -> list[Case]:
-    """The first images that both classify right, but one of them through a wrong concept."""
+    """Pick the first images that both classify right, but one through a wrong concept."""
     ct, cct = (record.answers("concept_right") for record in pair)
     both = pair[0].answers("class_right") & pair[1].answers("class_right")
     kinds = {
-        "Classes right, only CT's concept wrong": both & cct & ~ct,
-        "Classes right, only CCT's concept wrong": both & ct & ~cct,
+        "Only CT's concept is wrong": both & cct & ~ct,
+        "Only CCT's concept is wrong": both & ct & ~cct,
     }
     return _cases(kinds, each)
 
@@ -71,8 +76,12 @@ def at_random(record: Record, each: int = 1, seed: int = 0) -> list[Case]:
     return _cases({"": np.ones(len(record.answers("prediction")), bool)}, each, seed)
 
 
+def rightly_classified(record: Record, each: int = 1, seed: int = 0) -> list[Case]:
+    return _cases({"": record.answers("class_right")}, each, seed)
+
+
 def by_query(record: Record, queries: int = 3, each: int = 5) -> list[Case]:
-    """Queries from evenly spaced classes. Each has two cases: itself, then its nearest images."""
+    """Pick queries from evenly spaced classes, with their nearest images by two measures."""
     rankings = {
         "concept attention": record.ranking("attention"),
         "plain features": record.ranking("plain"),

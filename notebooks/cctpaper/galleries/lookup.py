@@ -21,7 +21,7 @@ class Found(NamedTuple):
 
 
 def image_digest(data: ImageSet, index: int) -> str:
-    """Names an image in a way that holds in a copy whose rows are in another order."""
+    """Name an image in a way that holds in a copy whose rows are in another order."""
     if isinstance(data.images, Tensor):
         return content_digest(data.images[index])
     return Path(data.images.name(index)).stem

@@ -4,32 +4,31 @@ import math
 import textwrap
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.patches import Rectangle
 from torch import Tensor
-from torchvision.transforms.v2.functional import resize
 
 from cctlib.data import ImageSet
-from cctlib.explain.picture import frame, mark
+from cctlib.explain.picture import HALO, mark
 from cctlib.explain.style import footnote, styled
 from cctlib.models import centred
 from cctlib.runs import TrainedModel, votes_of
+from cctpaper.galleries.drawing import FILL, SIDE, SMALL, WIDTH, square_photo
 from cctpaper.galleries.examples import Case
+from cctpaper.galleries.panels import truth_of
 from cctpaper.legend import look_of
 from cctpaper.rivals.base import Rival
 from cctpaper.rivals.prototypes import PushedRival
 
 ACROSS = 4  # photos for each method
-BARS = 6
-SIDE = 160  # pixels
+BARS = 5
 KEY = (
-    "Each method's units that add most to its answer, beyond their mean for the other classes. "
-    "A photo is bright where the unit is found, and boxed at its peak. Methods that push their "
-    "prototypes show the training patch that each one is. ProtoPFormer's global prototypes have "
-    "no place, and are left out. ✓ and ✗ say whether the labels agree. The image is a random one."
+    "Each panel has the units that add most to that method's answer, and their votes in logits, "
+    "minus the mean vote for the other classes. A square marks where a unit is found most "
+    "strongly. A method that takes its prototypes from training photos also shows that photo. "
+    "ProtoPFormer's global prototypes have no place, and are left out. ✓ and ✗ say whether the "
+    "labels agree."
 )
 
 
@@ -38,12 +37,13 @@ KEY = (
 def by_each(
     cases: Sequence[Case], data: ImageSet, ids: dict[int, int], models: Sequence[TrainedModel]
 ) -> Figure:
+    """Draw a panel for each model, with the evidence for its answer."""
     index = ids[cases[0].shown[0]]
     down = math.ceil(len(models) / 2)
     image = data.image(index)
     truth = data.class_names[data.labels[index]]
-    figure = Figure((10.5, 0.4 + 1.95 * down))
-    figure.suptitle(f"True class: {truth}", weight="bold", size=11)
+    figure = Figure((WIDTH, 0.4 + 1.4 * down))
+    figure.suptitle(f"True class: {truth}", weight="bold", size=10)
     blocks = figure.subfigures(down, 2, squeeze=False, wspace=0.05, hspace=0.05)
     for block, model in zip(blocks.flat, models, strict=False):
         tokens = model.tokens([image])
@@ -56,7 +56,7 @@ def by_each(
         added = (votes.gamma[0] * centred(beta)[..., answer]).sum(0)
         named = model.names.classes[answer]
         title = f"{look_of(model.spec.model).label}: {named} {mark(named == truth)}"
-        block.suptitle(title, weight="bold", size=9.5)
+        block.suptitle(title, weight="bold", size=8)
         summary, patches, _ = model.network.scaled(tokens)
         maps = head.maps(summary, patches) if isinstance(head, Rival) else None
         if maps is None:
@@ -70,14 +70,13 @@ def by_each(
 def _named_units(
     axes: Axes, added: Tensor, model: TrainedModel, data: ImageSet, index: int
 ) -> None:
-    whole = data.all_global if data.parts else data
-    has = dict(zip(whole.concept_names, (whole.concepts[index] > 0).tolist(), strict=True))
+    has = truth_of(data, index)
     names = model.names.global_concepts + model.names.spatial_concepts
     top = added.argsort(descending=True)[:BARS].tolist()
     labels = [f"{textwrap.shorten(names[n], 36)} {mark(has[names[n]])}" for n in top]
-    axes.barh(range(len(top)), added[top].tolist(), color="#0072b2", tick_label=labels)
-    axes.set_xlabel("vote against the other classes (logits)", size=8)
-    axes.tick_params(labelsize=8)
+    axes.barh(labels, added[top].tolist(), color=look_of(model.spec.model).colour)
+    axes.set_xlabel("vote (logits)", size=SMALL)
+    axes.tick_params(labelsize=SMALL)
     axes.invert_yaxis()
 
 
@@ -93,35 +92,25 @@ def _placed_units(
     grid = maps.shape[:2]
     row = iter(block.subplots(1, ACROSS))
     top = added[: maps.shape[-1]].argsort(descending=True).tolist()
-    for unit in top[: ACROSS // 2 if isinstance(head, PushedRival) else ACROSS]:
-        found = maps[..., unit]
-        strength = (found - found.min()) / (found.max() - found.min()).clamp(min=1e-9)
-        _photo(next(row), image, grid, int(found.argmax()), f"{added[unit]:+.2f}", strength)
+    count = ACROSS // 2 if isinstance(head, PushedRival) else ACROSS
+    for unit in top[:count]:
+        _photo(next(row), image, grid, int(maps[..., unit].argmax()), f"{added[unit]:+.2f}")
         if isinstance(head, PushedRival):
             source, patch = head.sources[unit].tolist()
             axes = next(row)
             owners = head.owners()[:, unit]
             # In a copy of the data with other rows, that id is another image.
             if 0 <= source < len(data) and (owners[data.labels[source]] or not owners.any()):
-                name = textwrap.fill(data.class_names[data.labels[source]], 20)
+                name = textwrap.fill(data.class_names[data.labels[source]], 14)
                 _photo(axes, data.image(source), grid, patch, "looks like")
                 axes.set_xlabel(name, size=7, labelpad=2)
             else:
                 axes.set_axis_off()
 
 
-def _photo(
-    axes: Axes, image: Tensor, grid: torch.Size, patch: int, title: str, light: Tensor | None = None
-) -> None:
-    rows, columns = grid
-    y, x = divmod(patch, columns)
-    extent = (0, columns, rows, 0)
-    axes.imshow(resize(image, [SIDE, SIDE]).permute(1, 2, 0).numpy(), extent=extent)
-    if light is not None:
-        veil = np.dstack([np.zeros((*grid, 3)), 0.55 * (1 - light.numpy())])
-        axes.imshow(veil, extent=extent, interpolation="bilinear")
-    for colour, width in {"black": 2.8, "white": 1.2}.items():  # shows on any bird
-        axes.add_patch(Rectangle((x - 0.5, y - 0.5), 2, 2, fill=False, ec=colour, lw=width))
-    axes.set(xlim=extent[:2], ylim=extent[2:])
-    axes.set_title(title, size=8, pad=2)
-    frame(axes)
+def _photo(axes: Axes, image: Tensor, grid: torch.Size, patch: int, title: str) -> None:
+    square_photo(axes, image)
+    axes.set_title(title, size=SMALL, pad=2)
+    y, x = divmod(patch, grid[1])
+    centre = SIDE * (x + 0.5) / grid[1], SIDE * (y + 0.5) / grid[0]
+    axes.plot(*centre, "s", ms=11, mfc="none", mec=FILL, mew=1.5, path_effects=HALO, scalex=False)

@@ -1,22 +1,22 @@
-"""CT above CCT on chosen images: the paper's panels, and ours with pointers."""
+"""Birds with each spatial concept labelled at its place."""
 
-import math
 import textwrap
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from cctlib.data import ImageSet
 from cctlib.explain import Concept, Explanation
-from cctlib.explain.picture import POINTERS, YELLOW, Truth, caption, mark, point, square
-from cctlib.explain.style import styled
+from cctlib.explain.picture import HALO, YELLOW, mark, pointed, show_photo
+from cctlib.explain.style import footnote, styled
 from cctlib.runs import TrainedModel
+from cctpaper.galleries.drawing import SMALL, WIDTH
 from cctpaper.galleries.examples import Case
 from cctpaper.legend import look_of
 
@@ -24,123 +24,118 @@ from cctpaper.legend import look_of
 LIT = 0.6
 SPATIAL = 0.3
 GLOBAL = 0.2
+# Where a label may stand, in shares of the photo's side: four on each of its edges.
+SPOTS = np.array([(x, y) for x in (-0.04, 1.04) for y in (0.1, 0.37, 0.63, 0.9)])
+KEY = (
+    f"A line leads from each spatial concept with attention over {SPATIAL} to the patch that "
+    "attends to it most, with one concept for a patch and one for an attribute. ✓ and ✗ say "
+    "whether the labels agree."
+)
 
 
-def in_lit_patches(shown: Explanation) -> tuple[Tensor, list[Concept]]:
-    """The paper's rule: the lit patches, and the concepts that pass its threshold in any."""
-    lit = torch.stack([*shown.maps.values()]).amax(0) > LIT
-    peaks = (
-        c._replace(attention=(shown.maps[c.name] * lit).max().item())
-        for c in shown.spatial_concepts
-    )
-    return lit, sorted((c for c in peaks if c.attention > SPATIAL), key=lambda c: -c.attention)
+def lit_patches(shown: Explanation) -> Tensor:
+    """Flag the patches that the paper's figures light up."""
+    return torch.stack([*shown.maps.values()]).amax(0) > LIT
 
 
-def _listed(title: str, concepts: Sequence[Concept], truth: Truth, most: int) -> list[str]:
-    lines = [caption(concept, truth) for concept in concepts[:most]] or ["none"]
-    if len(concepts) > most:
-        lines.append(f"and {len(concepts) - most} more")
-    return [title, *(f"  {line}" for line in lines)]
+def truth_of(data: ImageSet, index: int) -> dict[str, bool]:
+    """Return whether the labels give an image each concept."""
+    whole = data.all_global if data.parts else data
+    return dict(zip(whole.concept_names, (whole.concepts[index] > 0).tolist(), strict=True))
 
 
-def _beside(axes: Axes, lines: list[str], y: float) -> None:
-    text = axes.text(1.08, y, "\n".join(lines), transform=axes.transAxes, va="top", size=8)
-    text.set_in_layout(False)
+def _label(concept: Concept, truth: dict[str, bool]) -> str:
+    return f"{concept.name} {concept.attention:.2f}\u00a0{mark(truth[concept.name])}"
 
 
-def _heading(axes: Axes, words: str) -> None:
-    """A title that may be wider than its photo: a blank one makes the room."""
-    axes.set_title(" ", loc="left", size=9)
-    text = axes.text(0, 1.03, words, transform=axes.transAxes, size=9, style="italic")
-    text.set_in_layout(False)
-
-
-def _strong_global(shown: Explanation, truth: Truth) -> list[str]:
-    return _listed("Global", [c for c in shown.global_concepts if c.attention > GLOBAL], truth, 4)
-
-
-def _paper_panel(axes: Axes, shown: Explanation, truth: Truth) -> None:
-    lit, concepts = in_lit_patches(shown)
+def _labelled_photo(axes: Axes, shown: Explanation, truth: dict[str, bool], size: float) -> None:
+    show_photo(axes, shown.image)
+    axes.set_autoscale_on(False)
+    concepts = [concept for concept in pointed(shown) if concept.attention > SPATIAL]
+    places = np.reshape([concept.place for concept in concepts], (-1, 2)) - shown.corner
     height, width = shown.image.shape[1:]
-    square(axes, shown)
-    limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
-    veil = np.dstack([np.zeros((*lit.shape, 3)), 0.45 * ~lit.numpy()])
-    axes.imshow(veil, extent=(0, width, height, 0), interpolation="nearest")
-    high = height / lit.shape[0]
-    wide = width / lit.shape[1]
-    for y, x in lit.nonzero().tolist():
-        axes.add_patch(Rectangle((x * wide, y * high), wide, high, fill=False, ec=YELLOW, lw=0.7))
-    axes.set(**limits)
-    lines = [*_listed("Spatial", concepts, truth, 6), "", *_strong_global(shown, truth)]
-    _beside(axes, lines, 1)
-
-
-def _pointer_panel(axes: Axes, shown: Explanation, truth: Truth) -> None:
-    point(axes, shown, truth, low=0.4)
-    _beside(axes, _strong_global(shown, truth), 0.32)
+    spots = SPOTS * (width, height)
+    # The shortest matching of places to spots has no crossing lines.
+    _, chosen = linear_sum_assignment(cdist(places, spots))
+    for concept, place, spot in zip(concepts, places, spots[chosen], strict=True):
+        axes.plot(*np.c_[place, spot], "k", lw=0.8, clip_on=False, path_effects=HALO)
+        axes.plot(*place, "o", color=YELLOW, mec="black", mew=0.7, ms=5.5)
+        side = "right" if spot[0] < 0 else "left"
+        axes.text(*spot, textwrap.fill(_label(concept, truth), 15), ha=side, va="center", size=size)
 
 
 @styled()
-def _cases(
-    panel: Callable[[Axes, Explanation, Truth], None],
-    key: str,
-    cases: Sequence[Case],
-    data: ImageSet,
-    ids: dict[int, int],
-    models: Sequence[TrainedModel],
+def as_in_the_paper(
+    cases: Sequence[Case], data: ImageSet, ids: dict[int, int], models: Sequence[TrainedModel]
 ) -> Figure:
-    """A block for each case, with one image; in it, a row for each model."""
-    assert data.parts
-    down = math.ceil(len(cases) / 2)
-    figure = Figure((10.5, down * (0.55 + 2.35 * len(models)) + 0.5))
-    heights = [figure.get_figheight(), 0.5]
-    body, below = figure.subfigures(2, 1, height_ratios=heights, squeeze=False).flat
-    below.text(0.01, 0.5, textwrap.fill(key, 170), va="center", size=8.5)
-    for case, block in zip(cases, body.subfigures(down, 2, squeeze=False).flat, strict=False):
-        title = f"{case.title}: {case.found:,} of {case.total:,}"
-        if not case.shown:
-            block.suptitle(title, weight="bold", size=10)
-            continue
+    """Draw a row for the first image of each case, with a panel for each model."""
+    cases = [case for case in cases if case.shown]
+    figure = Figure((WIDTH + 0.6, 3 * len(cases) or 1))
+    blocks = figure.subfigures(len(cases) or 1, squeeze=False)
+    for case, block in zip(cases, blocks.flat, strict=False):
         index = ids[case.shown[0]]
         name = data.class_names[data.labels[index]]
-        block.suptitle(f"{title}\nTrue class: {name}", weight="bold", size=10)
-        marks = torch.cat([data.concepts[index], data.parts.present[index]])
-        truth = dict(zip(data.concept_names + data.parts.names, (marks > 0).tolist(), strict=True))
-        rows = block.subplots(len(models), 2, squeeze=False, width_ratios=[1, 1.4])
-        for (axes, room), model in zip(rows, models, strict=True):
+        truth = truth_of(data, index)
+        block.suptitle(f"{case.heading}. True class: {name}", weight="bold", size=9.5)
+        for axes, model in zip(
+            block.subplots(1, len(models), gridspec_kw={"wspace": 0.12}), models, strict=True
+        ):
             shown = model.explain(data.image(index))
-            panel(axes, shown, truth)
-            room.set_axis_off()
-            label = look_of(shown.model).label
-            _heading(axes, f"{label}: {shown.prediction} {mark(shown.prediction == name)}")
+            _labelled_photo(axes, shown, truth, SMALL)
+            lit = lit_patches(shown)
+            cell = np.divide(shown.image.shape[1:], lit.shape)
+            y, x = (cell * lit.nonzero().numpy()).T
+            axes.bar(x, cell[0], cell[1], y, align="edge", fill=False, ec=YELLOW, lw=0.6)
+            look = look_of(shown.model)
+            axes.spines[:].set(color=look.colour, linewidth=2)
+            axes.set_title(f"{look.label}: {shown.prediction} {mark(shown.prediction == name)}")
+            strong = [_label(x, truth) for x in shown.global_concepts if x.attention > GLOBAL]
+            axes.set_xlabel("\n".join(strong), size=SMALL)
+    footnote(
+        figure,
+        f"{KEY} Squares mark the patches whose top attention is over {LIT}, and the global "
+        f"concepts over {GLOBAL} are listed below each photo.",
+    )
     return figure
 
 
-TICKS = (
-    f"Global concepts are those over {GLOBAL}. In brackets: the attention. ✓ and ✗ say whether the "
-    "labels give the image that class or concept. Each image is a random one of its kind."
-)
-as_in_the_paper = partial(
-    _cases,
-    _paper_panel,
-    f"A patch is lit if its top attention is over {LIT}; spatial concepts are those over {SPATIAL} "
-    f"in a lit patch. {TICKS}",
-)
-with_pointers = partial(
-    _cases,
-    _pointer_panel,
-    f"The {POINTERS} strongest spatial concepts, one a patch and one a kind, each point to the "
-    f"patch that attends to them most. {TICKS}",
-)
+@styled()
+def one_answer(
+    cases: Sequence[Case], data: ImageSet, ids: dict[int, int], models: Sequence[TrainedModel]
+) -> Figure:
+    """Draw one model's whole explanation of one image, wide enough to head a page."""
+    index = ids[cases[0].shown[0]]
+    shown = models[0].explain(data.image(index))
+    truth = truth_of(data, index)
+    look = look_of(shown.model)
+    figure = Figure((9.4, 3.5))
+    left, right = figure.subfigures(1, 2, width_ratios=[1.6, 1], wspace=0.04, squeeze=False).flat
+    photo = left.subplots()
+    _labelled_photo(photo, shown, truth, 9.5)
+    photo.set_title("Concepts of its parts, with their attention", weight="bold")
+    whole = {f"{x.name} {mark(truth[x.name])}": x.attention for x in shown.global_concepts}
+    panels = {"Concepts of the whole bird": whole, "CCT's answer": shown.probabilities}
+    units = ["attention", "probability"]
+    for axes, title, unit in zip(right.subplots(2), panels, units, strict=True):
+        names, values = zip(*[*panels[title].items()][:3], strict=True)
+        axes.bar_label(axes.barh(names, values, color=look.colour), fmt="%.2f", padding=3)
+        axes.set(xlim=(0, 1.15), xticks=[0, 0.5, 1], xlabel=unit)
+        axes.set_title(title, weight="bold")
+        axes.invert_yaxis()
+    footnote(figure, f"The true class is {data.class_names[data.labels[index]]}. {KEY}")
+    return figure
 
 
 def first_explained(
     cases: Sequence[Case], data: ImageSet, ids: dict[int, int], models: Sequence[TrainedModel]
 ) -> Figure:
-    """What `explain` draws for the first image, under its true class."""
+    """Return what `explain` draws for the first image, with its true class for the caption."""
     index = ids[cases[0].shown[0]]
     image = data.image(index)
-    figure = models[0].explain(image, box=(0, 0, image.shape[2], image.shape[1])).figure()
-    truth = data.class_names[data.labels[index]]
-    figure.texts[0].set_text(f"{figure.get_suptitle()} (true class: {truth})")
+    height, width = image.shape[1:]
+    figure = models[0].explain(image, box=(0, 0, width, height)).figure()
+    footnote(figure, f"The true class is {data.class_names[data.labels[index]]}.")
     return figure
+
+
+with_pointers = as_in_the_paper
