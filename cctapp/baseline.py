@@ -16,7 +16,7 @@ CLEARLY = 0.5  # how far another class's ridge score, near -1 or 1, must be abov
 
 
 def probe(features: Tensor, labels: Tensor, groups: Tensor, train: Tensor, test: Tensor) -> Tensor:
-    """The answers for `test` of a logistic regression whose strength is cross-validated."""
+    """Return the answers for `test` of a logistic regression with a cross-validated strength."""
     centred = features - features[train].mean(0)
     inputs = (centred / centred[train].std(0).clamp(min=1e-6)).double().numpy()
     classes = labels.numpy()
@@ -41,8 +41,10 @@ def probe(features: Tensor, labels: Tensor, groups: Tensor, train: Tensor, test:
 
 
 def mislabelled(features: Tensor, labels: Tensor) -> list[tuple[int, int]]:
-    """The place of each image that a ridge classifier, fitted on all the others, clearly gives
-    another class, and that class. The clearest come first."""
+    """Find the images that a ridge classifier, fitted on all the others, gives another class.
+
+    Returns each one's position and that class, the clearest first.
+    """
     ridge = RidgeClassifierCV([features.shape[1]], scoring="accuracy", store_cv_results=True)
     with warnings.catch_warnings(action="ignore"):  # of many classes
         scores = ridge.fit(scale(features.double().numpy()), labels.numpy()).cv_results_[..., 0]

@@ -9,7 +9,6 @@ from cctapp.baseline import probe
 from cctapp.calibration import logits_of, summaries_of
 from cctapp.dataset import Folder
 from cctapp.intervals import accuracy_interval, paired_p_value
-from cctlib.explain.audit_table import commonest
 from cctlib.runs import Record, percent
 from cctlib.runs.record import pack
 from cctlib.training import Job
@@ -52,7 +51,8 @@ def evaluate(
             each.metrics.update(_accuracies(in_folds, data, torch.arange(len(data)), "cv_"))
     record.metrics.update(
         test_groups=len(np.unique(groups)),
-        commonest_class_accuracy=commonest(labels),
+        commonest_class_accuracy=100 * float(np.bincount(labels).max()) / len(labels),
+        balanced_chance=100 / len(np.unique(labels)),
         probe_p_value=paired_p_value(record.answers("class_right"), predicted == labels, groups),
     )
     return record, baseline

@@ -14,7 +14,7 @@ from cctlib.runs import Record, TrainedModel
 
 @dataclass(frozen=True, repr=False)
 class Trained:
-    """Shows itself as the accuracy beside the linear probe's, the suspects, and the audit."""
+    """A trained model with its scores and files. It shows itself as the verdict and its tables."""
 
     model: TrainedModel
     record: Record
@@ -27,7 +27,7 @@ class Trained:
 
     @property
     def suspects(self) -> list[Suspect]:
-        """Strongest first; those that have been removed are left out."""
+        """The suspects that have not been removed, strongest first."""
         return [each for each in Origin.of(self.model).suspects if not each.removed]
 
     def __repr__(self) -> str:

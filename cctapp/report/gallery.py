@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +21,7 @@ from cctapp.origin import Suspect
 from cctapp.reading.words import tidy
 from cctapp.shortcuts.suspects import framed, marked, photos_of
 from cctlib.data import NO_CONCEPT
+from cctlib.data.splits import sample
 from cctlib.explain import Explanation
 from cctlib.explain.occlusion import Occlusion
 from cctlib.models.foreground import grown
@@ -30,8 +32,9 @@ SIDE = 224  # pixels of a whole photo
 CROP = 96
 YELLOW = (240, 228, 66)
 COLOURS = [YELLOW, (86, 180, 233), (230, 159, 0), (204, 121, 167), (0, 158, 115)]
-LOOKED_AT = 12  # training photos of each class
+LOOKED_AT = 48  # training photos that are explained, if that leaves each class three
 MOST_CLASSES = 60
+PART_CROPS = 8
 
 
 class Photo(NamedTuple):
@@ -48,15 +51,16 @@ class Reason(NamedTuple):
 
 
 def outlined(image: Tensor, mask: Tensor, colour: tuple[int, int, int] = YELLOW) -> Tensor:
-    """With a dark edge, so that the line shows on any ground."""
+    """Draw the mask's outline, with a dark edge so that it shows on any ground."""
     inside = in_pixels(mask[None, None], (image.shape[1], image.shape[2]))[0, 0]
-    line = inside & ~torch.nn.functional.pad(~grown(~inside, 1)[1:-1, 1:-1], (1, 1, 1, 1))
+    outside = torch.nn.functional.pad(~inside, (1, 1, 1, 1), value=True)
+    line = inside & grown(outside, 1)[1:-1, 1:-1]
     image = image.masked_fill(grown(line, 1), 0)
     return torch.where(line, torch.tensor(colour, dtype=torch.uint8)[:, None, None], image)
 
 
 def _region(shown: Any, name: str) -> Tensor:
-    """Of a kind of window, the one that votes most."""
+    """Return a concept's mask. For a kind of window, it is the window that votes most."""
     if getattr(shown, "regions", "") == "windows" and not shown.beliefs:
         own = shown.output.owners[0].cpu() == shown.concept_names.index(name)
         return shown.output.masks[0, shown.region_reasons.where(own, -torch.inf).argmax()].cpu()
@@ -72,6 +76,8 @@ class Gallery:
         self.job = job
         self.model = model
         self.shows_photos = bool(model.spec.head.crops)
+        self.classes = model.names.classes[:MOST_CLASSES]
+        self.per_class = max(3, min(12, LOOKED_AT // len(self.classes)))
 
     def _named(self, index: int, image: Tensor) -> Photo:
         name = tidy(self.job.data.images.name(index))  # type: ignore[union-attr]
@@ -105,18 +111,19 @@ class Gallery:
         )
 
     def looks(self) -> tuple[dict[str, list[Reason]], dict[str, list[Photo]]]:
-        """Each class's largest mean votes, with crops; and each found part in many classes."""
+        """Return each class's largest mean votes, with crops; and crops of each found part."""
         by_class = {}
         by_part: dict[str, list[Photo]] = defaultdict(list)
-        classes = self.model.names.classes[:MOST_CLASSES]
         found = self.model.names.spatial_concepts if self.model.spec.head.latent_concepts else ()
-        for label, title in enumerate(classes):
-            ids = photos_of(self.job, label)[:LOOKED_AT].tolist()
+        for label, title in enumerate(self.classes):
+            ids = sample(photos_of(self.job, label), self.per_class).tolist()
             shown = [*map(self.explained, ids)]
             by_class[title] = [*islice(self._reasons(label, ids, shown), 3)]
             for name in (x for x in found if x in shown[0].maps):
                 having = [x for x in zip(ids, shown, strict=True) if x[1].maps[name].max() > SEEN]
-                room = min(-(-8 // len(classes)), 8 - len(by_part[name]))
+                room = min(
+                    math.ceil(PART_CROPS / len(self.classes)), PART_CROPS - len(by_part[name])
+                )
                 by_part[name] += [self._crop(*pair, name) for pair in having[:room]]
         return by_class, by_part
 
@@ -142,7 +149,7 @@ class Gallery:
         ]
 
     def decision(self, index: int, shown: GroundedExplanation) -> dict[str, Any]:
-        """A grounded model's answer: the photo with its strongest regions, and their votes."""
+        """Return a grounded model's answer: its strongest regions on the photo, and their votes."""
         image = self._whole(index)
         reasons = []
         for row, colour in zip(shown.strongest_regions, COLOURS, strict=False):
@@ -154,8 +161,9 @@ class Gallery:
         return {"shown": shown, "photo": photo, "reasons": reasons, "rest": rest}
 
     def hidden(self, ids: Tensor, found: Occlusion) -> Iterator[list[tuple[Photo, str, float]]]:
-        """A few photos, whole and with each region hidden, and the margin that is left."""
-        for n, index in enumerate(ids[:3].tolist()):
+        """Yield a few photos, whole and with a region hidden, and the margin that is left."""
+        for n in sample(torch.arange(len(ids)), 3).tolist():
+            index = int(ids[n])
             image, margin = self._whole(index), float(found.margin[n])
             row = [(self._named(index, image), "Nothing", margin)]
             for title, mask, loss in (

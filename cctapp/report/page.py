@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import jinja2
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,12 +15,14 @@ from cctapp.grounded.explanation import GroundedExplanation
 from cctapp.origin import Origin
 from cctapp.reading.words import tidy
 from cctapp.report import summary
-from cctapp.report.gallery import MOST_CLASSES, Gallery
+from cctapp.report.gallery import Gallery
+from cctapp.report.verdict import explains, name, pictures_hold, verdict
+from cctapp.shortcuts import suspects
+from cctlib.data.splits import sample
 from cctlib.explain.occlusion import Occlusion
 from cctlib.training import Job
 
 EXAMPLES = 3  # right answers, and as many wrong ones
-MOST_DOUBTS = 12
 MOST_LISTED = 200  # files or rows for each notice
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("cctapp.report", ""),
@@ -38,7 +39,7 @@ def page(
     hidden: tuple[Tensor, Occlusion],
     head: str,
 ) -> str:
-    """The report of what `cctlib.train` returns.
+    """Render the report of what `cctlib.train` returns.
 
     Args:
         hidden: the test photos whose regions were hidden, and what happened.
@@ -47,47 +48,40 @@ def page(
     model, data = result.model, result.data
     train, validation, test = data.splits
     gallery = Gallery(job, model)
-    explains = "uniform_attention_accuracy" in result.record.metrics
-    looks, parts = gallery.looks() if explains else ({}, {})
+    looks, parts = gallery.looks() if explains(result) else ({}, {})
     known = torch.cat([train, validation])
     doubts = mislabelled(summaries_of(job, known), data.labels[known])
-    shares, labels = model.probabilities(logits_of(job, test)), data.labels[test]
-    flagged = int(model.confidence.unfamiliar(summaries_of(job, test)).sum())
-    tables = ("verdict", "accuracy", "reading", "audit", "by_class", "labelled", "columns", "rules")
+    sure, answers = model.probabilities(logits_of(job, test)).max(1)
+    right = answers == data.labels[test]
     return TEMPLATES.get_template("report.html.jinja").render(
-        {name: getattr(summary, name)(result) for name in tables},
         head=head,
         title=tidy(result.file.name),
-        classes=model.names.classes,
-        labels=data.labels.tolist(),
+        result=result,
+        summary=summary,
         gallery=gallery,
-        metrics=result.record.metrics,
-        changes=result.changes,
+        name=name,
+        verdict=verdict(result),
+        pictures_hold=pictures_hold(result),
         origin=Origin.of(model),
-        suspects=result.suspects,
-        giveaways=data.giveaways(),
+        searched=suspects.MOST,
+        pasted=suspects.PASTED,
         looks=looks,
         parts=parts,
-        most_classes=MOST_CLASSES,
-        confusions=_confusions(test, labels, shares.argmax(1)),
+        confusions=_confusions(test, data.labels[test], answers),
         doubts=[(int(known[place]), likelier) for place, likelier in doubts],
-        most_doubts=MOST_DOUBTS,
-        calibration=summary.calibration(shares, labels, flagged),
-        deferral=summary.deferral(shares, labels),
+        calibration=summary.calibration(sure, right),
+        deferral=summary.deferral(sure, right),
+        unfamiliar=int(model.confidence.unfamiliar(summaries_of(job, test)).sum()),
         hidden=gallery.hidden(*hidden),
-        windows=model.spec.head.regions == "windows",
-        hidden_count=len(hidden[0]),
-        examples=_examples(result, gallery) if explains else [],
+        examples=[*_examples(result, gallery)] if explains(result) else [],
         read=data.describe(MOST_LISTED).splitlines(),
-        skipped=data.skipped,
-        settings=model.spec.model_dump_json(indent=1, exclude_defaults=True),
     )
 
 
 def _confusions(
     test: Tensor, labels: Tensor, answers: Tensor
 ) -> list[tuple[tuple[int, int], list[int]]]:
-    """For each true class and wrong answer, the test photos; the commonest first."""
+    """Return the test photos of the commonest pairs of a true class and a wrong answer."""
     photos = defaultdict(list)
     for index, label, answer in zip(test.tolist(), labels.tolist(), answers.tolist(), strict=True):
         if label != answer:
@@ -96,11 +90,11 @@ def _confusions(
 
 
 def _examples(result: Any, gallery: Gallery) -> Iterator[dict[str, Any]]:
+    """Yield some right answers and some wrong ones, drawn at random."""
     data = result.data
     right = result.record.answers("class_right")
     for outcome, chosen in {"Right": right, "Wrong": ~right}.items():
-        for position in np.random.RandomState(0).permutation(np.flatnonzero(chosen))[:EXAMPLES]:
-            index = int(data.splits.test[position])
+        for index in sample(data.splits.test[chosen], EXAMPLES).tolist():
             shown = gallery.explained(index)
             about = {"outcome": outcome, "truth": result.model.names.classes[data.labels[index]]}
             if isinstance(shown, GroundedExplanation):

@@ -1,198 +1,197 @@
-"""The report's numbers and sentences. `result` is what `cctlib.train` returns."""
+"""The tables of the output and the report. `result` is what `cctlib.train` returns."""
 
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
+from markupsafe import escape
 from torch import Tensor
 
-from cctapp.calibration import calibration_error
 from cctapp.origin import Origin
-from cctapp.rules import worded
+from cctapp.report.verdict import explains, has_attention, verdict
+from cctapp.rules import MOST, worded
 from cctapp.tables import Table, Text
-from cctlib.explain.audit_table import audit_table, commonest
 from cctlib.registry import label_of
-from cctlib.runs import Record
+from cctlib.runs import percent
 
 BANDS = (0, 0.5, 0.7, 0.9, 1.01)  # of confidence
-PROBE = "Linear probe"
-
-
-def labels_of(result: Any) -> np.ndarray:
-    return result.data.labels[result.data.splits.test].numpy()
-
-
-def differs(record: Record, probe: Record) -> bool:
-    """By more than chance explains: McNemar's exact test on the test photos, two-sided, at 5%."""
-    ours, theirs = (each.answers("class_right") for each in (record, probe))
-    disputed = int((ours != theirs).sum())
-    return disputed > 0 and bool(binomtest(int((theirs & ~ours).sum()), disputed).pvalue < 0.05)
-
-
-def verdict(result: Any) -> Text:
-    """How good the model is; and if it trails the probe, what to try."""
-    ours, theirs = (each.metrics["accuracy"] for each in (result.record, result.probe))
-    if ours >= theirs or not differs(result.record, result.probe):
-        beyond = " That lead is more than chance explains." * differs(result.record, result.probe)
-        return Text(
-            f"The model is right on {ours:.0f}% of the test photos, and a linear probe, which "
-            f"explains nothing, on {theirs:.0f}%.{beyond}"
-        )
-    advice = "Try more photos, the other --regions, a larger --size, or --no-isolate."
-    if any(each.removed for each in Origin.of(result.model).suspects):
-        advice = "The probe may be using the mark that was removed: see the table of the repair."
-    elif result.record.spec.model != "cct-grounded":
-        advice = "Try --model cct-grounded, or more --epochs."
-    elif result.data.concept_names:
-        advice = (
-            "It decides by your concepts alone. Add concepts that tell the confused classes apart, "
-            "label more photos, or train with no table."
-        )
-    return Text(
-        f"The model trails a linear probe by more than chance explains: {ours:.0f}% against "
-        f"{theirs:.0f}% on the test photos. {advice}"
-    )
+ACCURACIES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy_with_shared": "With known subjects",
+    "cv_accuracy": "Cross-validated",
+    "cv_balanced_accuracy": "Cross-validated, balanced",
+}
+OF_ATTENTION = {
+    "uniform_attention_accuracy": "Accuracy with uniform attention",
+    "swapped_attention_accuracy": "Accuracy with another photo's attention",
+}
+OF_CONCEPTS = {
+    "concept_f1": "The concepts' mean F1 score",
+    "global_average_precision": "The concepts' mean average precision",
+    "given_accuracy": "Accuracy when the model is given the true concepts",
+    "pointing": "Pointing: a concept is found at its marked point",
+}
+PIXEL_ROWS = {
+    "": "The model's votes",
+    "_by_area": "Baseline: votes in proportion to area",
+    "_random": "Baseline: random regions are hidden",
+}
 
 
 def accuracy(result: Any) -> Table:
-    facts = result.probe.data  # a repair trains on more copies
-    spec = result.record.spec
-    folds = result.folds.fold.nunique() if result.folds is not None else 0
-    titles = {
-        "balanced_accuracy": "Balanced",
-        "accuracy_with_shared": "With shared subjects",
-        "cv_accuracy": f"In {folds} folds",
-        "cv_balanced_accuracy": "Balanced, in folds",
-    }
-    rows: list[dict[str, Any]] = []
-    for title, record in {label_of(spec.model): result.record, PROBE: result.probe}.items():
-        right = record.answers("class_right")
-        low, high = binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
-        row = {"Model": title, "Test accuracy (%)": 100 * right.mean()}
-        row["95% interval"] = f"{100 * low:.0f} to {100 * high:.0f}"
-        rows.append(row | {name: record.metrics.get(metric) for metric, name in titles.items()})
-    always = {"Model": "Always the commonest class", "Balanced": 100 / len({*labels_of(result)})}
-    rows.append(always | {"Test accuracy (%)": result.record.metrics["commonest_class_accuracy"]})
-    untrained = ", untrained" if spec.backbone.weights == "untrained" else ""
-    shared = len(result.data.shared)
-    caption = [
-        f"{facts.train:,} training, {facts.validation:,} validation and "
-        f"{facts.test:,} test images.",
-        facts.caveat,
-        "Balanced accuracy is the mean of the classes' own accuracies. The interval is Wilson's.",
-        f"Both models read {spec.backbone.name}{untrained}. The probe is a logistic regression.",
-    ]
-    if shared == len(result.data.given.test):
-        caption.append("Every test image shares its subject with training images, so expect less.")
-    elif shared:
-        caption.append(
-            f"{shared:,} more test images share a subject with training images. They count only "
-            "under With shared subjects."
-        )
-    return Table(rows, " ".join(filter(None, caption)), digits=1)
-
-
-def reading(result: Any) -> Text:
-    """The audit in a sentence."""
     spec, metrics = result.record.spec, result.record.metrics
-    if spec.model == "cct-grounded":
-        alone = "from its own region's pixels alone"
-        alone = alone if spec.head.isolate else "with the whole photo in view"
-        return Text(f"Each answer is a bias plus the votes in its picture, each computed {alone}.")
-    if spec.model in ("ct", "cct-sealed"):
-        return Text("This model's classifier sees the attention and nothing else.")
-    chance = commonest(labels_of(result))
-    own = metrics["accuracy"]
-    uniform = metrics.get("uniform_attention_accuracy")
-    if uniform is None:
-        return Text("This model shows no concepts, so there is no explanation to test.")
-    if own - chance < 5:
-        return Text("The model is too near chance for the audit to say what it decides by.")
-    if own - uniform > (own - chance) / 2:
-        return Text(f"The attention carries most of the decision: without it, {uniform:.0f}%.")
-    return Text(
-        f"With uniform attention this model still scores {uniform:.0f}%. Its concepts show what it "
-        "recognises, and not why it decides. If you need the why, train the model cct-grounded."
+    facts = result.probe.data  # a repair trains on more copies
+    rows = [
+        {"Model": label_of(spec.model)} | _with_intervals(metrics),
+        {"Model": "Linear probe"} | _with_intervals(result.probe.metrics),
+        {
+            "Model": "Always the commonest class",
+            "Accuracy": metrics["commonest_class_accuracy"],
+            "Balanced accuracy": metrics["balanced_chance"],
+        },
+    ]
+    untrained = " (untrained)" if spec.backbone.weights == "untrained" else ""
+    caption = [
+        f"In percent, on {facts.test:,} test photos of {metrics['test_groups']:,.0f} subjects, "
+        f"after training on {facts.train:,} photos. The 95% intervals in brackets come from "
+        "resampling the subjects. Balanced accuracy is the mean of the classes' accuracies. The "
+        "linear probe is a logistic regression on the same backbone, "
+        f"{spec.backbone.name}{untrained}, and explains nothing."
+    ]
+    if len(result.data.given.test) > facts.test:
+        caption.append(
+            f"With known subjects adds the {len(result.data.shared):,} test photos whose subject "
+            "is in the training set too."
+        )
+    if result.folds is not None:
+        folds = result.folds.fold.nunique()
+        caption.append(f"Cross-validation tests all {len(result.folds):,} photos in {folds} folds.")
+    return Table(rows, " ".join(caption), digits=1)
+
+
+def _with_intervals(metrics: dict[str, float]) -> dict[str, str]:
+    cells = {}
+    for metric, title in ACCURACIES.items():
+        if metric in metrics:
+            cells[title] = f"{metrics[metric]:.1f}"
+        if f"{metric}_low" in metrics:
+            cells[title] += f" ({metrics[f'{metric}_low']:.0f} to {metrics[f'{metric}_high']:.0f})"
+    return cells
+
+
+def pixels(result: Any) -> Table | None:
+    metrics = result.record.metrics
+    if not explains(result) or "within_photo_correlation" not in metrics:
+        return None
+    rows = [
+        {
+            "Pixel test": title,
+            "Correlation": metrics.get(f"within_photo_correlation{suffix}", float("nan")) / 100,
+            "Top vote costs most (%)": metrics.get(f"top_is_costliest{suffix}"),
+        }
+        for suffix, title in PIXEL_ROWS.items()
+    ]
+    caption = (
+        f"Each region of {metrics['hidden_images']:.0f} test photos was hidden in turn. The "
+        "correlation is between the regions' votes and what hiding them costs the answer, within "
+        "a photo. To pass, it must reach 0.50 and beat the votes in proportion to area. The last "
+        "column says how often the region with the top vote is the one that costs most."
     )
+    return Table(rows, caption, digits={"Top vote costs most (%)": 0})
 
 
-def audit(result: Any) -> Table:
-    return Table(*audit_table(result.record.all_metrics, labels_of(result)))
+def attention(result: Any) -> Table | None:
+    caption = (
+        f"On {result.record.data.test:,} test photos. If the attention is the reason for the "
+        "answers, both fall to about the accuracy of guessing."
+    )
+    return _metrics(result, OF_ATTENTION, caption) if has_attention(result) else None
 
 
-def labelled(result: Any) -> Text:
-    """What the concept scores rest on."""
-    data = result.data
-    if not data.concept_names:
-        return Text("The concepts are the model's own, so there are no labels to score them by.")
-    known = data.labelled[data.splits.test]
+def concepts(result: Any) -> Table | Text | None:
+    """Return the scores of the table's concepts, or say why there are none."""
+    if not result.data.concept_names:
+        return None
+    known = result.data.labelled[result.data.splits.test]
     if not known.any():
         return Text("No test image has a concept label, so the concepts get no score.")
-    return Text(
+    caption = (
         f"{int(known.sum()):,} of the {len(known):,} test images have concept labels. A concept "
         "that none of them is known to lack gets no score."
     )
+    return _metrics(result, OF_CONCEPTS, caption) or Text(caption)
+
+
+def _metrics(result: Any, titles: dict[str, str], caption: str) -> Table | None:
+    metrics = result.record.all_metrics
+    rows = [
+        {"Measure": title, "Percent": metrics[metric]}
+        for metric, title in titles.items()
+        if metric in metrics
+    ]
+    return Table(rows, caption, digits=1) if rows else None
 
 
 def by_class(result: Any) -> Table:
-    right = {"Right": result.record, "Right by the probe": result.probe}
-    frame = pd.DataFrame(
-        {"Test images": 1} | {x: y.answers("class_right") for x, y in right.items()}
+    photos = pd.DataFrame(
+        {
+            "Test photos": 1,
+            "The model is right": result.record.answers("class_right"),
+            "The probe is right": result.probe.answers("class_right"),
+        }
     )
     classes = result.model.names.classes
-    counts = frame.groupby(labels_of(result)).sum().reindex(range(len(classes)), fill_value=0)
-    return Table(counts.set_axis(pd.Index(classes, name="Class")), "Counts of test images.")
+    labels = result.data.labels[result.data.splits.test].numpy()
+    counts = photos.groupby(labels).sum().reindex(range(len(classes)), fill_value=0)
+    return Table(counts.set_axis(pd.Index(classes, name="Class")), "Counts of test photos.")
 
 
-def calibration(shares: Tensor, labels: Tensor, flagged: int) -> Table:
-    """From the test photos' probabilities."""
-    sure, answers = shares.max(1)
+def calibration(sure: Tensor, right: Tensor) -> Table:
+    """Compare the probability of each test photo's answer with whether it is right."""
+    rows = []
+    for low, high in pairwise(BANDS):
+        inside = (sure >= low) & (sure < high)
+        if inside.any():
+            rows.append(
+                {
+                    "The model says": f"{100 * low:.0f} to {min(high, 1):.0%}",
+                    "Test photos": int(inside.sum()),
+                    "It says on average (%)": percent(sure[inside]),
+                    "It is right (%)": percent(right[inside]),
+                }
+            )
+    caption = "If the probabilities are honest, the last two columns agree where photos are many."
+    return Table(rows, caption, digits=1)
+
+
+def deferral(sure: Tensor, right: Tensor) -> Table:
+    """Return the accuracy of what is left, as the least certain test photos go to a person."""
     rows = [
         {
-            "The model says": f"{100 * low:.0f} to {min(high, 1):.0%}",
-            "Test photos": int(inside.sum()),
-            "On average (%)": 100 * sure[inside].mean().item(),
-            "It is right (%)": 100 * (answers == labels)[inside].float().mean().item(),
+            "--min-probability": str(least),
+            "Left to a person": int((sure < least).sum()),
+            "Answered": int((sure >= least).sum()),
+            "Accuracy of those answers (%)": percent(right[sure >= least]),
         }
-        for low, high in pairwise(BANDS)
-        if (inside := (sure >= low) & (sure < high)).any()
+        for least in BANDS[:-1]
     ]
-    caption = (
-        "What it says and how often it is right differ by "
-        f"{calibration_error(shares, labels):.1f} points. It calls {flagged:,} of the "
-        f"{len(labels):,} test photos unfamiliar; about one in twenty is usual."
-    )
-    return Table(rows, caption, digits=0)
-
-
-def deferral(shares: Tensor, labels: Tensor) -> Table:
-    """The accuracy of what is left, as the least certain held-out photos go to a person."""
-    sure, answers = shares.max(1)
-    order = sure.argsort()
-    rows = []
-    for share in 0, 0.05, 0.1, 0.2, 0.3, 0.5:
-        kept = order[int(share * len(order)) :]
-        rows.append(
-            {
-                "Left to a person (%)": round(100 * share),
-                "--min-probability": f"{(1000 * sure[kept[0]]).floor() / 1000 * bool(share):.3f}",
-                "Accuracy on the rest (%)": 100 * (answers == labels)[kept].float().mean().item(),
-            }
-        )
-    return Table(rows, f"On {len(order):,} test photos.", digits=1)
+    return Table(rows, f"On the same {len(sure):,} test photos.", digits=1)
 
 
 def columns(result: Any) -> Table | None:
     data = result.data
     fates = data.fates | {name: f"passed over: {why}" for name, why in data.passed.items()}
-    telling = {name for x in data.giveaways() for name in (x, x.split(": ")[0])}
+    telling = {name for concept in data.giveaways() for name in (concept, concept.split(": ")[0])}
     rows = [
-        {"Column": name, "Read as": fate, "Warning": "gives the class away" * (name in telling)}
+        {
+            "Column": name,
+            "Read as": fate,
+            "Warning": "gives the class away" if name in telling else "",
+        }
         for name, fate in fates.items()
     ]
-    caption = "Every column of the tables. --ignore, --categorical and --group-column change these."
+    caption = "To have a column read differently, use --ignore, --categorical or --group-column."
     return Table(rows, caption) if rows else None
 
 
@@ -200,10 +199,12 @@ def rules(result: Any) -> Table | None:
     found = pd.DataFrame(Origin.of(result.model).rules)
     if found.empty:
         return None
+    tested = min(result.record.data.test, MOST)
     caption = (
-        "Found on training photos, and scored on test photos, in percent. Coverage is the share of "
-        "the class that meets the rule, and precision the share of those meeting it that are of "
-        "the class. Agreement is how often the rule and the model say the same about the class."
+        f"Each rule was found on training photos, and scored on {tested:,} test photos, in "
+        "percent. Coverage is the share of the class that meets the rule. Precision is the share "
+        "of the photos that meet it which are of the class. Agreement is how often the rule and "
+        "the model say the same about the class."
     )
     return Table(
         worded(found, result.model.names).rename(columns=str.capitalize), caption, digits=0
@@ -211,12 +212,18 @@ def rules(result: Any) -> Table | None:
 
 
 def summary(result: Any) -> list[Table | Text]:
-    parts: list[Table | Text] = [verdict(result), accuracy(result)]
-    parts += [Text(f"Found {each}") for each in result.suspects]
-    if result.suspects:
-        parts.append(
-            Text("Look at each in the report. If it is not the object, `cctlib repair` removes it.")
-        )
-    parts += [result.changes or audit(result), labelled(result), reading(result)]
-    saved = f"Saved {result.file.name}, and the report {result.report.name} beside it."
-    return [*parts, Text(saved)]
+    """Return what the command prints, and what a notebook shows."""
+    judgement, reasons, advice = verdict(result)
+    sentences = (escape(sentence).striptags() for sentence in [judgement, *reasons])
+    parts = [
+        Text(" ".join(sentences)),
+        Text(f"What to do: {advice}") if advice else None,
+        *(Text(f"Found {suspect}") for suspect in result.suspects),
+        accuracy(result),
+        result.changes,
+        pixels(result),
+        attention(result),
+        concepts(result),
+        Text(f"Saved {result.file.name}, and the report {result.report.name} beside it."),
+    ]
+    return [part for part in parts if part]

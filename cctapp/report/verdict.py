@@ -1,0 +1,177 @@
+"""Whether to trust a model, in four sentences. `result` is what `cctlib.train` returns."""
+
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+from cctapp.defaults import GROUNDED
+from cctapp.origin import Origin
+from cctlib.explain.occlusion import passed
+from cctlib.models import ConceptHead
+
+SIGNIFICANCE = 0.05
+LEANS = 5  # points of probability from which the model counts as using a suspect
+
+
+class Verdict(NamedTuple):
+    judgement: str
+    reasons: list[str]  # the accuracy, the shortcuts and the pixel test; only `Markup` is HTML
+    advice: str  # empty if no check failed
+
+
+def name(text: str) -> Markup:
+    """Mark a user's name in HTML, so that `cctlib rename` can find it."""
+    return Markup('<span class="name">{}</span>').format(text)
+
+
+def verdict(result: Any) -> Verdict:
+    judgement, advice = _judgement(result)
+    return Verdict(judgement, [_accuracy(result), _shortcuts(result), _pixels(result)], advice)
+
+
+def explains(result: Any) -> bool:
+    """Tell whether the model shows concepts or regions. A registered head need not."""
+    spec, metrics = result.record.spec, result.record.metrics
+    return spec.model == GROUNDED or "uniform_attention_accuracy" in metrics
+
+
+def has_attention(result: Any) -> bool:
+    return isinstance(result.model.network.head, ConceptHead)
+
+
+def _ignores_attention(result: Any) -> bool:
+    """Tell whether half of the model's lead over chance outlasts uniform attention."""
+    if not has_attention(result) or not _beats_guessing(result):
+        return False
+    metrics = result.record.metrics
+    halfway = (metrics["accuracy"] + metrics["commonest_class_accuracy"]) / 2
+    return metrics["uniform_attention_accuracy"] >= halfway
+
+
+def pictures_hold(result: Any) -> bool:
+    return explains(result) and passed(result.record.metrics) and not _ignores_attention(result)
+
+
+def _beats_guessing(result: Any) -> bool:
+    """Judge by the balanced accuracy, which a common class cannot inflate."""
+    metrics = result.record.metrics
+    return metrics["balanced_accuracy_low"] > metrics["balanced_chance"]
+
+
+def _lead_over_probe(result: Any) -> float:
+    """Return the lead in points, or 0 if chance explains it."""
+    if result.record.metrics["probe_p_value"] >= SIGNIFICANCE:
+        return 0
+    return result.record.metrics["accuracy"] - result.probe.metrics["accuracy"]
+
+
+def _tests_new_subjects(result: Any) -> bool:
+    return len(result.data.shared) < len(result.data.given.test)
+
+
+def _judgement(result: Any) -> tuple[str, str]:
+    """Return the gravest finding, and what to do about it."""
+    if result.data.leak:
+        return (
+            f"Do not trust this model yet, because {result.data.leak.headline()}.",
+            "Take the photos of every class from the same sources. Converting the files is not "
+            "enough, as a source leaves traces in the pixels.",
+        )
+    if any(suspect.lean >= LEANS for suspect in result.suspects):
+        return (
+            "Do not trust this model yet, because it may be using a shortcut.",
+            "Look at each suspect in the report. If one is no real trait of its class, remove it "
+            "with cctlib repair.",
+        )
+    if result.data.giveaways():
+        return (
+            "Do not trust this model yet, because a concept gives the class away.",
+            "If that concept is an outcome, and not something that a photo shows, train again and "
+            "name it with --ignore.",
+        )
+    if not _beats_guessing(result):
+        return (
+            "Do not trust this model, because the test does not show that it beats guessing.",
+            "Check the labels, and add photos of more subjects. If the classes differ in small "
+            "details, try a larger --size.",
+        )
+    if not _tests_new_subjects(result):
+        return (
+            "Do not trust this model yet, because it was tested only on subjects that it knows.",
+            "Put other subjects in the test set, or let cctlib draw the splits.",
+        )
+    if _lead_over_probe(result) < 0:
+        return "Use this model with care, because a simpler one is more accurate.", _gap(result)
+    if not pictures_hold(result):
+        return (
+            "You can trust this model's answers as far as its accuracy goes, but not its reasons.",
+            "Do not base a decision on the regions or concepts that it shows.",
+        )
+    return "You can trust this model as far as its accuracy goes, on photos like these.", ""
+
+
+def _gap(result: Any) -> str:
+    """Advise on a model that trails the probe."""
+    if any(suspect.removed for suspect in Origin.of(result.model).suspects):
+        return "The probe may still be using the mark that you removed. See the repair's table."
+    if result.data.concept_names:
+        return "Add concepts that tell the confused classes apart, or train with no table."
+    return "Try more photos, a larger --size, or the default model if you chose another."
+
+
+def _accuracy(result: Any) -> str:
+    metrics = result.record.metrics
+    subjects = "new subjects" if _tests_new_subjects(result) else "subjects that it was trained on"
+    lead = _lead_over_probe(result)
+    if lead > 0:
+        comparison = "clearly less"
+    elif lead < 0:
+        comparison = "clearly more"
+    else:
+        comparison = "no clear difference"
+    return (
+        f"It is right on {metrics['accuracy']:.1f}% of {result.record.data.test:,} test photos of "
+        f"{subjects} (95% interval: {metrics['accuracy_low']:.0f} to "
+        f"{metrics['accuracy_high']:.0f}), against {result.probe.metrics['accuracy']:.1f}% for a "
+        f"linear probe ({comparison}) and {metrics['commonest_class_accuracy']:.1f}% for always "
+        "guessing the commonest class."
+    )
+
+
+def _shortcuts(result: Any) -> str:
+    leak = result.data.leak
+    if leak:
+        return Markup(leak.evidence()).format(name(result.model.names.classes[leak.label]))
+    strongest = max(result.suspects, key=lambda suspect: suspect.lean, default=None)
+    if strongest and strongest.lean >= LEANS:
+        return Markup(
+            "It leans on {}: giving that to photos of other classes raises the probability of {} "
+            "by {:.0f} points."
+        ).format(name(strongest.name), name(strongest.class_name), strongest.lean)
+    giveaways = result.data.giveaways()
+    if giveaways:
+        listed = Markup(", ").join(map(name, giveaways))
+        return Markup("The table's labels for {} follow the class exactly.").format(listed)
+    if strongest:
+        return Markup(
+            "Something marks the photos of {} ({}), but it hardly moves the model's answers."
+        ).format(name(strongest.class_name), name(strongest.name))
+    return "No shortcut was found in the photos or in the files' metadata."
+
+
+def _pixels(result: Any) -> str:
+    metrics = result.record.metrics
+    if not explains(result):
+        return "It shows no concepts or regions, so it has no pictures to test."
+    if "within_photo_correlation" in metrics:
+        outcome = "passed" if passed(metrics) else "failed"
+        sentence = (
+            f"Its pictures {outcome} the pixel test: in {metrics['hidden_images']:.0f} test "
+            "photos, the correlation between a region's vote and the effect of hiding it is "
+            f"{metrics['within_photo_correlation'] / 100:.2f}"
+        )
+    else:
+        sentence = "Its pictures could not be put to the pixel test"
+    if _ignores_attention(result):
+        sentence += "; its attention is not why it decides, as it does nearly as well without"
+    return f"{sentence}."
