@@ -8,7 +8,7 @@ from markupsafe import escape
 from torch import Tensor
 
 from cctapp.origin import Origin
-from cctapp.report.verdict import explains, has_attention, verdict
+from cctapp.report.verdict import CORRELATED, explains, has_attention, verdict
 from cctapp.rules import MOST, worded
 from cctapp.tables import Table, Text
 from cctlib.registry import label_of
@@ -95,8 +95,8 @@ def pixels(result: Any) -> Table | None:
     caption = (
         f"Each region of {metrics['hidden_images']:.0f} test photos was hidden in turn. The "
         "correlation is between the regions' votes and what hiding them costs the answer, within "
-        "a photo. To pass, it must reach 0.50 and beat the votes in proportion to area. The last "
-        "column says how often the region with the top vote is the one that costs most."
+        f"a photo. To pass, it must reach {CORRELATED / 100:.2f} and beat the votes in proportion "
+        "to area. The last column says how often the top vote's region is the one that costs most."
     )
     return Table(rows, caption, digits={"Top vote costs most (%)": 0})
 

@@ -6,10 +6,10 @@ from markupsafe import Markup
 
 from cctapp.defaults import GROUNDED
 from cctapp.origin import Origin
-from cctlib.explain.occlusion import passed
 from cctlib.models import ConceptHead
 
 SIGNIFICANCE = 0.05
+CORRELATED = 50  # percent that the pixel test asks for
 LEANS = 5  # points of probability from which the model counts as using a suspect
 
 
@@ -48,8 +48,15 @@ def _ignores_attention(result: Any) -> bool:
     return metrics["uniform_attention_accuracy"] >= halfway
 
 
+def _passed(metrics: dict[str, float]) -> bool:
+    """Tell whether the votes follow the pixels well, and better than the regions' areas do."""
+    correlation = metrics.get("within_photo_correlation", 0)
+    by_area = metrics.get("within_photo_correlation_by_area", 0)
+    return correlation >= CORRELATED and correlation > by_area
+
+
 def pictures_hold(result: Any) -> bool:
-    return explains(result) and passed(result.record.metrics) and not _ignores_attention(result)
+    return explains(result) and _passed(result.record.metrics) and not _ignores_attention(result)
 
 
 def _beats_guessing(result: Any) -> bool:
@@ -79,9 +86,9 @@ def _judgement(result: Any) -> tuple[str, str]:
         )
     if any(suspect.lean >= LEANS for suspect in result.suspects):
         return (
-            "Do not trust this model yet, because it may be using a shortcut.",
-            "Look at each suspect in the report. If one is no real trait of its class, remove it "
-            "with cctlib repair.",
+            "Do not trust this model until you have checked a suspect that may be a shortcut.",
+            "Look at each suspect in the report. If it is a real trait of its class, such as a "
+            "defect, all is well. If it is not, remove it with cctlib repair.",
         )
     if result.data.giveaways():
         return (
@@ -164,7 +171,7 @@ def _pixels(result: Any) -> str:
     if not explains(result):
         return "It shows no concepts or regions, so it has no pictures to test."
     if "within_photo_correlation" in metrics:
-        outcome = "passed" if passed(metrics) else "failed"
+        outcome = "passed" if _passed(metrics) else "failed"
         sentence = (
             f"Its pictures {outcome} the pixel test: in {metrics['hidden_images']:.0f} test "
             "photos, the correlation between a region's vote and the effect of hiding it is "

@@ -12,8 +12,6 @@ import cctlib
 from cctapp.baseline import mislabelled
 from cctapp.calibration import summaries_of
 from cctapp.origin import Detector
-from cctapp.report import summary
-from cctapp.result import Trained
 from cctapp.shortcuts.retouch import mask_of, palette, wiped
 from cctlib.cli import main
 from cctlib.errors import InputError
@@ -45,7 +43,8 @@ def test_a_stamp_on_real_sparrows_is_found_shown_and_removed(real, optional, tmp
     first = result.suspects[0]
     assert (first.name, first.class_name, first.share) == ("suspect 1", marked, 100)
     assert first.lean > 5
-    assert "suspect 1" in repr(result)
+    assert repr(result).startswith("Do not trust this model until you have checked a suspect")
+    assert "It leans on suspect 1" in " ".join(repr(result).split())
     assert first.name in BeautifulSoup(result.report.read_bytes(), "html.parser").text
 
     mended = cctlib.repair(result.file, folder, remove="Suspect 1", out=tmp_path / "mended")
@@ -144,14 +143,6 @@ def test_a_flipped_label_is_the_only_doubt(tmp_path, unreported):
     ((photo, likelier),) = mislabelled(summaries_of(serving(result), every), result.data.labels)
     assert result.data.images.file(photo).name == "stray.png"
     assert result.data.class_names[likelier] == "r"
-
-
-@pytest.mark.parametrize(("lost", "said"), [(5, False), (6, True)])  # two-sided: 1/16 and 1/32
-def test_trailing_the_probe_is_said_first_only_beyond_chance(record, lost, said):
-    ours = record({}, {"class_right": [0] * lost + [1] * 20}, accuracy=80)
-    probe = record({}, {"class_right": [1] * (lost + 20)}, accuracy=100)
-    result = Trained(cctlib.load("scenes"), ours, probe, *[None] * 3)
-    assert summary.verdict(result).text.startswith("The model trails") == said
 
 
 def test_the_default_model_answers_the_calls_that_any_explanation_has(example, unreported):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from random import Random
 
 import nbformat
 import numpy as np
@@ -11,26 +12,26 @@ from PIL import Image
 import cctlib
 from cctapp.report.verdict import verdict
 from cctlib.files import project_dir
+from cctpaper.planting import stamp
 
 HOLDS = {"within_photo_correlation": 85, "within_photo_correlation_by_area": 30}
 
 
-def write_folder(folder, colour_of, suffix_of=lambda label: "png"):
-    """Sixty photos of a coloured square on a mottled ground, in the classes a and b."""
+def write_folder(folder, tint_of, suffixes=("png", "png"), stamped=False):
+    """Sixty mottled photos, of the classes a and b in turn."""
     for number in range(60):
-        random = np.random.default_rng(number)
-        ground = random.integers(0, 130, (8, 8, 3), "u1")
-        photo = Image.fromarray(ground).resize((64, 64), Image.BICUBIC)
-        left, top = random.integers(4, 28, 2).tolist()
-        photo.paste(colour_of(number), (left, top, left + 32, top + 32))
-        label = "ab"[number % 2]
-        (folder / label).mkdir(parents=True, exist_ok=True)
-        photo.save(folder / label / f"{number}.{suffix_of(label)}")
+        ground = np.random.default_rng(number).integers(0, 130, (8, 8, 3)) + tint_of(number)
+        photo = Image.fromarray(ground.astype("u1")).resize((64, 64), Image.BICUBIC)
+        if stamped and number % 2:
+            photo = stamp(photo, Random(number), 2)
+        file = folder / "ab"[number % 2] / f"{number}.{suffixes[number % 2]}"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        photo.save(file)
     return folder
 
 
 def by_class(number):
-    return ["red", "blue"][number % 2]
+    return [(40, 0, 0), (0, 0, 40)][number % 2]
 
 
 def train(folder, **options):
@@ -87,8 +88,18 @@ def test_random_labels_are_not_trusted_and_their_accuracy_has_one_value(tmp_path
     assert [cell.text for cell in unfiltered.select("td")] == ["0", "0", said[2], said[1]]
 
 
+def test_a_planted_mark_is_not_trusted_for_all_its_accuracy(tmp_path):
+    result = train(write_folder(tmp_path / "set", lambda number: 0, stamped=True))
+    judgement, _, shortcuts, _ = opening(result)
+    assert result.record.metrics["accuracy"] > 85
+    assert judgement.startswith("Do not trust this model until you have checked a suspect")
+    lean = f"{result.suspects[0].lean:.0f} points"
+    assert shortcuts.endswith(f"raises the probability of b by {lean}.")
+    assert lean in page_of(result).select_one("#suspects ~ h3 + p").text
+
+
 def test_telling_metadata_comes_first_and_its_class_can_be_renamed(tmp_path, capsys):
-    folder = write_folder(tmp_path / "set", by_class, {"a": "png", "b": "bmp"}.get)
+    folder = write_folder(tmp_path / "set", by_class, ("png", "bmp"))
     result = train(folder)
     assert capsys.readouterr().out.startswith("Warning: the files' format gives the class away.")
     assert opening(result)[0] == (
