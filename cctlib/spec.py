@@ -86,7 +86,7 @@ class BackboneSpec(Strict):
     options: dict[str, bool | int | float | str | tuple[int, ...]] = {}  #: for the constructor
     size: PositiveInt | None = None  #: pixels a side; None is the backbone's own
     stretch: bool = False  #: resize the whole image, in place of the backbone's centre crop
-    central: Annotated[float, Field(gt=0, le=1)] = 1  #: the share of a stretched side that is kept
+    central: Annotated[float, Field(gt=0, le=1)] = 1.0  #: the share of a stretched side to keep
     interpolation: Literal["bilinear", "bicubic"] | None = None  #: None is the backbone's own
     normalise: Literal["own", "imagenet"] = "own"  #: whose mean and deviation
     finetune: Literal["none", "all"] | PositiveInt = "none"  #: a number N: the last N blocks

@@ -31,7 +31,7 @@ class Preprocessing:
     std: tuple[Annotated[float, Field(ge=0.01, le=1)], ...]
     interpolation: Annotated[str, Field(pattern="^(bilinear|bicubic|nearest)$")]
     crop: Annotated[float, Field(ge=0.05, le=2)] | None = None  # of the short side; None stretches
-    central: Share = 1  # of each side, that is kept after stretching
+    central: Share = 1.0  # of each side, that is kept after stretching
     trim: bool = False  # this and the next: see `BackboneSpec`
     grey: bool = False
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+import cctlib
 from cctlib.cli import main
 from cctlib.errors import InputError
 from cctlib.training.features import FeatureCache
@@ -71,6 +72,12 @@ def test_the_key_follows_weights_preprocessing_and_data(frozen_spec):
     job.model.backbone.network.norm.bias[0] += 1
     assert len({*files, file()}) == 5
     assert Job(frozen_spec.update({"seed": 5, "model": "ct"})).cache.file(719) == files[0]
+
+
+def test_a_recipes_own_spec_and_an_updated_one_share_features():
+    """Updating validates the defaults too, which must not change how they are written."""
+    spec = cctlib.recipe("cifar100").spec("ct", "smoke")
+    assert Job(spec).cache.folder == Job(spec.update({"train": {"lr": 0.5}})).cache.folder
 
 
 def test_a_zoomed_image_and_a_larger_one_do_not_share_features(frozen_spec):
