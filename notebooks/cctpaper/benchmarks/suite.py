@@ -11,6 +11,7 @@ from cctlib.progress import say
 from cctlib.runs import COMMIT, Runner, versions
 from cctlib.training import choose_device, describe
 from cctpaper.benchmarks import (
+    by_image,
     debugging,
     folders,
     images,
@@ -31,6 +32,7 @@ BENCHMARKS: dict[str, Callable[[Runner], list[Row]]] = {
     "costs": steps.costs,
     "costs-paper": lambda runner: steps.costs(runner, "paper"),
     "costs-smoke": lambda runner: steps.costs(runner, "smoke", rounds=2),
+    "by-image": by_image.by_image,
     "pixels": lambda _: pixels.pixels(),
     "photo-folders": lambda _: folders.folders(),
     "rules": lambda _: folders.rules(),

@@ -73,6 +73,8 @@ profiles:
       cbm: {head: {width: null}, train: {lr: 3.0e-3, keep: last}}
       cem: {train: {lr: 3.0e-3, keep: last}}
     extensions:
+      no-slots: {train: {explanation: 3}}  # as cct-sa
+      cct-interchange: {train: {interchange: 1}}  # otherwise as cct-boqsa
       cct-grounded:  # with its best trial
         head: {parts: 4, width: 256, feature_dropout: 0.3}
         train: {epochs: 4, lr: 5.0e-3, weight_decay: 0.1, smoothing: 0.05, explanation: 1, sparsity: 0}
@@ -128,6 +130,8 @@ profiles:
           botcl: {train: {lr: 1.0e-3}}
           multiplexnet: {}
           cem: {}
+    sweeps:
+      interchange: {models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0, 0.01, 0.1, 1, 10]}}}
     more_tuning:
       - setting: short
         spec: &brief {data: {validation: 1000}, train: {epochs: 1, epoch_steps: 75, warmup: 0.125}}

@@ -143,6 +143,8 @@ profiles:
         rival: {weights: {concepts: 0.3}}
         train: {lr: 2.5e-3, epochs: 20, smoothing: 0.2}
     extensions:
+      no-slots: {}  # as cct-sa
+      cct-interchange: {train: {lr: 5.0e-3, interchange: 1}}  # otherwise as cct-boqsa
       cct-grounded:
         data: {all_global: true}
         backbone: {whiten: 0}
@@ -190,6 +192,10 @@ profiles:
         on_request: true
         spec: {backbone: {name: vit_large_patch16_224.augreg_in21k_ft_in1k, bf16: true}}
         models: {<<: *five, cct-sealed: {}}
+      by-image:  # each image's own attributes, in a copy of CUB that has them for only some
+        on_request: true
+        spec: {data: {by_image: true}}
+        models: {ct: {}, cct-sa: {}, cct-grounded: {}}
       located: *located
       ablation:
         spec: {backbone: {pool: 8}, train: {epochs: 4}}
@@ -233,6 +239,7 @@ profiles:
           cem: {rival: {weights: {concepts: 5}}}
     sweeps:
       <<: *sweeps
+      interchange: {models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0, 0.01, 0.1, 1, 10]}}}
       epochs: {<<: *sweep, models: [ct], vary: {train: {epochs: [4, 8, 24]}}}
       sealed-streams: {<<: *of_sealed, spec: {backbone: {pool: 4}}}
       sealed-reads: {<<: *reads, spec: {backbone: {pool: 4}}}

@@ -37,6 +37,11 @@ profiles:
       train: {epochs: 12, epoch_steps: 430, warmup: 1, batch: 64, lr: 2.0e-3, explanation: 2}
     models: &alike
       {linear: {}, ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {head: {steps: 1}}}
+    extensions: &controls
+      no-slots: {}
+      cct-interchange: {train: {interchange: 1}}
+    sweeps:
+      interchange: {models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0, 0.01, 0.1, 1, 10]}}}
     train_sizes: *sizes
     settings:
       few-images:  # 1,000 steps at every size
@@ -62,6 +67,9 @@ profiles:
       backbone: {name: compact, weights: untrained, finetune: all, size: 8, options: {dim: 16, depth: 1}}
       train: {epochs: 2, epoch_steps: 5, batch: 32, lr: 1.0e-2, explanation: 2}
     models: *alike
+    extensions: *controls
+    sweeps:
+      interchange: {models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0, 1]}}}
     train_sizes: [50, 200]
     settings:
       few-images: {spec: {train: {batch: 16}}, models: {ct: {}, cct-sa: {}}}

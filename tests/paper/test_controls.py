@@ -1,9 +1,11 @@
 import pytest
 import torch
+from sklearn.metrics import roc_auc_score
 
 from cctlib import recipe
 from cctlib.method import ConceptSlots
 from cctlib.training import build_head
+from cctpaper.benchmarks.by_image import auc_within_classes
 
 
 @pytest.mark.parametrize(("name", "dim"), [("mnist", 64), ("cifar100", 384), ("cub", 384)])
@@ -22,3 +24,13 @@ def test_cct_interchange_has_its_loss_unless_the_spec_says_otherwise():
     assert spec.interchange == 1
     assert spec.update({"model": "cct-boqsa"}).interchange == 0
     assert spec.update({"train": {"interchange": 3}}).interchange == 3
+
+
+def test_knowing_only_the_class_scores_chance_within_classes():
+    classes = torch.arange(40) // 10
+    present = (torch.rand(40, 3, generator=torch.Generator().manual_seed(0)) < 0.4).float()
+    assert auc_within_classes(present, torch.rand(4, 3)[classes], classes) == 0.5
+    assert auc_within_classes(present, present + classes[:, None], classes) == 1
+    scores = torch.rand(10, 3)
+    expected = roc_auc_score(present[:10], scores)
+    assert auc_within_classes(present[:10], scores, classes[:10]) == pytest.approx(expected)

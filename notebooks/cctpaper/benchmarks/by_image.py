@@ -1,0 +1,88 @@
+"""Do CUB's models say which attributes are in this photo, or only what its class usually has?"""
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+from torch import Tensor
+
+import cctlib
+from cctlib.data import ImageSet
+from cctlib.errors import MissingWeightsError
+from cctlib.models import HeadOutput, Output
+from cctlib.runs import Runner
+from cctlib.training import Job
+from cctpaper.benchmarks.record import Row
+from cctpaper.datasets import catalog
+
+MODELS = ("ct", "cct-sa", "cct-grounded")
+SETTINGS = {"class": "", "image": "by-image"}  # by whose labels a model was trained
+
+
+def by_image(runner: Runner) -> list[Row]:
+    """Score each run whose weights are shipped or cached, on the crowd's labels of test photos."""
+    truth = catalog.load("cub", by_image=True).all_global
+    rows = []
+    for labelled_by, setting in SETTINGS.items():
+        for spec in cctlib.recipe("cub").specs(setting=setting, models=MODELS):
+            try:
+                model = runner.model(runner.run(spec))
+            except MissingWeightsError:
+                continue
+            job = Job(spec, model=model.network)
+            about = {"model": spec.model, "labelled_by": labelled_by, "seed": spec.seed}
+            rows.append(about | _scores(job, truth))
+    return rows
+
+
+def _scores(job: Job, truth: ImageSet) -> Row:
+    test = job.splits.test
+    job.extract(test)
+    shown = []
+    predictions = []
+    for output in job.outputs(test):
+        shown.append(shown_concepts(output))
+        predictions.append(output.logits.argmax(1))
+    present = truth.concepts[test]
+    classes = truth.labels[test]
+    answers = {
+        "model": torch.cat(shown),
+        "usual": usual_attributes(truth)[torch.cat(predictions)],  # the trivial baseline
+    }
+    row: Row = {"images": len(test)}
+    for name, scores in answers.items():
+        row[f"{name}_auc"] = 100 * roc_auc_score(present, scores)
+        row[f"{name}_auc_within_class"] = 100 * auc_within_classes(present, scores, classes)
+    return row
+
+
+def shown_concepts(output: Output) -> Tensor:
+    """Return how strongly an explanation shows each concept: (images, global and spatial ones).
+
+    For attention, that is its peak over the patches, as in the paper's figures.
+    """
+    if not isinstance(output, HeadOutput):
+        return output.concept_scores
+    peaks = [attention.mean(1).amax(1) for attention in output.attention.values()]
+    return torch.cat(peaks, 1)
+
+
+def usual_attributes(data: ImageSet) -> Tensor:
+    """Return the share of each class's labelled training images that have each attribute."""
+    labels = data.labels[: data.train_count]
+    concepts = data.concepts[: data.train_count]
+    return torch.stack([concepts[labels == label].nanmean(0) for label in labels.unique()])
+
+
+def auc_within_classes(present: Tensor, scores: Tensor, classes: Tensor) -> float:
+    """Return the chance that a photo with an attribute outscores one of its class without it.
+
+    It is the mean over every class and attribute that has photos of both kinds. A tie counts half.
+    """
+    aucs = []
+    for label in classes.unique():
+        has = present[classes == label]  # (photos, attributes)
+        own = scores[classes == label]
+        pairs = has[:, None] * (1 - has[None])  # the first photo has it, and the second does not
+        wins = (1 + (own[:, None] - own[None]).sign()) / 2
+        aucs.append((pairs * wins).sum((0, 1)) / pairs.sum((0, 1)))
+    return float(np.nanmean(torch.cat(aucs)))
