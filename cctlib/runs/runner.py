@@ -56,27 +56,32 @@ class Runner:
         self._warn_once = cache(warn)
 
     def find(self, spec: Spec) -> Record | None:
-        """The run's record, if there is one. This never trains."""
+        """Return the run's record, if there is one. This never trains."""
         for folder in self.folders:
-            if (file := folder / "runs" / f"{spec.key}.json").exists():
+            file = folder / "runs" / f"{spec.key}.json"
+            if file.exists():
                 return Record.open(file)
         return None
 
     def records(self) -> list[Record]:
-        """Every record at hand."""
+        """Return every record at hand."""
         files = {f.name: f for folder in self.folders[::-1] for f in folder.glob("runs/*.json")}
         return [Record.open(files[name]) for name in sorted(files) if not name.startswith(".")]
 
     def _current(self, spec: Spec) -> Record | None:
-        record = None if self.fresh and spec.key not in self._trained else self.find(spec)
+        """Return the run's record, unless it has to be trained again."""
+        if self.fresh and spec.key not in self._trained:
+            return None
+        record = self.find(spec)
         edited = record and record.code and code_of(spec) not in ("", record.code)
         return None if edited else record
 
     def run(self, spec: Spec) -> Record:
-        """The run's record, after training if need be. Under `torchrun`, all processes ask."""
+        """Return the run's record, after training if need be. Under `torchrun`, all ask."""
         log("asked", spec.key)
         ranks = init_distributed()
-        if record := ranks.broadcast_from_rank_zero(lambda: self._current(spec)):
+        record = ranks.broadcast_from_rank_zero(lambda: self._current(spec))
+        if record:
             self._check_data(record)
             return record
         if not self.train:
@@ -88,19 +93,18 @@ class Runner:
         lock.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(lock) if ranks.is_rank_zero else nullcontext():
             # Whoever held the lock may have made the record meanwhile.
-            return ranks.broadcast_from_rank_zero(lambda: self._current(spec)) or self._train(
-                spec, ranks
-            )
+            record = ranks.broadcast_from_rank_zero(lambda: self._current(spec))
+            return record or self._train(spec, ranks)
 
     def run_all(self, specs: Iterable[Spec]) -> list[Record]:
-        """Runs that need training are spread over the devices, if there are several."""
+        """Return every run's record. Training is spread over the devices, if there are several."""
         specs = list(specs)
         if self.train and len(devices()) > 1 and init_distributed().world_size == 1:
             # Another process would not know what this one has registered.
             ours = [s for s in specs if HEADS.named(s.model).from_plugin and not s.train.losses]
             waiting = {spec.key: spec for spec in ours if not self._current(spec)}
             if len(waiting) > 1:
-                spread([*waiting.values()], self.results.parent, self.fresh, self._note)
+                spread(list(waiting.values()), self.results.parent, self.fresh, self._note)
         return [self.run(spec) for spec in specs]
 
     def _note(self, spec: Spec) -> None:
@@ -109,7 +113,7 @@ class Runner:
             write_bytes(self._redone / spec.key, b"")
 
     def model(self, record: Record) -> TrainedModel:
-        """The very weights that made `record`."""
+        """Load the very weights that made `record`."""
         return load(self.model_file(record))
 
     def model_file(self, record: Record) -> Path:
@@ -141,7 +145,8 @@ class Runner:
             )
         say(f"Training {name} on {job.device.type}: about {estimate}.")
 
-        fitted = fit(job, checkpoint := checkpoint_of(job))
+        checkpoint = checkpoint_of(job)
+        fitted = fit(job, checkpoint)
         trained = TrainedModel(job.model, spec, job.names, job.preprocessing)
         trained = job.model.hooks.finish(trained, job)
 
@@ -179,7 +184,7 @@ class Runner:
 
 
 def checkpoint_of(job: Job) -> Path:
-    """A file that only this very training would go on from."""
+    """Name a file that only this very training would go on from."""
     images = [job.data.image_key(index) for index in job.splits.train.tolist()]
     start = weights_digest(job.model.head.state_dict())
     inputs = [job.data.fingerprint, images, job.cache.folder.name, start, code_of(job.spec)]
