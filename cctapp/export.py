@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from cctlib.data import Transform
 from cctlib.data.transforms import inside_borders
 from cctlib.errors import CCTError, InputError
-from cctlib.files import write_bytes
+from cctlib.files import check_replaceable, save
 from cctlib.models import ConceptHead, PlainOutput
 from cctlib.models.output import SummedOutput
 from cctlib.runs import TrainedModel, load
@@ -30,17 +30,20 @@ def export(model: TrainedModel | str | Path, out: str | Path) -> Path:
     `votes` (batch, concepts, classes) and the `bias`, which add up to the logits; the `regions`
     (batch, concepts, rows, columns); and the `box` (left, top, right, bottom) that those cover.
     """
-    if not all(map(find_spec, ("onnx", "onnxscript"))):
+    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise CCTError("Export needs the ONNX packages. Run: pip install 'cctlib[onnx]'")
     file = Path(out).expanduser()
-    if file.suffix.lower() != ".onnx" or file.is_dir():
+    if file.suffix.lower() != ".onnx":
         raise InputError(f"Cannot export to {file}. Name a file that ends in .onnx.")
+    check_replaceable(file)
     model = model if isinstance(model, TrainedModel) else load(model)
     whole = Deployed(model).eval()
     pixels = torch.zeros(2, 97, 131, 3, dtype=torch.uint8)
     free = torch.export.Dim.DYNAMIC
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    # opt_einsum orders products by their sizes, which would fix the size of the batch.
+    in_written_order = torch.backends.opt_einsum.flags(enabled=False)
+    with torch.no_grad(), in_written_order, warnings.catch_warnings(action="ignore"):
         whole(pixels)  # refuses a model that has no votes, in our own words
         program: Any = torch.onnx.export(
             whole,
@@ -49,14 +52,29 @@ def export(model: TrainedModel | str | Path, out: str | Path) -> Path:
             output_names=OUTPUTS,
             dynamic_shapes=[{0: free, 1: free, 2: free}],
             dynamo=True,
+            optimize=False,  # half of the time, and onnxruntime optimises when it opens the file
             verbose=False,
         )
     about = {"classes": model.names.classes, "concepts": whole.concepts, "model": model.spec.model}
     program.model.metadata_props.update({name: json.dumps(x) for name, x in about.items()})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which hold local paths
-    write_bytes(file, program.model_proto.SerializeToString())
+    content = program.model_proto.SerializeToString()
+    _check_runs(content)
+    save(file, content)
     return file
+
+
+def _check_runs(content: bytes) -> None:
+    """Open the exported model, and run it on a batch of another shape than was traced."""
+    import onnxruntime
+
+    pixels = torch.zeros(5, 80, 64, 3, dtype=torch.uint8).numpy()
+    try:
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        session.run(None, {"pixels": pixels})
+    except Exception as error:  # its errors share no class of their own
+        raise CCTError(f"onnxruntime cannot run this model, so it is not saved: {error}") from error
 
 
 class _Streams(nn.ModuleDict):

@@ -17,7 +17,7 @@ from cctapp.images.pixels import Photo, read_photo
 from cctapp.tables import csv_text
 from cctlib.data import Transform
 from cctlib.errors import InputError
-from cctlib.files import atomic
+from cctlib.files import saving
 from cctlib.progress import bar, warn
 from cctlib.runs import TrainedModel, load, votes_of
 from cctlib.training import choose_device, frozen_pass
@@ -46,17 +46,10 @@ def write_predictions(
     model: TrainedModel, paths: Sequence[str], file: Path, least: float = 0
 ) -> pd.Series:
     """Stream `predict`'s table to a CSV file, and count the cells of its first columns."""
-    if file.is_dir():
-        raise InputError(f"{file} is a folder. Name a file, such as {file / 'predictions.csv'}.")
-    if file.exists() and file.stat().st_size and not _is_as_written(file):
-        raise InputError(
-            f"{file} is not cctlib's to replace: it is another table, or has been edited. Move it, "
-            "or choose another name."
-        )
     rows = _rows(model, photos_in(paths), least)
     counts = pd.Series(0, ["image", "prediction", "error", "unfamiliar"])
     with (
-        atomic(file) as scratch,
+        saving(file) as scratch,
         scratch.open("w", encoding="utf-8", errors="replace", newline="") as out,
     ):
         out.write(csv_text(_frame(model, [])))
@@ -64,23 +57,6 @@ def write_predictions(
             out.write(csv_text(some.round(6).astype(object), header=False))
             counts += [*some[counts.index[:3]].count(), some.unfamiliar.sum()]
     return counts
-
-
-def _is_as_written(file: Path) -> bool:
-    """Whether it has our columns and no more, and still the predictions of its probabilities."""
-    try:
-        table = pd.read_csv(file, dtype=str, keep_default_na=False)
-        classes = table.columns[len(COLUMNS) :]
-        shares = table[classes].replace("", "0").astype(float)
-    except ValueError:
-        return False
-    ours = [*table.columns[: len(COLUMNS)]] == COLUMNS and isinstance(table.index, pd.RangeIndex)
-    if not (ours and len(classes) and classes.str.startswith("probability: ").all()):
-        return False
-    answers = shares.idxmax(axis=1).str.removeprefix("probability: ")
-    given = table.prediction
-    given = given.where(given == answers, given.str.removeprefix("'"))
-    return bool((given.eq("") | given.eq(answers)).all())
 
 
 def _frame(model: TrainedModel, rows: Iterable[Row]) -> pd.DataFrame:

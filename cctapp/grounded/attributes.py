@@ -43,4 +43,6 @@ def decided(beliefs: Tensor, attributes: Tensor) -> Tensor:
     """0 or 1 for each concept: above a half, or its attribute's likeliest value."""
     best = beliefs[:, None].masked_fill(~siblings(attributes), -1).argmax(-1)
     first = best == torch.arange(len(attributes), device=best.device)
-    return torch.where(yes_or_no(attributes), beliefs > 0.5, first).to(beliefs.dtype)
+    yes = beliefs > 0.5
+    # onnxruntime has no Where for booleans.
+    return torch.where(yes_or_no(attributes), yes.to(beliefs.dtype), first.to(beliefs.dtype))

@@ -33,10 +33,13 @@ class PlainOutput(Output):
     link: Callable[[Tensor], Tensor] = Tensor.clone  # from the evidence's sum to the logits
 
     def summed(self) -> "UnitOutput":
-        """One image's evidence, in the form that can be explained and edited."""
+        """Return the evidence in the form that can be explained and edited."""
         assert self.evidence
         presence, votes, bias = self.evidence
-        bias = votes.new_zeros(votes.shape[-1]) if bias is None else bias.flatten()
+        if bias is None:
+            bias = votes.new_zeros(votes.shape[-1])
+        elif bias.ndim == 2 and bias.shape[0] == 1:  # one image's own
+            bias = bias[0]
         return UnitOutput(presence, bias, votes, self.link)
 
 

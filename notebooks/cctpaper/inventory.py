@@ -75,7 +75,7 @@ def rivals() -> pd.DataFrame:
         if spec.model not in RIVALS:
             continue
         kind = RIVALS[spec.model]
-        weights = kind.WEIGHTS | spec.rival.weights
+        weights = kind.weights_for(spec)
         row = _fields(spec) | {"setting": setting}
         row["terms"] = ", ".join(f"{name} {x:g}" for name, x in weights.items() if x)
         row["width"] = spec.head.width or shape_of(spec.backbone).dim

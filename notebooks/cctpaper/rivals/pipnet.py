@@ -18,6 +18,11 @@ ALIGNED = 4  # patches of an image that are compared between the views, drawn an
 ABSENT = 0.1  # in evaluation, a weaker presence counts as none
 
 
+def link(total: Tensor) -> Tensor:
+    """Turn a class's sum of votes into its logit: log(1 + sum²)."""
+    return total.float().square().log1p()
+
+
 class PIPNet(Rival):
     WEIGHTS: ClassVar = {"alignment": 5, "tanh": 2, "classes": 2}
     ORIGINAL_WEIGHTS: ClassVar = {"early_alignment": 1, "early_tanh": 5}  # in pretraining
@@ -48,8 +53,8 @@ class PIPNet(Rival):
         else:
             presence = presence * (presence >= ABSENT)
         votes = self.vote_scale * self.sheet
-        logits = (presence @ votes).float().square().log1p()
-        return PlainOutput(logits, Evidence(presence, votes), inner=inner)
+        logits = link(presence @ votes)
+        return PlainOutput(logits, Evidence(presence, votes), inner=inner, link=link)
 
     def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
         first, second = output.inner["views"]

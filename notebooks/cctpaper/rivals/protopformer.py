@@ -47,7 +47,7 @@ class ProtoPFormer(Rival):
 
     def _local(self, summary: Tensor, patches: Tensor) -> tuple[Tensor, Tensor]:
         kept = self.foreground(summary, patches)
-        inside = patches.flatten(1, 2)[torch.arange(len(kept))[:, None], kept]
+        inside = patches.flatten(1, 2)[torch.arange(kept.shape[0])[:, None], kept]
         return F.normalize(self.local_add_on(self.dropped(inside)), dim=-1), kept
 
     def forward(self, summary: Tensor, patches: Tensor) -> PlainOutput:

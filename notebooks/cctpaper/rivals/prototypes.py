@@ -26,7 +26,7 @@ def similarity(cosine: Tensor) -> Tensor:
 def best_match(patches: Tensor, prototypes: Tensor) -> Tensor:
     """Each prototype's highest cosine: (batch, length, depth), (count, depth) -> (batch, count)."""
     batch, length, depth = patches.shape
-    if 2 * length < depth:
+    if 2 * length < depth or torch.compiler.is_exporting():  # `split` would fix the batch size
         return (patches @ prototypes.T).amax(1)
     with torch.no_grad():  # only the best patch has a gradient, so keep no map for the backward
         maps = ((few @ prototypes.T).mT[..., None] for few in patches.split(4))
