@@ -59,10 +59,26 @@ def export(model: TrainedModel | str | Path, out: str | Path) -> Path:
     program.model.metadata_props.update({name: json.dumps(x) for name, x in about.items()})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which hold local paths
+        if node.op_type == "Einsum":
+            _drop_empty_ellipses(node)
     content = program.model_proto.SerializeToString()
     _check_runs(content)
     save(file, content)
     return file
+
+
+def _drop_empty_ellipses(node: Any) -> None:
+    """Rewrite an Einsum's equation: in ONNX, every "..." must stand for as many axes."""
+    from onnxscript import ir
+
+    operands, result = node.attributes["equation"].value.split("->")
+    terms = []
+    for term, tensor in zip(operands.split(","), node.inputs, strict=True):
+        letters = term.replace("...", "")
+        terms.append(letters if len(letters) == len(tensor.shape) else term)
+    left = ",".join(terms)
+    right = result if "..." in left else result.replace("...", "")
+    node.attributes["equation"] = ir.AttrString("equation", f"{left}->{right}")
 
 
 def _check_runs(content: bytes) -> None:
