@@ -1,23 +1,22 @@
 """What a reader must know of the runs behind a table or a figure."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from cctlib import Record
 from cctlib.data import CLASS_LABELS
 from cctlib.spec import BackboneSpec
 from cctpaper.measures.latent import ALIVE, DUPLICATE
-from cctpaper.rivals.catalog import RIVALS
 
-INTERVALS = "Ours: mean ± 95% interval over seeds."
+INTERVALS = "Our numbers are means over the seeds, with 95% intervals."
 CROPPED = "Images are cropped to the true box, in training and in testing."
 RETRIEVED = (
     "DINOv2's pretraining set was retrieved partly with CUB's and ImageNet's training images."
 )
+DEAD = f"A concept is dead if under {ALIVE:.0%} of the patches attend to it more than to any other."
 HEALTH = (
-    f"A concept is dead if it comes first on under {ALIVE:.0%} of the patches. A living one is a "
-    f"duplicate if its attention over all patches correlates above {DUPLICATE} with another "
-    "living one's."
+    f"{DEAD} It is a duplicate if its attention correlates above {DUPLICATE} with that of another "
+    "living concept."
 )
 
 
@@ -39,24 +38,22 @@ def describe_backbone(spec: BackboneSpec) -> str:
 
 
 def briefly(records: Sequence[Record]) -> str:
-    """For a caption: the backbone, the seeds, and each data set's one caveat."""
+    """Return a caption's end: the backbone, the seeds, and each data set's main caveat."""
     backbones = _distinct((_backbone(run.spec.backbone) for run in records), "; ")
-    notes = [f"{backbones}; {_seeds(records)}."]
+    notes = [f"Backbone: {backbones}; {_seeds(records)}."]
     notes += ["Smoke profile." for run in records if run.spec.profile == "smoke"]
-    return _distinct(filter(None, [*notes, *map(_caveat, records), *_mishaps(records)]), " ")
+    return _distinct([*notes, *map(_caveat, records), *_mishaps(records)], " ")
 
 
 def configuration(run: Record) -> str:
-    """What a run shares with its other seeds alone."""
+    """Return the key that a run shares with its other seeds alone."""
     return run.spec.update({"seed": 0}).key
 
 
 def _seeds(records: Sequence[Record]) -> str:
-    """How many a configuration has, as a range if some have fewer."""
-    seeds = defaultdict(set)
-    for run in records:
-        seeds[configuration(run)].add(run.spec.seed)
-    counts = [len(own) for own in seeds.values()] or [0]
+    """Say how many seeds a configuration has, as a range if some have fewer."""
+    distinct = {run.spec.key: run for run in records}
+    counts = Counter(map(configuration, distinct.values())).values() or [0]
     span = _distinct([min(counts), max(counts)], " to ")
     return f"{span} {'seeds' if max(counts) > 1 else 'seed'}"
 
@@ -76,16 +73,19 @@ def _caveat(run: Record) -> str:
 
 
 def provenance(records: Sequence[Record]) -> str:
-    """All the conditions."""
-    seeds = sorted({run.spec.seed for run in records})
+    """Return all the conditions of these runs, for a table that mixes data sets."""
+    seeds = _distinct(sorted(run.spec.seed for run in records), ", ")
     profiles = _distinct((run.spec.profile for run in records), ", ")
-    which = f"{'seeds' if len(seeds) > 1 else 'seed'} {_distinct(seeds, ', ')}"
-    notes = [f"Profile {profiles}; {'; '.join(_sources(records))}; {which}."]
-    notes += [note for run in records for note in _about_data(run)]
+    notes = [f"Profile {profiles}; {_distinct(map(_source, records), '; ')}; seeds {seeds}."]
     for run in records:
+        notes.append(run.data.caveat)
+        if run.spec.data.crop_to_box:
+            notes.append(CROPPED)
+        if run.data.concept_labels == "class":
+            notes.append(CLASS_LABELS)
         if "dinov2" in run.spec.backbone.name and run.spec.data.name in ("cub", "imagenet"):
             notes.append(RETRIEVED)
-    return _distinct(filter(None, [*notes, *_mishaps(records)]), " ")
+    return _distinct([*notes, *_mishaps(records)], " ")
 
 
 def _mishaps(records: Sequence[Record]) -> list[str]:
@@ -104,42 +104,10 @@ def _mishaps(records: Sequence[Record]) -> list[str]:
 
 
 def _distinct(words: Iterable[object], joint: str) -> str:
-    return joint.join(dict.fromkeys(map(str, words)))
+    return joint.join(dict.fromkeys(str(word) for word in words if word != ""))
 
 
-def _reads_patches(run: Record) -> bool:
-    head = run.spec.head
-    if run.spec.model == "cct-grounded":
-        return True
-    if run.spec.model in RIVALS:
-        return RIVALS[run.spec.model].needs_patches
-    if run.spec.model == "linear":
-        return head.global_tokens == "patches"
-    slots_do = head.slots_read == "patches" and run.spec.model != "ct"
-    return bool(run.data.spatial_concepts or slots_do or head.global_tokens == "patches")
-
-
-def _sources(records: Sequence[Record]) -> Iterator[str]:
-    """Each data set with each backbone, and how many of the runs that read patches pooled them."""
-    pools: dict[str, Counter[int | None]] = defaultdict(Counter)
-    for run in records:
-        counts = pools[f"{run.spec.data.name} with {describe_backbone(run.spec.backbone)}"]
-        if _reads_patches(run):
-            counts[run.spec.backbone.pool] += 1
-    for source, counts in pools.items():
-        sides = sorted(side for side in counts if side)
-        if len(counts) > 1:
-            each = " and to ".join(f"{n} × {n} in {counts[n]}" for n in sides)
-            yield f"{source}, patches pooled to {each} of the {counts.total()} runs that read them"
-        elif sides:
-            yield f"{source}, patches pooled to {sides[0]} × {sides[0]}"
-        else:
-            yield source
-
-
-def _about_data(run: Record) -> Iterator[str]:
-    yield run.data.caveat
-    if run.spec.data.crop_to_box:
-        yield CROPPED
-    if run.data.concept_labels == "class":
-        yield CLASS_LABELS
+def _source(run: Record) -> str:
+    side = run.spec.backbone.pool
+    pooled = f", patches pooled to {side} × {side}" if side else ""
+    return f"{run.spec.data.name} with {describe_backbone(run.spec.backbone)}{pooled}"

@@ -13,7 +13,7 @@ class Look(NamedTuple):
 # No two models share a colour. Those that most figures compare have Okabe and Ito's, and the
 # rivals have Paul Tol's. Markers and dashes say the same again, for print. Legends keep this order.
 MODELS = {
-    "linear": Look("Linear", "#555555", "x", ":"),
+    "linear": Look("Linear", "#555555", "X", ":"),
     "ct": Look("CT", "#e69f00", "s", "--"),
     "no-slots": Look("No slots (control)", "#56b4e9", "v", (0, (2, 1))),
     "cct-sa": Look("CCT (SA)", "#0072b2", "o", "-"),
@@ -27,16 +27,16 @@ MODELS = {
     "deformable-protopnet": Look("Deformable ProtoPNet", "#44aa99", "^", "-"),
     "protopformer": Look("ProtoPFormer", "#332288", "P", "-"),
     "pipnet": Look("PIP-Net", "#999933", "X", "-."),
-    "botcl": Look("BotCL", "#aa4499", "x", ":"),
+    "botcl": Look("BotCL", "#aa4499", "d", ":"),
     "hierarchical": Look("Hierarchical model", "#666633", "<", "--"),
     "dl2": Look("DL2", "#225555", ">", "-."),
     "multiplexnet": Look("MultiplexNet", "#663333", "*", "-"),
-    "wide-resnet": Look("Wide ResNet", "#999999", "+", "-"),
+    "wide-resnet": Look("Wide ResNet", "#999999", "P", "-"),
     "cbm": Look("CBM", "#997700", "v", "-"),
     "cem": Look("CEM", "#6699cc", "X", ":"),
 }
 
 
 def look_of(model: str) -> Look:
-    """Any model's look: one that a user registered goes by its name."""
+    """Return any model's look. One that a user registered goes by its name."""
     return MODELS.get(model) or Look(model, "#ee3377", "p", "-")

@@ -16,6 +16,7 @@ TITLES: dict[str, str] = _FILE["tables"]
 AXES: dict[str, str] = _FILE["plots"]
 DIGITS: dict[str, int | str] = _FILE["digits"]
 RANGE = ("pi", 100)  # seaborn's error bar from the lowest seed to the highest
+DASHES = {"-": "", "--": (4, 1.5), ":": (1, 1.5), "-.": (5, 1.5, 1, 1.5)}
 SPARE = [("#ee3377", "p", "-"), ("#33bbee", "X", "--"), ("#ccbb44", "d", "-.")]  # for other models
 
 
@@ -34,8 +35,8 @@ def labelled(runs: pd.DataFrame, apart: Sequence[str] = ()) -> pd.DataFrame:
         if varied:
             named = group[varied].apply(_named, axis=1)
             runs.loc[group.index, "method"] = group.method + " (" + named + ")"
-    order = {name: number for number, name in enumerate(MODELS)}
-    return runs.iloc[kinds.map(order).astype(float).fillna(len(order)).argsort(kind="stable")]
+    order = [*MODELS, *kinds]  # a user's own models come last
+    return runs.iloc[kinds.map(order.index).argsort(kind="stable")]
 
 
 def _named(values: pd.Series) -> str:
@@ -43,7 +44,7 @@ def _named(values: pd.Series) -> str:
 
 
 def look(runs: pd.DataFrame, *more: str) -> dict[str, Any]:
-    """seaborn's arguments that give each method its colour: `sns.lineplot(runs, **look(runs))`.
+    """Return seaborn's arguments that give each method its colour.
 
     Add "markers" and "dashes" for plots that take them, so that it can be told apart in print.
     "lines" is both, with a band for the range of the seeds; "points" is the same for a point plot.
@@ -51,19 +52,18 @@ def look(runs: pd.DataFrame, *more: str) -> dict[str, Any]:
     known = {each.label: each for each in MODELS.values()}
     spare = cycle(SPARE)
     looks = {name: known.get(name) or Look(name, *next(spare)) for name in runs.method.unique()}
-    options = {"hue": "method", "palette": {name: x.colour for name, x in looks.items()}}
-    if "lines" in more:
-        band = {"errorbar": RANGE, "err_kws": {"alpha": 0.12, "linewidth": 0}}
-        return look(runs, "markers", "dashes") | band | {"markeredgewidth": 0, "markersize": 5}
+    options: dict[str, Any] = {"hue": "method", "palette": {x: looks[x].colour for x in looks}}
+    markers = {name: each.marker for name, each in looks.items()}
     if "points" in more:
-        marks = {"markers": [*look(runs, "markers")["markers"].values()], "markersize": 4}
-        return options | marks | {"errorbar": RANGE, "err_kws": {"lw": 1}, "linestyle": "none"}
-    if "markers" in more:  # seaborn cannot mix filled markers with line art
-        filled = {"x": "X", "+": "P"}
-        markers = {name: filled.get(x.marker, x.marker) for name, x in looks.items()}
+        marks = {"markers": [*markers.values()], "markersize": 4, "linestyle": "none"}
+        return options | marks | {"errorbar": RANGE, "err_kws": {"lw": 1}}
+    if "lines" in more:
+        more = ("markers", "dashes")
+        options |= {"errorbar": RANGE, "err_kws": {"alpha": 0.12, "linewidth": 0}}
+        options |= {"markeredgewidth": 0, "markersize": 5}
+    if "markers" in more:
         options |= {"style": "method", "markers": markers}
     if "dashes" in more:
-        patterns = {"-": "", "--": (4, 1.5), ":": (1, 1.5), "-.": (5, 1.5, 1, 1.5)}
-        dashes = {name: patterns.get(x.line, x.line[-1]) for name, x in looks.items()}
+        dashes = {name: DASHES.get(x.line, x.line[-1]) for name, x in looks.items()}
         options |= {"style": "method", "dashes": dashes}
     return options

@@ -49,7 +49,7 @@ class Outputs:
         plt.rcParams.update(style.SETTINGS | {"figure.constrained_layout.use": False})
 
     def records(self, runs: Runs) -> list[Record]:
-        """The records behind the rows of any frame that this lab gave."""
+        """Return the records behind the rows of any frame that this lab gave."""
         if isinstance(runs, pd.DataFrame):
             return [self._records[key] for key in runs.index.unique()]
         return [*runs]
@@ -74,14 +74,16 @@ class Outputs:
         if not isinstance(table, Table):
             table = Table(table, "", TITLES | dict(titles or {}))
             stems = [name.removesuffix("_mean") for name in table.numbers]
-            usual, own = (2, digits) if isinstance(digits, Mapping) else (digits, {})
-            forms = {stem: own.get(stem, DIGITS.get(stem, usual)) for stem in stems}
+            if isinstance(digits, Mapping):
+                forms = DIGITS | dict(digits)
+            else:
+                forms = dict.fromkeys(stems, digits) | DIGITS
             seeds = [stem for stem in stems if re.search(r"[Ss]eed \d", stem)]
             table = replace(table, digits=forms, not_in_latex=[*not_in_latex, *seeds])
             over_seeds = len(runs) and table.numbers.columns.str.endswith("_ci95").any()
-            parts = [caption, INTERVALS if over_seeds and "interval" not in caption else ""]
-            parts += [briefly(self.records(runs)) if len(runs) else "", note]
-            table = replace(table, caption=" ".join(filter(None, parts)))
+            if over_seeds and "interval" not in caption:
+                caption += f" {INTERVALS}"
+            table = replace(table, caption=_joined(caption, self._source(runs), note))
         if name:
             table = replace(table, label=name)
             stem = self._path("results/tables", name)
@@ -130,10 +132,8 @@ class Outputs:
             plt.close(figure)  # or the notebook would show it twice
             _retitle(figure, AXES | dict(titles or {}))
         notes = [each for each in figure.texts if each.get_gid() == "footnote"]
-        source = briefly(self.records(records)) if len(records) else ""
-        caption = " ".join(
-            " ".join([caption, *(x.get_text() for x in notes), note, source]).split()
-        )
+        keys = [each.get_text() for each in notes]
+        caption = _joined(caption, *keys, note, self._source(records))
         for each in notes:
             each.remove()
         every = [x for axes in figure.axes for x in (axes.xaxis, axes.yaxis)]
@@ -192,13 +192,16 @@ class Outputs:
             _caption("".join(x.read_text("utf-8") for x in file.parent.glob(f"{name}.txt")))
 
     def scratch(self, name: str) -> Path:
-        """A folder for files that are no part of the results."""
+        """Return a folder for files that are no part of the results."""
         return (cache_dir() / "scratch" if self.checking else self.root / "build") / name
 
     def links(self, *files: Path) -> HTML:
-        """Links that JupyterLab can follow from a notebook in the current folder."""
+        """Return links that JupyterLab can follow from a notebook in the current folder."""
         shown = map(os.path.relpath, files)
         return HTML("<br>".join(f'<a href="{quote(x)}">{escape(x)}</a>' for x in shown))
+
+    def _source(self, runs: Runs) -> str:
+        return briefly(self.records(runs)) if len(runs) else ""
 
     def _path(self, folder: str, name: str) -> Path:
         return self.root / folder / self._folder / name
@@ -214,10 +217,14 @@ class Outputs:
 
 
 def _retitle(figure: Figure, titles: Mapping[str, str]) -> None:
-    """seaborn writes a column's name as it is, and heads a panel "column = value"."""
+    """Replace the names of columns, which seaborn writes as they are, by their titles."""
     for words in figure.findobj(Words):
         name = words.get_text().removeprefix("variable = ")
         words.set_text(titles.get(name, name))
+
+
+def _joined(*sentences: str) -> str:
+    return " ".join(" ".join(sentences).split())
 
 
 def _caption(text: str) -> None:

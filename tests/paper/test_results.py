@@ -104,23 +104,12 @@ def test_runs_that_differ_in_their_rate_are_not_taken_for_seeds(record, tmp_path
     ]
 
 
-@pytest.mark.parametrize(
-    ("pools", "words"),
-    [
-        ([None, None], ""),
-        ([4, 4], ", patches pooled to 4 × 4"),
-        ([4, None, None], ", patches pooled to 4 × 4 in 1 of the 3 runs that read them"),
-        (
-            [8, 4, 4, None],
-            ", patches pooled to 4 × 4 in 2 and to 8 × 8 in 1 of the 4 runs that read them",
-        ),
-    ],
-)
-def test_captions_say_how_many_runs_pooled_their_patches(record, pools, words):
-    reads_patches = {"head": {"global_tokens": "patches"}}
-    runs = [record(reads_patches | {"backbone": {"pool": side}}) for side in pools]
-    runs.append(record({"backbone": {"pool": 2}}))  # it reads the summary token alone
-    assert f"(trained from scratch){words}; seed 0." in captions.provenance(runs)
+def test_captions_say_which_runs_pooled_their_patches(record):
+    whole, pooled = (record({"backbone": {"pool": side}}) for side in (None, 4))
+    assert "pooled" not in captions.provenance([whole])
+    text = captions.provenance([whole, pooled])
+    assert "scratch); mnist with compact" in text
+    assert "scratch), patches pooled to 4 × 4; seeds 0." in text
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,8 @@ def load(name: str, attributes: AttributeRule | None = None, by_image: bool = Fa
         raise InputError(f"attributes and by_image are for cub alone. Leave them out for {name}.")
     if name in BUILT_IN:
         return BUILT_IN[name]()
-    if not (files := locate(name)):
+    files = locate(name)
+    if not files:
         remedy = BY_HAND.get(name, f"Fetch it with `cctlib data {name}`")
         raise MissingDataError(
             f"{name} is not in {data_dir() / name}. {remedy}, or set CCT_DATA to the folder that "
@@ -87,7 +88,7 @@ def load(name: str, attributes: AttributeRule | None = None, by_image: bool = Fa
 
 
 def locate(name: str) -> list[Path]:
-    """The files of the first whole layout in the data folder, torchvision's places included."""
+    """Return the files of the first whole layout in the data folder, or in torchvision's."""
     if name not in SOURCES:
         known = ", ".join([*SOURCES, *BUILT_IN])
         raise InputError(f"There is no loader for a data set named {name!r}. Choose from: {known}.")
@@ -103,7 +104,7 @@ def locate(name: str) -> list[Path]:
 def _read(
     name: str, files: tuple[Path, ...], options: tuple[object, ...], stamps: object
 ) -> ImageSet:
-    """`stamps` is here to be part of the cache's key."""
+    """Read a data set. `stamps` is here to be part of the cache's key."""
     try:
         return SOURCES[name].read([*files], *options)
     except CCTError:
@@ -120,9 +121,11 @@ def fetch(name: str) -> ImageSet:
     if name in BUILT_IN or (name in SOURCES and not SOURCES[name].downloads):
         return load(name)
     folder = data_dir() / name
-    if files := locate(name):
+    files = locate(name)
+    if files:
         for download in SOURCES[name].downloads:
-            if (file := files[0].parent / download.name) in files:
+            file = files[0].parent / download.name
+            if file in files:
                 verify(file, download)
         return load(name)
     folder.mkdir(parents=True, exist_ok=True)
@@ -142,7 +145,7 @@ def fetch(name: str) -> ImageSet:
 
 
 def describe(data: ImageSet) -> str:
-    """Its sizes, and all that a reader of results on this copy should know."""
+    """Return a data set's sizes, and all that a reader of results on this copy should know."""
     test = len(data) - data.train_count
     whole = len(data.concept_names)
     spatial = len(data.parts.names) if data.parts else 0

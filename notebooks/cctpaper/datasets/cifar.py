@@ -71,7 +71,8 @@ class _ArraysOnly(pickle.Unpickler):
             ("numpy.core.multiarray", "_reconstruct"): np.empty(0).__reduce__()[0],
             ("_codecs", "encode"): codecs.encode,
         }
-        if found := allowed.get((module.replace("._core", ".core"), name)):
+        found = allowed.get((module.replace("._core", ".core"), name))
+        if found:
             return found
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which no CIFAR file does")
 

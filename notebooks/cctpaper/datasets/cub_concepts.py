@@ -31,12 +31,12 @@ PARTS = {
 
 
 def readable(attribute: str) -> str:
-    """`has_wing_color::buff` -> `wing color: buff`."""
+    """Turn `has_wing_color::buff` into `wing color: buff`."""
     return attribute.removeprefix("has_").replace("_", " ").replace("::", ": ")
 
 
 def parts_of(name: str) -> tuple[str, ...]:
-    """The parts that a readable attribute describes; none if it is global."""
+    """Return the parts that a readable attribute describes, or none if it is global."""
     group = name.partition(":")[0]
     if group in GLOBAL_GROUPS:
         return ()
@@ -45,7 +45,7 @@ def parts_of(name: str) -> tuple[str, ...]:
 
 
 def choose(shares: np.ndarray, rule: AttributeRule | None) -> np.ndarray:
-    """The concepts' columns in `shares`, which is (classes, attributes) in percent."""
+    """Return the concepts' columns in `shares`, which is (classes, attributes) in percent."""
     if rule is None:
         return np.array(PAPER_IDS) - 1
     (kept,) = np.nonzero((shares >= rule.share).sum(0) >= rule.classes)

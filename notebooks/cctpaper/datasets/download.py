@@ -19,7 +19,8 @@ class Download(NamedTuple):
 
 
 def verify(file: Path, download: Download) -> None:
-    if (found := file_digest(file, "md5")) != download.md5:
+    found = file_digest(file, "md5")
+    if found != download.md5:
         raise InputError(
             f"{file} is not the published file: its MD5 is {found}, not {download.md5}. "
             "Move it away, and run this again."
@@ -63,7 +64,8 @@ def unpack(archive: Path, wanted: set[str]) -> None:
     """Write out the files that a layout names, each whole or not at all, and nothing else."""
     with tarfile.open(archive) as tar:
         for member in tar:
-            if member.name in wanted and (content := tar.extractfile(member)):
+            content = tar.extractfile(member) if member.name in wanted else None
+            if content:
                 write_bytes(archive.parent / member.name, content.read())
 
 
@@ -73,7 +75,8 @@ def unpack_whole(archive: Path) -> None:
         with tarfile.open(archive) as tar:
             tar.extractall(scratch, filter="data")
         moves = {item: archive.parent / item.name for item in Path(scratch).iterdir()}
-        if taken := [target for target in moves.values() if target.is_dir()]:
+        taken = [target for target in moves.values() if target.is_dir()]
+        if taken:
             raise InputError(f"{taken[0]} is not whole. Move it away, and run this again.")
         for item in sorted(moves, key=Path.is_dir):  # the folder last
             if not moves[item].exists():

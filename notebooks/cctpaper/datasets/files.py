@@ -37,18 +37,18 @@ class ImageFiles(Images):
         return self.root / self.name(index)
 
     def key(self, index: int) -> str:
-        """Not from the pixels, as ImageNet's take an hour to read."""
+        """Name an image by its length and date, as ImageNet's pixels take an hour to read."""
         stat = self._stat(index)
         return f"{self._names[index]!r} {stat.st_size} {stat.st_mtime_ns}"
 
     def size(self, index: int) -> tuple[int, int]:
-        """Height and width, from the header alone."""
+        """Return the height and width, from the header alone."""
         with opened(self.file(index)) as image:
             return image.height, image.width
 
     @cached_property
     def fingerprint(self) -> bytes:
-        """Of the names and lengths, which hold in any copy."""
+        """A digest of the files' names and lengths, which hold in any copy."""
         lines = (b"%s %d\n" % (name, self._stat(n).st_size) for n, name in enumerate(self._names))
         return hashlib.sha256(b"".join(lines)).digest()
 

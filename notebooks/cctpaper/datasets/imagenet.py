@@ -22,21 +22,24 @@ LABEL_FILES = (  # of a flat val/
     "val.txt",
     GROUND_TRUTH,
 )
+FIELD = re.compile(r'[^\s,;"]+')
 WNID = re.compile(r"n\d{8}")
 FEWEST_PUBLISHED = 732  # training images in a class
 
 
 def read(folders: list[Path]) -> ImageSet:
-    """Classes are numbered in the order of their wnids, and images lie in that order too."""
+    """Read the folders. Classes and images are in the order of their WordNet ids (wnids)."""
     train, val = folders
     wnids = sorted(filter(WNID.fullmatch, os.listdir(train)))
-    if not wnids or (empty := [wnid for wnid in wnids if not _images(train / wnid)]):
+    empty = [train / wnid for wnid in wnids if not _images(train / wnid)] if wnids else [train]
+    if empty:
         raise MissingDataError(
-            f"{train / empty[0] if wnids else train} holds no images. Unpack each class into a "
+            f"{empty[0]} holds no images. Unpack each class into a "
             "folder named after its wnid, such as train/n01440764/."
         )
     held = _validation(val)
-    if lacking := [wnid for wnid in wnids if wnid not in held]:
+    lacking = [wnid for wnid in wnids if wnid not in held]
+    if lacking:
         raise MissingDataError(
             f"{val} has no image of {len(lacking)} classes in {train}, such as {lacking[0]}. "
             "Unpack the whole validation archive."
@@ -64,7 +67,7 @@ def read(folders: list[Path]) -> ImageSet:
 
 
 def also_reads(folders: list[Path]) -> list[Path]:
-    """What changes when an image is added, removed or labelled anew."""
+    """Return the paths that change when an image is added, removed or labelled anew."""
     classes = [entry for folder in folders for entry in sorted(folder.glob("n*/"))]
     return [*classes, *filter(None, [_label_file(folders[1])])]
 
@@ -76,9 +79,10 @@ def _images(folder: Path, prefix: str = "") -> list[str]:
 
 
 def _validation(val: Path) -> dict[str, list[str]]:
-    """Each wnid's files, relative to `val`."""
+    """Return each wnid's files, relative to `val`."""
     found = {w: _images(val / w, f"{w}/") for w in filter(WNID.fullmatch, os.listdir(val))}
-    if flat := _images(val):
+    flat = _images(val)
+    if flat:
         for name, wnid in zip(flat, _flat_labels(val, flat), strict=True):
             found.setdefault(wnid, []).append(name)
     return {wnid: names for wnid, names in found.items() if names}
@@ -86,18 +90,21 @@ def _validation(val: Path) -> dict[str, list[str]]:
 
 def _label_file(val: Path) -> Path | None:
     near = [val, val.parent, val.parent / "ILSVRC2012_devkit_t12/data"]
-    near += val.parents[3:4] if val.parent.name == "CLS-LOC" else []
+    if val.parent.name == "CLS-LOC":  # Kaggle keeps its labels above ILSVRC/
+        near += val.parents[3:4]
     files = (folder / name for name in LABEL_FILES for folder in near)
     return next(filter(Path.is_file, files), None)
 
 
 def _flat_labels(val: Path, names: list[str]) -> list[str]:
-    if not (file := _label_file(val)):
+    file = _label_file(val)
+    if not file:
         raise MissingDataError(
             f"{val} is flat, and no label file is in it or beside it. Put one of these there: "
             f"{', '.join(LABEL_FILES)} (the last with the development kit's meta.mat)."
         )
-    rows = [row for line in file.read_text("utf-8-sig").splitlines() if (row := _fields(line))]
+    lines = file.read_text("utf-8-sig").splitlines()
+    rows = [*filter(None, map(FIELD.findall, lines))]
     if all(len(row) == 1 for row in rows):  # a row for each image, by the number in its name
         rows = [[f"ILSVRC2012_val_{n:08}", row[0]] for n, row in enumerate(rows, 1)]
     labels = {Path(row[0]).stem: row[1] for row in rows if len(row) > 1}
@@ -112,15 +119,12 @@ def _flat_labels(val: Path, names: list[str]) -> list[str]:
     return found
 
 
-def _fields(line: str) -> list[str]:
-    return re.findall(r'[^\s,;"]+', line)
-
-
 def _numbered(file: Path) -> dict[str, str]:
-    """The wnid behind each class number. The development kit's order is not the usual one."""
+    """Return the wnid of each class number. The development kit's order is not the usual one."""
     if file.name != GROUND_TRUTH:
         return {str(n): wnid for n, wnid in enumerate(ImageNetInfo().label_names())}
-    if not (meta := file.with_name("meta.mat")).is_file():
+    meta = file.with_name("meta.mat")
+    if not meta.is_file():
         raise MissingDataError(
             f"The numbers in {file} need the development kit's meta.mat. Put it beside that file."
         )

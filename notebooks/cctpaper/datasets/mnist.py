@@ -26,7 +26,7 @@ def read(files: list[Path]) -> ImageSet:
 
 
 def digits() -> ImageSet:
-    """The 1,797 UCI digits that scikit-learn ships; a fixed draw of 397 is the test set."""
+    """Return scikit-learn's 1,797 UCI digits, with a fixed draw of 397 as the test set."""
     from sklearn.datasets import load_digits
 
     bunch = load_digits()

@@ -54,7 +54,7 @@ def scenes() -> ImageSet:
 
 
 def write_example(folder: Path, count: int = 180) -> tuple[Path, Path]:
-    """Some of the birds as a user would have them: a folder of images, and a CSV of concepts."""
+    """Write some of the birds as a user would have them: images, and a CSV of concepts."""
     data, lines = scenes(), ["image,concept,x,y"]
     assert data.parts
     for index in range(count):
@@ -69,7 +69,7 @@ def write_example(folder: Path, count: int = 180) -> tuple[Path, Path]:
 
 
 def _draw(kind: tuple[str, ...], random: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
-    """One bird, and the centres (x, y) of its head, wing and tail."""
+    """Draw one bird, and return it with the centres (x, y) of its head, wing and tail."""
     ground = random.randint(130, 170) + random.randint(-12, 13, (SIZE, SIZE, 3))
     image = Image.fromarray(ground.astype(np.uint8))
     pen = ImageDraw.Draw(image)

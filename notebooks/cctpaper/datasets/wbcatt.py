@@ -18,7 +18,7 @@ PUBLISHED_SIDE = 350  # the published images have about 360 px a side
 
 
 def read(files: list[Path]) -> ImageSet:
-    """The published validation images are the last of the training images."""
+    """Read the tables. The published validation images become the last training images."""
     tables = [pd.read_csv(file, dtype=str, keep_default_na=False) for file in files[:3]]
     cells = pd.concat(tables, ignore_index=True)
     if not (cells.fillna("") != "").all(axis=None):

@@ -18,7 +18,7 @@ QUERIES = 20  # classes whose first image has its neighbours kept, for pictures
 
 
 def health(share: Tensor, correlation: Tensor) -> tuple[Tensor, Tensor]:
-    """Flags the dead concepts, and the living ones that duplicate another living one.
+    """Flag the dead concepts, and the living ones that duplicate another living one.
 
     Both members of a pair count as duplicates.
     """
@@ -28,8 +28,9 @@ def health(share: Tensor, correlation: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def neighbours(vectors: Tensor, count: int) -> Tensor:
-    """Each row's nearest other rows by cosine, nearest first."""
-    units, found = F.normalize(vectors - vectors.mean(0), dim=1), []
+    """Return each row's nearest other rows by cosine, nearest first."""
+    units = F.normalize(vectors - vectors.mean(0), dim=1)
+    found = []
     for rows in torch.arange(len(units)).split(1024):
         cosines = (units[rows] @ units.T).scatter(1, rows[:, None], -torch.inf)
         found.append(cosines.topk(count).indices)
@@ -37,7 +38,7 @@ def neighbours(vectors: Tensor, count: int) -> Tensor:
 
 
 def clustering_nmi(vectors: Tensor, labels: Tensor) -> float:
-    """Agreement of the classes with as many k-means clusters, in percent."""
+    """Compute how well the classes agree with as many k-means clusters, in percent."""
     from sklearn.cluster import KMeans  # slow to import, and seldom needed
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.metrics import normalized_mutual_info_score
@@ -50,13 +51,13 @@ def clustering_nmi(vectors: Tensor, labels: Tensor) -> float:
 
 
 def purity(ranked: Tensor, labels: Tensor) -> float:
-    """The mean share of a row's images that are of the row's commonest class, in percent."""
+    """Compute the mean share of a row's images that are of its commonest class, in percent."""
     commonest = F.one_hot(labels[ranked]).sum(1).amax(1)
     return 100 * commonest.double().mean().item() / ranked.shape[1]
 
 
 def part_nmi(slots: Tensor, points: Tensor) -> float:
-    """How well the slot under a keypoint says which keypoint it is, in percent.
+    """Compute how well the slot under a keypoint says which keypoint it is, in percent.
 
     `slots` is (images, rows, columns), and `points` (images, keypoints, 2) is x and y from 0 to 1,
     or NaN if hidden.
@@ -103,7 +104,8 @@ class Survey(Measure):
     def _add(self, attention: Tensor, views: tuple[Tensor, Tensor, Tensor]) -> None:
         maps = attention.mean(1).flatten(0, 1).cpu().double()  # (patches, concepts)
         self._firsts = self._firsts + maps.argmax(1).bincount(minlength=maps.shape[1])
-        self._products, self._sums = self._products + maps.T @ maps, self._sums + maps.sum(0)
+        self._products = self._products + maps.T @ maps
+        self._sums = self._sums + maps.sum(0)
         for kept, view in zip(self._views.values(), views, strict=True):
             kept.append(view.to("cpu", copy=True))
 
