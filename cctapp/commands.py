@@ -78,7 +78,10 @@ def train(folder: str | None, out: str | None, check: bool, **options: Any) -> N
 @click.option("--out", metavar="DIR", help="The figures' folder. Default: the current one.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, and draw only with --out.")
 @click.option("--box", nargs=4, type=float, metavar="X Y W H", help="Use only this part.")
-def explain(model: str, images: list[str], out: str | None, as_json: bool, box: Any) -> int:
+@click.option("--places", is_flag=True, help="With a concept table: show where each was read.")
+def explain(
+    model: str, images: list[str], out: str | None, as_json: bool, box: Any, places: bool
+) -> int:
     """Draw why a MODEL, a file or a shipped name, gives its answer for each of the IMAGES."""
     from cctapp.images.photos import photos_in
 
@@ -92,6 +95,8 @@ def explain(model: str, images: list[str], out: str | None, as_json: bool, box: 
             print(f"cctlib: {error}", file=sys.stderr)
             entries.append({"image": image, "error": str(error)})
             continue
+        if places and isinstance(shown, cctlib.GroundedExplanation):
+            shown = shown.with_places()
         entries.append({"image": image} | shown.to_dict())
         if folder:
             entries[-1]["figure"] = file = str(_save(shown, Path(image), Path(folder).expanduser()))

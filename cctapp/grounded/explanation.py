@@ -1,6 +1,6 @@
 """What a grounded model says about one photo: here the explanation is the whole decision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -37,6 +37,7 @@ class GroundedExplanation(Explanation):
     crops: Crops | None = None
     regions: str = "slots"  # or "parts" or "windows"
     isolated: bool = False  # whether each vote comes from its own region's pixels alone
+    show_places: bool = False  # see `with_places`
 
     @property
     def concept_names(self) -> tuple[str, ...]:
@@ -154,10 +155,16 @@ class GroundedExplanation(Explanation):
         own = ("runner_up", "margin", "margin_bias", "reasons", "beliefs", "isolated")
         return super().to_dict() | {name: getattr(self, name) for name in own}
 
-    def figure(self) -> "Figure":
-        from cctapp.grounded.picture import draw  # loads Matplotlib
+    def with_places(self) -> "GroundedExplanation":
+        """Return a copy whose picture also shows where each deciding attribute was read."""
+        return replace(self, show_places=True)
 
-        return draw(self)
+    def figure(self) -> "Figure":
+        from cctapp.grounded import attribute_picture, picture  # they load Matplotlib
+
+        if self.beliefs:
+            return attribute_picture.draw(self, self.show_places)
+        return picture.draw(self)
 
     def __repr__(self) -> str:
         strongest = [*self.reasons.items()][:4]

@@ -29,7 +29,6 @@ CONTEXT = (
     "Each region was read with the whole photo in view, so its vote may draw on pixels outside it."
 )
 MAP = "The map's cells add up to the margin too: blue is for the answer, and red against."
-DECIDED = "Only the decisions reach the class."
 
 
 def outline(axes: Axes, image: Tensor, mask: Tensor, number: int) -> None:
@@ -54,24 +53,18 @@ def draw_regions(axes: Axes, shown: Any) -> None:
     rows = shown.strongest_regions
     show_photo(axes, image)
     limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
-    if shown.regions == "windows" and not shown.beliefs:
+    if shown.regions == "windows":
         cells = shown.evidence.numpy()
         most = np.abs(cells).max() or 1
         extent = (0, image.shape[2], image.shape[1], 0)
         alpha = 0.55 * np.abs(cells) / most
         axes.imshow(cells, "RdBu", vmin=-most, vmax=most, alpha=alpha, extent=extent)
-    places: dict[int, list[int]] = {}  # decisions that were read in one place share an outline
     for number, row in enumerate(rows):
-        place = int(middles(row.mask[None])) if shown.beliefs else number
-        places.setdefault(place, []).append(number)
-    masks = [rows[numbers[0]].mask for numbers in places.values()]
-    for turn, (mask, numbers) in enumerate(zip(masks, places.values(), strict=True)):
-        outline(axes, image, mask, turn)
-        own = mask & (torch.stack(masks).sum(0) == 1)
-        name = textwrap.shorten(rows[turn].name.removeprefix("window "), 18, placeholder="…")
-        text = ", ".join(str(n + 1) for n in numbers) if shown.beliefs else name
-        if mask.any():
-            badge(axes, image, own if own.any() else mask, text, turn)
+        outline(axes, image, row.mask, number)
+        own = row.mask & (torch.stack([each.mask for each in rows]).sum(0) == 1)
+        name = textwrap.shorten(row.name.removeprefix("window "), 18, placeholder="…")
+        if row.mask.any():
+            badge(axes, image, own if own.any() else row.mask, name, number)
     axes.set(**limits)
 
 
@@ -131,17 +124,14 @@ def draw(shown: Any) -> Figure:
     draw_regions(panel(0.1, PHOTO, PHOTO), shown)
     rows = shown.strongest_regions
     slots = max(len(rows), 3)
-    if shown.beliefs:
-        said = (textwrap.shorten(shown.said(row.name), 44) for row in rows)
-        _bars(panel(7.8, 4.4), shown, rows, [f"{n}. {x}" for n, x in enumerate(said, 1)], slots)
-    else:
-        count = min(shown.crops.shape[2], 2) if shown.crops else 0
-        width = (1.8 + 2 * count) * (PHOTO - 0.4) / (slots + 1.2)
-        _examples(panel(PHOTO + 0.3, width), shown, rows, count, slots)
-        labels = [textwrap.fill(row.name, 12, max_lines=2, placeholder="…") for row in rows]
-        _bars(panel(PHOTO + width + 1.2, 1.6), shown, rows, labels, slots)
+    count = min(shown.crops.shape[2], 2) if shown.crops else 0
+    width = (1.8 + 2 * count) * (PHOTO - 0.4) / (slots + 1.2)
+    _examples(panel(PHOTO + 0.3, width), shown, rows, count, slots)
+    labels = [textwrap.fill(row.name, 12, max_lines=2, placeholder="…") for row in rows]
+    _bars(panel(PHOTO + width + 1.2, 1.6), shown, rows, labels, slots)
     notes = [ALONE if shown.isolated else CONTEXT]
     notes.append(SUMMED.format(shown.prediction, shown.runner_up, shown.margin))
-    notes.append(DECIDED if shown.beliefs else MAP * (shown.regions == "windows"))
+    if shown.regions == "windows":
+        notes.append(MAP)
     footnote(figure, " ".join(notes))
     return figure

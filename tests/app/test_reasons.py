@@ -64,6 +64,16 @@ def test_it_learns_and_its_reasons_add_up_after_saving(tmp_path, setting):
         yes, no = (shown.intervene("red head", to=value).output.logits[0] for value in (1, 0))
         change = yes - no - (yes - no).mean()
         assert change.tolist() == pytest.approx(model.votes().loc["red head"].tolist(), abs=1e-4)
+        _, bars = shown.figure().axes
+        assert sum(bar.get_width() for bar in bars.patches) == pytest.approx(shown.margin, abs=1e-4)
+        labels = [label.get_text() for label in bars.get_yticklabels()]
+        assert labels[0] == shown.said(strongest)
+        _, _, *places = shown.with_places().figure().axes
+        assert [axes.get_title() for axes in places] == labels[:-1]
+        row, column = divmod(int(shown.maps[strongest].argmax()), 8)
+        cell = shown.image.shape[-1] / 8
+        ring = places[0].lines[0].get_xydata()[0]
+        assert tuple(ring) == pytest.approx(((column + 0.5) * cell, (row + 0.5) * cell))
 
 
 @pytest.mark.parametrize("setting", ["parts", "isolated"])
