@@ -79,6 +79,7 @@ profiles:
         head: {parts: 4, width: 256, feature_dropout: 0.3}
         train: {epochs: 4, lr: 5.0e-3, weight_decay: 0.1, smoothing: 0.05, explanation: 1, sparsity: 0}
     settings:
+      controls: {on_request: true, models: {no-slots: {}, cct-interchange: {}}}
       grounded:  # its regions want a finer grid than the others read
         on_request: true
         spec: {backbone: {pool: 7, bf16: true}}
@@ -131,7 +132,8 @@ profiles:
           multiplexnet: {}
           cem: {}
     sweeps:
-      interchange: {models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0, 0.01, 0.1, 1, 10]}}}
+      interchange:
+        {setting: controls, models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0.1, 1, 10]}}}
     more_tuning:
       - setting: short
         spec: &brief {data: {validation: 1000}, train: {epochs: 1, epoch_steps: 75, warmup: 0.125}}

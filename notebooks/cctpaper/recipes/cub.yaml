@@ -153,6 +153,7 @@ profiles:
           {epochs: 2, warmup: 0.2, batch: 32, lr: 4.0e-2, weight_decay: 0, smoothing: 0.1,
            explanation: 0.03, sparsity: 0, location: 1}
     settings:
+      controls: {on_request: true, models: {no-slots: {}, cct-interchange: {}}}
       mean-patch: *mean
       parts:  # no concept labels
         spec:
@@ -239,7 +240,8 @@ profiles:
           cem: {rival: {weights: {concepts: 5}}}
     sweeps:
       <<: *sweeps
-      interchange: {models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0, 0.01, 0.1, 1, 10]}}}
+      interchange:
+        {setting: controls, models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0, 0.1, 1, 10]}}}
       epochs: {<<: *sweep, models: [ct], vary: {train: {epochs: [4, 8, 24]}}}
       sealed-streams: {<<: *of_sealed, spec: {backbone: {pool: 4}}}
       sealed-reads: {<<: *reads, spec: {backbone: {pool: 4}}}

@@ -41,9 +41,11 @@ profiles:
       no-slots: {}
       cct-interchange: {train: {interchange: 1}}
     sweeps:
-      interchange: {models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0, 0.01, 0.1, 1, 10]}}}
+      interchange:
+        {setting: controls, models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0.1, 1, 10]}}}
     train_sizes: *sizes
     settings:
+      controls: {on_request: true, models: {no-slots: {}, cct-interchange: {}}}
       few-images:  # 1,000 steps at every size
         spec: {train: {epochs: 8, epoch_steps: 125, batch: 32}}
         models:
@@ -69,9 +71,10 @@ profiles:
     models: *alike
     extensions: *controls
     sweeps:
-      interchange: {models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0, 1]}}}
+      interchange: {models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0.1, 1]}}}
     train_sizes: [50, 200]
     settings:
+      controls: {seeds: [0], models: {no-slots: {}, cct-interchange: {}}}
       few-images: {spec: {train: {batch: 16}}, models: {ct: {}, cct-sa: {}}}
       shuffled: {spec: {data: {shuffle_concepts: true}}, models: {ct: {}}}
       untrained: {<<: *untrained, models: {ct: {}}}
