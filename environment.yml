@@ -30,7 +30,6 @@ dependencies:
   - platformdirs>=4
   - tqdm>=4.66
   - ipywidgets>=8.1
-  - anywidget>=0.9
   - ipykernel>=6.29
   - jupyter_client>=8
   - nbformat>=5.10

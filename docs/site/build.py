@@ -16,7 +16,7 @@ from sphinx.cmd.build import build_main
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 REPORT = "notebooks/25_report.ipynb"
-ABOUT_CODE = ("01", "19", "20")  # in the other notebooks, the code is folded away
+ABOUT_CODE = ("01", "14", "15", "17", "19", "20")  # in the other notebooks, the code is folded away
 COPIED = ("*.md", "*.cff", "LICENSE", "docs/*", "docs/site/*.md", "notebooks/*.ipynb")
 LINKED = ("figures/*.png", "results/*", "results/tables/*.md", "notebooks/cctpaper/**/*")
 LINK = re.compile(r"\]\((?!http|#)")

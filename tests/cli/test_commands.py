@@ -14,7 +14,6 @@ from cctapp.report import summary
 from cctlib.cli import main
 from cctlib.errors import InputError, MissingDataError
 from cctpaper.datasets.scenes import write_example
-from cctpaper.demos.mind import ChangeItsMind
 
 AWKWARD = ["<b>x<b>", "$a_b$ $\\oops$", "50%", "=1+1"]
 QUICK = ["--profile", "smoke", "--epochs", "1"]
@@ -82,9 +81,8 @@ def test_names_stay_text(example, tmp_path):
     assert not page.select("b, i, s")
     assert set(AWKWARD) <= {cell.text for cell in page.select("td")}
     assert result.model.votes().loc["<i>=1+1</i>"].idxmax() == "=1+1"
-    few = ChangeItsMind({"mine": [str(result.file)]})  # it has fewer concepts than sliders
-    few.set(attention_5=1)
-    assert next(iter(few.probabilities(0))) == few["other"][3:-4]
+    shown = result.model.explain(next(example[0].glob("50%/*")))
+    assert shown.intervene("<i>=1+1</i>", to=1).prediction == "=1+1"
     table = summary.by_class(result)
     assert "'=1+1" in [row[0] for row in csv.reader(io.StringIO(table.csv()))]
     assert all(text in table.latex() for text in (r"50\%", r"\$a\_b\$", r"\textless{}b"))

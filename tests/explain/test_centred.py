@@ -8,7 +8,6 @@ from torch.testing import assert_close
 
 import cctlib
 from cctpaper.datasets import catalog
-from cctpaper.demos import waterfall
 
 MODELS = ["scenes-ct", "scenes-cct-boqsa", "scenes-cct-sealed"]
 
@@ -47,7 +46,7 @@ def test_the_centred_parts_add_up_to_the_lead_over_the_other_classes(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_constant_added_to_a_concepts_votes_changes_nothing_shown(name, tmp_path):
+def test_a_constant_added_to_a_concepts_votes_changes_nothing_shown(name):
     model = shifted(name)
     before = explained(cctlib.load(name))
     after = explained(model)
@@ -60,13 +59,6 @@ def test_a_constant_added_to_a_concepts_votes_changes_nothing_shown(name, tmp_pa
     assert [x.get_text() for x in new.texts] == [f"{x:+.2f}" for _, x in before.votes[:5]]
     assert [bar.get_width() for bar in new.patches] == pytest.approx(
         [bar.get_width() for bar in old.patches], abs=1e-4
-    )
-
-    model.save(tmp_path / "shifted")
-    old, new = (waterfall.Decision([each]).sheet().shapes for each in (name, tmp_path / "shifted"))
-    assert [getattr(x, "text", "") for x in new] == [getattr(x, "text", "") for x in old]
-    assert [getattr(x, "x", 0) for x in new] == pytest.approx(
-        [getattr(x, "x", 0) for x in old], abs=0.05
     )
 
 

@@ -1,4 +1,4 @@
-"""Every demo in JupyterLab, as a reader meets it."""
+"""Each kind of control in JupyterLab, as a reader meets it. test_demos.py checks the pictures."""
 
 import json
 import os
@@ -60,11 +60,11 @@ def jupyterlab(tmp_path_factory):
 
 @pytest.fixture
 def opened(chromium, jupyterlab):
-    """Opens a notebook, does Run All, and gives the page and the demo's picture."""
+    """Opens a notebook, does Run All, and gives the page and the demos' pictures."""
     session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page = browser.new_page(viewport={"width": 1500, "height": 5000})
+        page = browser.new_page(viewport={"width": 1500, "height": 20_000})
         page.set_default_timeout(PATIENCE)
         expect.set_options(timeout=PATIENCE)
 
@@ -84,7 +84,7 @@ def opened(chromium, jupyterlab):
                 page.locator("[data-mime-type='application/vnd.jupyter.error']").all_inner_texts()
                 == []
             )
-            return page, page.locator(".cctlib-view svg")
+            return page, page.locator("img.widget-image")
 
         yield run_all
         page.evaluate(f"{session}.shutdown()")
@@ -99,22 +99,23 @@ def drag(page, handle):
     page.mouse.up()
 
 
-@pytest.mark.parametrize("name", ["14_slots_compete", "17_what_lambda_buys", "18_concept_atlas"])
-def test_a_slider_changes_the_picture(opened, name):
-    page, view = opened(name)
-    before = view.inner_html()
-    drag(page, page.locator(".noUi-handle").nth(1))
-    page.wait_for_function(
-        "old => document.querySelector('.cctlib-view svg').innerHTML != old", arg=before
-    )
+def redraws(picture, action):
+    """Do something, and wait until the picture is another."""
+    before = picture.get_attribute("src")
+    action()
+    expect(picture).not_to_have_attribute("src", before)
 
 
-def test_a_forced_concept_changes_the_answer(opened):
-    page, view = opened("16_change_its_mind")
-    expect(view).to_contain_text("class probability")
-    expect(view).not_to_contain_text("changed to")
-    drag(page, page.locator(".noUi-handle").last)
-    expect(view).to_contain_text("changed to")
+def test_a_slider_calls_the_cells_own_function(opened):
+    page, pictures = opened("14_slots_compete")
+    expect(pictures).to_have_count(6)
+    sharpness, token = page.locator(".noUi-handle").all()[:2]
+    redraws(pictures.first, lambda: drag(page, sharpness))
+    kernel = "window.jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+    broken = "def compete(queries, keys): return 1 / 0"
+    page.evaluate(f"code => {kernel}.requestExecute({{code}}).done.then(() => null)", broken)
+    drag(page, token)
+    expect(page.locator(".widget-vbox").first).to_contain_text("ZeroDivisionError")
 
 
 def test_a_cameras_photo_uploads_and_a_bad_file_leaves_the_picture(opened, optional, tmp_path):
@@ -123,31 +124,30 @@ def test_a_cameras_photo_uploads_and_a_bad_file_leaves_the_picture(opened, optio
     Image.fromarray(noise).save(tmp_path / "large.jpg", quality=95)
     assert (tmp_path / "large.jpg").stat().st_size > 12e6
     (tmp_path / "bad.jpg").write_text("no photo")
-    page, view = opened("15_attention_to_decision")
-    for name, words in {"bad.jpg": "Cannot read bad.jpg", "large.jpg": "upload: large.jpg"}.items():
+    page, pictures = opened("15_attention_to_decision")
+    expect(pictures).to_have_count(3)
+
+    def upload(name):
         with page.expect_file_chooser() as chooser:
             page.locator("button.widget-upload").click()
         chooser.value.set_files(tmp_path / name)
-        expect(page.locator(".widget-vbox")).to_contain_text(words)
-        expect(view).to_contain_text("Attention to")
-    expect(page.locator(LISTS).first).to_have_value("cub")
+
+    upload("bad.jpg")
+    expect(page.get_by_text("Cannot read bad.jpg")).to_be_visible()
+    expect(pictures).to_have_count(3)
+    redraws(pictures.last, lambda: upload("large.jpg"))
+    expect(page.get_by_text("This model knows only photos")).to_be_visible()
     page.get_by_role("link", name="their credits").click()
     expect(page.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text("credits.md")
     expect(page.locator(".jp-MarkdownViewer h1")).to_contain_text("Credits and licence")
     page.locator(".lm-TabBar-tab", has_text="15_attention").click()
 
 
-def test_a_click_chooses_a_part_and_a_list_corrects_a_cell(opened, optional):
+def test_lists_hide_a_part_and_correct_a_cell(opened, optional):
     optional(cctlib.load, "cub")
-    page, views = opened("24_reasons_by_hand")
-    chosen = page.locator(LISTS).nth(1).input_value()
-    other = views.first.locator(f"[data-pick]:not([data-pick='{chosen}'])").first
-    name = other.get_attribute("data-pick")
-    other.click()
-    expect(views.first).to_contain_text(f"What {name} looks like")
-    page.get_by_label("hide this part").check()
-    expect(views.first).to_contain_text("The answer: ")
-    expect(views.last).to_contain_text("none yet")
-    values = page.locator(LISTS).nth(3)
-    values.select_option(index=1 - values.evaluate("list => list.selectedIndex"))
-    expect(views.last).not_to_contain_text("none yet")
+    page, pictures = opened("24_reasons_by_hand")
+    expect(pictures).to_have_count(2)
+    redraws(pictures.first, lambda: page.locator("select[multiple]").select_option(index=0))
+    values = page.locator(LISTS).last
+    other = 1 - values.evaluate("list => list.selectedIndex")
+    redraws(pictures.last, lambda: values.select_option(index=other))

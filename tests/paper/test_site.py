@@ -1,5 +1,7 @@
 """The website, built as `make site` builds it, and read in a browser."""
 
+import json
+import re
 import subprocess
 import sys
 from urllib.parse import unquote, urlsplit
@@ -10,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import cctlib
 from cctlib.files import project_dir
-from cctpaper.demos.samples import IMAGES
+from cctpaper.demos.photos import IMAGES
 
 pytestmark = pytest.mark.xdist_group("site")  # they share one build
 
@@ -72,11 +74,53 @@ def test_equations_are_drawn_and_every_public_name_has_its_entry(site, pages):
     assert [name for name in cctlib.__all__ if not reference.find(id=f"cctlib.{name}")] == []
 
 
-def test_a_forced_concept_moves_all_but_cct(page):
+def test_the_lessons_show_their_code_and_fold_their_answers(site, pages):
+    for lesson in ("14_slots_compete", "15_attention_to_decision", "17_what_lambda_buys"):
+        page = pages[site / f"notebooks/{lesson}.html"]
+        assert not page.select(".tag_hide-input")
+        answers = [each for each in page.select("details") if each.summary.text == "Answer"]
+        assert len(answers) == 4
+        assert all(each.select("pre") for each in answers)
+
+
+FORCE_EVERY_CHOICE = """() => {
+  const form = document.getElementById("force");
+  const said = [];
+  form.querySelectorAll(".choices button").forEach((button, digit) => {
+    button.click();
+    for (let concept = 0; concept < 10; concept++) {
+      form.elements.concept.value = concept;
+      form.elements.share.value = form.elements.share.max;
+      form.dispatchEvent(new Event("input"));
+      const answers = [...form.querySelectorAll(".row > :last-child")].map((x) => x.textContent);
+      said.push([digit, concept, answers, form.querySelector(".verdict").textContent]);
+    }
+  });
+  return said;
+}"""
+
+
+def test_the_text_on_forcing_a_concept_holds_for_every_choice(page):
+    models = json.loads((project_dir() / "docs/site/force.json").read_text())["models"]
     answers = page.locator("#force .row > :last-child")
-    expect(answers).to_contain_text(["odd"] * 3)
+    expect(answers).to_contain_text(["odd"] * len(models))
     page.locator("#force input").fill("10")
-    expect(answers).to_contain_text(["even", "odd", "even"])
+    expect(answers).to_contain_text(["odd" if x == "CCT (SA)" else "even" for x in models])
+
+    text = page.locator("article").inner_text()
+    exception = re.search(r"exception is the (\d).*? if you force ([\d, or]+)\.", text)
+    cct_follows = {(int(exception[1]), int(x)) for x in re.findall(r"\d", exception[2])}
+    said = page.evaluate(FORCE_EVERY_CHOICE)
+    assert len(said) == 100
+    for digit, concept, answers, verdict in said:
+        changed = []
+        for model, answer in zip(models, answers, strict=True):
+            follows = model != "CCT (SA)" or (digit, concept) in cct_follows
+            parity = (concept if follows else digit) % 2
+            assert answer.startswith(["even", "odd"][parity]), (model, digit, concept)
+            if parity != digit % 2:
+                changed.append(model)
+        assert verdict.startswith(f"Changed its answer: {', '.join(changed) or 'none'}.")
 
 
 def test_hiding_a_part_gives_the_models_own_answer(page, optional):

@@ -47,11 +47,19 @@ function force(form, { models, digits }) {
   concept.append(...digits.map((_, n) => new Option(`${n} (${n % 2 ? "odd" : "even"})`, n)));
   form.oninput = () => {
     moved.value = `${Math.round((100 * share.value) / share.max)}%`;
+    const changed = [];
+    const kept = [];
     rows.forEach((draw, model) => {
-      const odd = digits[shown].odd[model][concept.value][share.value];
+      const steps = digits[shown].odd[model][concept.value];
+      const odd = steps[share.value];
+      const isSame = (odd > 50) === (steps[0] > 50);
+      (isSame ? kept : changed).push(models[model]);
       if (odd > 50) draw(50, odd - 50, ORANGE, `odd ${odd}%`);
       else draw(odd, 50 - odd, BLUE, `even ${100 - odd}%`);
     });
+    const listed = (names) => names.join(", ") || "none";
+    form.querySelector(".verdict").textContent =
+      `Changed its answer: ${listed(changed)}. Kept its answer: ${listed(kept)}.`;
   };
   const choose = (digit) => {
     shown = digit;
