@@ -14,7 +14,7 @@ FLAGGED = 0.05  # the share of ordinary photos that may be called unfamiliar
 
 
 def calibration_error(probabilities: Tensor, labels: Tensor, bands: int = 10) -> float:
-    """The gap between confidence and accuracy in each band of confidence, weighted: percent."""
+    """Compute the expected calibration error, over equal bands of probability, in points."""
     sure, answers = probabilities.max(1)
     band = (sure * bands).long().clamp(max=bands - 1)
     gaps = torch.zeros(bands).index_add(0, band, sure - (answers == labels).float())
@@ -23,6 +23,7 @@ def calibration_error(probabilities: Tensor, labels: Tensor, bands: int = 10) ->
 
 @torch.no_grad()
 def summaries_of(job: Job, ids: Tensor) -> Tensor:
+    """Return the backbone's summary token for each of these images."""
     model = job.model.eval()
     each = [model.tokens(batch.inputs).summary.to("cpu", copy=True) for batch in job.in_order(ids)]
     return torch.cat(each).float()

@@ -23,7 +23,7 @@ Rule = tuple[tuple[int, bool], ...]  # each condition's concept, and whether it 
 
 
 def rules(model: TrainedModel, data: ImageSet | None = None, conditions: int = 4) -> pd.DataFrame:
-    """A row for each class: a rule of at most so many `conditions`, found on training images.
+    """Find a rule of at most so many `conditions` for each class, on the training images.
 
     On held-out images, in percent: `coverage` is the share of the class's images that meet the
     rule; `precision` the share of those meeting it that are of the class; and `agreement` the share
@@ -35,10 +35,9 @@ def rules(model: TrainedModel, data: ImageSet | None = None, conditions: int = 4
     found = pd.DataFrame(Origin.of(model).rules)
     if model.names.global_concepts and (data is not None or conditions != 4 or found.empty):
         data, test = data_for(model.spec.data, data).unseen_by(model)
-        train, test = (
-            sample(ids[data.labels[ids] < len(model.names.classes)], MOST)
-            for ids in (torch.arange(data.train_count), test)
-        )
+        in_task = data.labels < len(model.names.classes)
+        train = sample(in_task[: data.train_count].nonzero()[:, 0], MOST)
+        test = sample(test[in_task[test]], MOST)
         job = serving_job(model, data, torch.cat([train, test]))
         found = rules_of(job, train, test, conditions)
     if found.empty:
@@ -47,7 +46,7 @@ def rules(model: TrainedModel, data: ImageSet | None = None, conditions: int = 4
 
 
 def worded(found: pd.DataFrame, names: Names) -> pd.DataFrame:
-    """From `rules_of`, whose classes and concepts are numbers, as names may change."""
+    """Put the rules of `rules_of` into words. They are kept as numbers, as names may change."""
     texts = [
         " AND ".join(("" if present else "NOT ") + names.global_concepts[n] for n, present in rule)
         for rule in found.rule
@@ -58,14 +57,17 @@ def worded(found: pd.DataFrame, names: Names) -> pd.DataFrame:
 
 
 def _decisions(job: Job, ids: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's concepts, and the model's answer."""
-    each = [(x.evidence.presence > 0.5, x.logits.argmax(1)) for x in job.outputs(ids)]
-    concepts, answers = (torch.cat(part).cpu().numpy() for part in zip(*each, strict=True))
-    return concepts, answers
+    """Return each image's concepts, and the model's answer."""
+    concepts = []
+    answers = []
+    for output in job.outputs(ids):
+        concepts.append(output.evidence.presence > 0.5)
+        answers.append(output.logits.argmax(1))
+    return torch.cat(concepts).cpu().numpy(), torch.cat(answers).cpu().numpy()
 
 
 def rules_of(job: Job, train: Tensor, test: Tensor, conditions: int = 4) -> pd.DataFrame:
-    """Empty if the model's concepts are not yes or no."""
+    """Find and score a rule for each class. There are none unless the concepts are yes or no."""
     output = next(job.outputs(train[:1]))
     if output.concept_scores is None or not output.evidence:
         return pd.DataFrame()
@@ -76,7 +78,8 @@ def rules_of(job: Job, train: Tensor, test: Tensor, conditions: int = 4) -> pd.D
     rows = []
     for label in np.unique(answers)[:MOST_CLASSES].tolist():
         rule = _best(known, answers == label, conditions)
-        met, own = _meets(held, rule), labels == label
+        met = _meets(held, rule)
+        own = labels == label
         shares = {"coverage": met[own], "precision": own[met], "agreement": met == (said == label)}
         scores = {name: 100 * float(x.mean()) if len(x) else None for name, x in shares.items()}
         rows.append({"class": label, "rule": rule} | scores)
@@ -88,7 +91,7 @@ def _meets(concepts: np.ndarray, rule: Rule) -> np.ndarray:
 
 
 def _best(concepts: np.ndarray, wanted: np.ndarray, conditions: int) -> Rule:
-    """Of the paths through a few shallow trees, the shortest of those that agree most."""
+    """Choose, of the paths through a few shallow trees, the shortest that agrees most."""
     trees = [
         DecisionTreeClassifier(
             max_depth=conditions, class_weight=weights, max_features=share, random_state=n
@@ -108,5 +111,6 @@ def _best(concepts: np.ndarray, wanted: np.ndarray, conditions: int) -> Rule:
 def _paths(tree: Any, node: int = 0, path: Rule = ()) -> Iterator[Rule]:
     yield path
     if tree.children_left[node] >= 0:
-        for child, present in (tree.children_left[node], False), (tree.children_right[node], True):
-            yield from _paths(tree, child, (*path, (int(tree.feature[node]), present)))
+        concept = int(tree.feature[node])
+        yield from _paths(tree, tree.children_left[node], (*path, (concept, False)))
+        yield from _paths(tree, tree.children_right[node], (*path, (concept, True)))

@@ -16,7 +16,7 @@ BLUE = "#0072b2"
 
 @styled()
 def audit_figure(curves: dict[str, dict[int, float]]) -> Figure:
-    """A panel for each curve that the audit has."""
+    """Draw a panel for each curve that the audit has."""
     panels = [panel for panel in CURVES if panel[0] in curves]
     figure = Figure((3.4 * len(panels), 3))
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
@@ -32,5 +32,5 @@ def audit_figure(curves: dict[str, dict[int, float]]) -> Figure:
         axes.minorticks_off()
         axes.grid(axis="y")
     row[0].set(ylabel="accuracy (%)", ylim=(-3, 103))
-    figure.suptitle("Faint plain lines: the same in random order.", size=9)
+    figure.suptitle("A faint line takes the concepts in random order.", size=9)
     return figure

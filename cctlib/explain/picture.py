@@ -26,7 +26,6 @@ YELLOW = "#f0e442"
 FOR = "#0072b2"
 AGAINST = "#d55e00"
 HALO = [patheffects.withStroke(linewidth=2.4, foreground="white")]
-Truth = dict[str, bool]  # whether the image has each concept; empty if that is not known
 LEAKY = ("cct-sa", "cct-isa", "cct-boqsa")
 LEAK = (
     "CCT's decision also passes through its concept vectors, so this attention shows what the "
@@ -49,7 +48,7 @@ def frame(axes: Axes) -> None:
 
 
 def headline(figure: Figure, title: str, shown: Any) -> None:
-    """The title; and above it any notice, such as that the photo is unfamiliar."""
+    """Write the title, and above it any notice, such as that the photo is unfamiliar."""
     figure.suptitle(title, weight="bold", x=0.01, ha="left")
     if shown.notice:
         box = {"fc": YELLOW, "ec": "none", "pad": 4}
@@ -57,65 +56,52 @@ def headline(figure: Figure, title: str, shown: Any) -> None:
 
 
 def show_photo(axes: Axes, image: Tensor) -> None:
-    """Draw in the image's own pixel coordinates."""
+    """Draw the photo in its own pixel coordinates."""
     height, width = image.shape[1:]
     if max(height, width) > LONGEST:
-        image = resize(
-            image, [math.ceil(n * LONGEST / max(height, width)) for n in (height, width)]
-        )
+        scale = LONGEST / max(height, width)
+        image = resize(image, [math.ceil(height * scale), math.ceil(width * scale)])
     axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0).numpy(), extent=(0, width, height, 0))
     frame(axes)
 
 
-def caption(concept: Any, truth: Truth) -> str:
-    verdict = f" {mark(truth[concept.name])}" if concept.name in truth else ""
-    return f"{textwrap.shorten(concept.name, 44)} ({concept.attention:.2f}){verdict}"
-
-
 def pointed(shown: Any) -> list[Any]:
-    """The strongest spatial concepts that lead on some patch: one a patch, and one a kind."""
+    """Choose the strongest spatial concepts that lead somewhere: one a patch, and one a kind."""
     if not shown.maps:
         return []
     leaders = torch.stack([*shown.maps.values()]).argmax(0).unique().tolist()
     seen = {[*shown.maps][number] for number in leaders} - {NO_CONCEPT}
-    chosen: list[Any] = []
-    for concept in (each for each in shown.spatial_concepts if each.name in seen):
+    by_kind: dict[str, Any] = {}
+    for concept in shown.spatial_concepts:
         kind = concept.name.partition(":")[0]
-        if all(c.place != concept.place and c.name.partition(":")[0] != kind for c in chosen):
-            chosen.append(concept)
-    return chosen[:POINTERS]
+        taken = [each.place for each in by_kind.values()]
+        if concept.name in seen and concept.place not in taken:
+            by_kind.setdefault(kind, concept)
+    return list(by_kind.values())[:POINTERS]
 
 
-def square(axes: Axes, shown: Any) -> float:
-    """Draw the photo in the middle of a square, and return the square's side."""
+def _point(axes: Axes, shown: Any) -> None:
+    """Draw the photo in a square, with a line from each concept's place to its label."""
     show_photo(axes, shown.image)
     height, width = shown.image.shape[1:]
     side = max(height, width)
-    axes.set(xlim=(width - side, width), ylim=((height + side) / 2, (height - side) / 2))
+    bottom = (height + side) / 2
+    axes.set(xlim=(width - side, width), ylim=(bottom, bottom - side))
     axes.set_axis_off()
-    return side
-
-
-def point(axes: Axes, shown: Any, truth: Truth, low: float = 0.05) -> None:
-    """Labels stand right of the photo, down to the share `low` of its height."""
-    side = square(axes, shown)
     concepts = pointed(shown)
     if not concepts:
         return
     places = np.array([concept.place for concept in concepts]) - shown.corner
-    x = axes.get_xlim()[1] + 0.06 * side
-    bottom = axes.get_ylim()[0]
-    spots = np.array([(x, bottom - side * y) for y in np.linspace(0.95, low, len(concepts))])
+    x = width + 0.06 * side
+    spots = np.array([(x, bottom - side * y) for y in np.linspace(0.95, 0.05, len(concepts))])
     # The shortest matching has no crossing lines.
     _, order = linear_sum_assignment(np.linalg.norm(places[:, None] - spots, axis=-1))
     for concept, place, spot in zip(concepts, places, spots[order], strict=True):
         line = np.stack([place, spot]).T
         axes.plot(*line, "k", lw=0.7, clip_on=False, path_effects=HALO, in_layout=False)
         axes.plot(*place, "o", color=YELLOW, mec="black", mew=0.7, ms=5, zorder=3)
-        label = axes.text(
-            spot[0] + 0.02 * side, spot[1], caption(concept, truth), va="center", size=8
-        )
-        label.set_in_layout(False)
+        label = f"{textwrap.shorten(concept.name, 44)} ({concept.attention:.2f})"
+        axes.text(x + 0.02 * side, spot[1], label, va="center", size=8, in_layout=False)
 
 
 def _bars(
@@ -147,14 +133,14 @@ def _votes(axes: Axes, votes: Sequence[tuple[str, float]]) -> None:
 
 @styled()
 def draw(shown: Any) -> Figure:
-    """One photo: pointers to its spatial concepts; the classes, global concepts and votes."""
+    """Draw the photo with its spatial concepts and bars for classes, global concepts and votes."""
     room = 2.5 if shown.spatial_concepts else 0.01  # for the pointers' labels
     panels = ["classes", "attention", "votes"] if shown.global_concepts else ["classes", "votes"]
     figure = Figure((7.7 + room, 4.4))
     rows: Any = [["photo", "room", panel] for panel in panels]
     places = figure.subplot_mosaic(rows, width_ratios=[3.8, room, 1.7])
     headline(figure, f"{label_of(shown.model)}: {shown.prediction}", shown)
-    point(places["photo"], shown, {})
+    _point(places["photo"], shown)
     places["room"].set_axis_off()
     _shares(places["classes"], [*shown.probabilities.items()], "class probability", "#555555")
     if shown.global_concepts:

@@ -28,7 +28,7 @@ SETTINGS: Any = {
 
 
 def styled() -> Any:
-    """A decorator or context under which figures are made."""
+    """Return the decorator or context under which figures are made."""
     return mpl.rc_context(SETTINGS)
 
 
@@ -36,7 +36,8 @@ def styled() -> Any:
 def footnote(figure: Figure, text: str) -> None:
     """Write under the figure; a second note joins the first."""
     lines = textwrap.fill(text, int(figure.get_figwidth() * 18))
-    if earlier := [each for each in figure.texts if each.get_gid() == "footnote"]:
+    earlier = [each for each in figure.texts if each.get_gid() == "footnote"]
+    if earlier:
         earlier[0].set_text(f"{earlier[0].get_text()}\n{lines}")
         return
     below = -0.08 / figure.get_figheight()
@@ -45,7 +46,7 @@ def footnote(figure: Figure, text: str) -> None:
 
 @styled()
 def render(figure: Figure, kind: str, dpi: int = 180, quality: int = 85) -> bytes:
-    """PNG, JPEG or PDF bytes with no date in them, so that a redraw changes no file."""
+    """Return PNG, JPEG or PDF bytes with no date, so that a redraw changes no file."""
     stream = io.BytesIO()
     options: dict[str, Any] = {
         "pdf": {"metadata": {"CreationDate": None}},

@@ -27,12 +27,12 @@ UNTRAINED = {"backbone": {"weights": "untrained"}}
 
 
 def load(model: str | Path) -> TrainedModel:
-    """Open a model's file; or if there is none, a shipped model, such as "cub" or "mnist-ct"."""
+    """Open a model's file, or if there is none, a shipped model such as "cub" or "mnist-ct"."""
     file = Path(model).expanduser()
     if not file.is_file():
         file = _shipped(str(model))
     card, state = read_whole(file)
-    inside = state.pop("crops", None)
+    own_crops = state.pop("crops", None)
     try:
         check_card(card)
         temperature, confidence = _pop_confidence(state)
@@ -64,8 +64,8 @@ def load(model: str | Path) -> TrainedModel:
         card.trained_on,
         card.origin,
         confidence,
-        crops=_crops_beside(file, card) if inside is None else inside,
-        crops_inside=inside is not None,
+        crops=_crops_beside(file, card) if own_crops is None else own_crops,
+        crops_inside=own_crops is not None,
         temperature=card.temperature or temperature,
     )
 
@@ -82,24 +82,26 @@ def _pop_confidence(state: dict[str, Tensor]) -> tuple[float | None, Confidence 
 
 
 def _check_shapes(card: Card, state: dict[str, Tensor]) -> None:
-    """On tensors without memory, so that a header cannot ask for more than its file holds."""
+    """Compare shapes on the meta device, so a header cannot ask for more than its file holds."""
     with torch.device("meta"):
         outline = build_model(card.spec.update(UNTRAINED), card.names).state_dict()
     if not holds_backbone(card.spec):
         outline = {name: x for name, x in outline.items() if not name.startswith("backbone.")}
-    shapes = [{name: tensor.shape for name, tensor in each.items()} for each in (outline, state)]
-    if shapes[0] != shapes[1] or not (state["scale"] > 0).all():
+    expected = {name: tensor.shape for name, tensor in outline.items()}
+    stored = {name: tensor.shape for name, tensor in state.items()}
+    if expected != stored or not (state["scale"] > 0).all():
         raise ValueError("the tensors are not those that the header describes")
 
 
 def _crops_beside(file: Path, card: Card) -> Tensor | None:
-    """They are stored under the digest of their model, so another model's are never shown."""
+    """Read the crops beside a model's file. Their key is its digest, so another's never show."""
     with suppress(OSError, safetensors.SafetensorError):
         return safetensors.torch.load_file(crops_file(file)).get(card.weights)
     return None
 
 
 def _shipped(name: str) -> Path:
+    """Find a shipped head by its own name, or by that of the recipe whose default it is."""
     homes = (shipped_dir(), project_dir())
     files = {file.stem: file for home in homes for file in home.glob("results/heads/*.safetensors")}
     wanted = recipe(name).default_head if name in names() else name

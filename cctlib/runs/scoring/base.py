@@ -28,14 +28,14 @@ class Measure:
         self.ids = ids
 
     def add(self, output: Output, batch: Batch) -> None:
-        """The batch's inputs are `Tokens`."""
+        """Take in one batch, whose inputs are `Tokens`."""
 
     def finish(self, scores: Scores) -> None:
         raise NotImplementedError
 
 
 def ticks_only(targets: Tensor) -> Tensor:
-    """Flags each concept that has only ticks and gaps. To claim it is never wrong."""
+    """Flag the concepts with missing labels and no negative one. To claim them is never wrong."""
     return targets.isnan().any(0) & ~(targets == 0).any(0)
 
 

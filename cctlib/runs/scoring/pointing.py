@@ -13,7 +13,7 @@ from cctlib.training.job import Job
 
 
 def near(targets: Tensor, grid: tuple[int, int]) -> Tensor:
-    """The marked patches and their eight neighbours. Both are (batch, patches, concepts)."""
+    """Flag the marked patches and their eight neighbours. Both are (batch, patches, concepts)."""
     maps = (targets > 0).float().unflatten(1, grid).permute(0, 3, 1, 2)
     return F.max_pool2d(maps, 3, stride=1, padding=1).permute(0, 2, 3, 1).flatten(1, 2)
 
@@ -29,7 +29,8 @@ class Pointing(Measure):
 
     def __init__(self, job: Job, ids: Tensor) -> None:
         self.grid = job.cache.grid
-        self._hits = self._count = 0.0
+        self._hits = 0.0
+        self._count = 0.0
         self._close = torch.zeros(())  # (patches, concepts): the hits that each would have scored
         self._scores: dict[str, list[Tensor]] = {}
         self._truths: dict[str, list[Tensor]] = {}
@@ -60,23 +61,28 @@ class Pointing(Measure):
         self._count += (marks.amax(1) > 0).sum().item()
 
     def finish(self, scores: Scores) -> None:
-        """In percent."""
+        """Add the pointing scores and the mean average precisions, in percent."""
         metrics = scores.metrics
         if self._count:
             metrics["pointing"] = 100 * self._hits / self._count
             metrics["pointing_chance"] = 100 * self._close.mean(0).sum().item() / self._count
             metrics["pointing_fixed"] = 100 * self._close.amax(0).sum().item() / self._count
         for name, found in self._scores.items():
-            from sklearn.metrics import average_precision_score  # slow to import
-
-            columns = zip(torch.cat(self._truths[name]).T, torch.cat(found).T, strict=True)
-            known = ((truth[~truth.isnan()], score[~truth.isnan()]) for truth, score in columns)
-            each = [
-                (average_precision_score(truth > 0, score), truth.mean().item())
-                for truth, score in known
-                if (truth > 0).any() and (truth == 0).any()  # with no "no", any ranking scores 100
-            ]
-            if each:
-                precision, chance = 100 * np.mean(each, 0)
+            rows = _average_precisions(torch.cat(self._truths[name]), torch.cat(found))
+            if rows:
+                precision, chance = 100 * np.mean(rows, 0)
                 metrics[f"{name}_average_precision"] = float(precision)
                 metrics[f"{name}_average_precision_chance"] = float(chance)
+
+
+def _average_precisions(truths: Tensor, scores: Tensor) -> list[tuple[float, float]]:
+    """Return each concept's average precision and its chance level, over its labelled images."""
+    from sklearn.metrics import average_precision_score  # slow to import
+
+    rows = []
+    for column, score in zip(truths.T, scores.T, strict=True):
+        known = ~column.isnan()
+        truth = column[known]
+        if (truth > 0).any() and (truth == 0).any():  # with no "no", any ranking scores 100
+            rows.append((average_precision_score(truth > 0, score[known]), truth.mean().item()))
+    return rows

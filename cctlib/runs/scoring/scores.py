@@ -18,11 +18,12 @@ KEPT_VALUES = 2**26  # tokens are kept for the audit's passes up to this many nu
 
 @torch.no_grad()
 def score(job: Job, ids: Tensor) -> Scores:
+    """Score and audit the job's model on these images."""
     model = job.model.eval()
     sample = job.cache.sample
-    size = (sample.patches if model.head.needs_patches else sample.summary).numel()
-    small = len(ids) * size <= KEPT_VALUES
-    kept = [_encoded(job, batch) for batch in job.in_order(ids)] if small else None
+    tokens = sample.patches if model.head.needs_patches else sample.summary
+    fits_in_memory = len(ids) * tokens.numel() <= KEPT_VALUES
+    kept = [_encoded(job, batch) for batch in job.in_order(ids)] if fits_in_memory else None
 
     def batches() -> Iterable[Batch]:
         return kept or (_encoded(job, batch) for batch in job.in_order(ids))
@@ -62,7 +63,7 @@ def score(job: Job, ids: Tensor) -> Scores:
 def plain_scores(
     predictions: Tensor, labels: Tensor, concept_scores: list[Tensor], targets: Tensor | None
 ) -> Scores:
-    """Whether the classes are right, and the top concepts, whose scores come batch by batch."""
+    """Score the classes and the top concepts. The concepts' scores come batch by batch."""
     right = predictions == labels
     answers = {"prediction": predictions, "class_right": right}
     by_class = labels.bincount(right.double()) / labels.bincount()
@@ -71,7 +72,8 @@ def plain_scores(
         shown = torch.cat(concept_scores)
         answers["top_concept"] = shown.argmax(1)
     if concept_scores and targets is not None:
-        answers["concept_right"] = true = concept_right(shown, targets)
+        true = concept_right(shown, targets)
+        answers["concept_right"] = true
         judged = can_judge(shown, targets.masked_fill(ticks_only(targets), torch.nan))
         if judged.any():
             metrics["concept_accuracy"] = percent(true[judged])
@@ -80,7 +82,7 @@ def plain_scores(
 
 
 def _encoded(job: Job, batch: Batch) -> Batch:
-    """The batch with tokens in place of images, so that the backbone runs once."""
+    """Return the batch with tokens in place of images, so that the backbone runs once."""
     tokens = job.model.tokens(batch.inputs)
     if not job.model.head.needs_patches:
         tokens = tokens._replace(patches=tokens.patches[:, :0, :0])

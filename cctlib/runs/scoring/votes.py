@@ -10,11 +10,12 @@ from cctlib.models.output import HeadOutput, Output
 
 
 def to_one(weights: Tensor) -> Tensor:
+    """Scale the last axis to sum to 1."""
     return weights / weights.sum(-1, keepdim=True).clamp(min=1e-30)
 
 
 class Votes:
-    """A concept head's, with the streams' concepts side by side and the global ones first."""
+    """A concept head's votes, with the streams' concepts side by side and the global ones first."""
 
     gamma: Tensor  # (batch, heads, concepts)
     beta: Tensor  # (batch, heads x concepts, classes), with no first axis if all images share it
@@ -32,12 +33,13 @@ class Votes:
         return self.bias.shape[-1]
 
     def sums(self) -> tuple[Tensor, ...]:
-        """Of the votes and of the bias, over the images."""
+        """Sum the votes and the bias over the images."""
         shared = self.beta.ndim == 2
-        return self.beta * len(self.gamma) if shared else self.beta.sum(0), self.bias.sum(0)
+        votes = self.beta * len(self.gamma) if shared else self.beta.sum(0)
+        return votes, self.bias.sum(0)
 
     def predict(self, gamma: Tensor, means: Sequence[Tensor] = ()) -> Tensor:
-        """The class, for attention (batch, heads, concepts) or several such: (batch, n, ...)."""
+        """Predict the class from attention (batch, heads, concepts), or (batch, trials, ...)."""
         beta, bias = means or (self.beta, self.bias)
         rows = gamma.flatten(-2).view(len(gamma), -1, self.gamma[0].numel())
         return (rows @ beta + bias).argmax(-1).view(gamma.shape[:-2])
@@ -46,23 +48,25 @@ class Votes:
         return self.normalised(torch.ones_like(self.gamma))
 
     def normalised(self, gamma: Tensor) -> Tensor:
-        """Each head's attention in each stream, scaled to sum to 1."""
+        """Scale each head's attention in each stream to sum to 1."""
         return torch.cat([to_one(part) for part in gamma.split(self.sizes, -1)], -1)
 
     def with_global(self, attention: Tensor) -> Tensor:
+        """Return the attention, with that on the global concepts replaced."""
         gamma = self.gamma.clone()
         gamma[..., : self.sizes[0]] = attention
         return gamma
 
     def corrected(self, marks: Tensor, given: Tensor) -> Tensor:
-        """The `given` global concepts get their true share, and the others divide what is left."""
-        truth, gamma = to_one(marks) * given, self.gamma[..., : self.sizes[0]]
+        """Set the `given` global concepts to their true share. The others divide what is left."""
+        truth = to_one(marks) * given
+        gamma = self.gamma[..., : self.sizes[0]]
         left = 1 - truth.sum(-1, keepdim=True)
         return self.with_global(truth + left * to_one((gamma + 1e-20) * ~given))
 
 
 class Presences(Votes):
-    """Of `Evidence`, whose units share no total, so nothing is rescaled."""
+    """The votes of an `Evidence`, whose units share no total, so nothing is rescaled."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.gamma = evidence.presence[:, None].cpu()
@@ -82,7 +86,9 @@ class Presences(Votes):
 
 
 def votes_of(output: Output) -> Votes | None:
-    """None for a model that has neither concepts nor prototypes before its logits."""
+    """Return an output's votes, or None if no concepts or prototypes come before its logits."""
     if isinstance(output, HeadOutput):
         return Votes(output)
-    return output.audited or (output.evidence and Presences(output.evidence))
+    if output.audited:
+        return output.audited
+    return Presences(output.evidence) if output.evidence else None
