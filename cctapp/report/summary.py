@@ -14,7 +14,7 @@ from cctapp.tables import Table, Text
 from cctlib.registry import label_of
 from cctlib.runs import percent
 
-BANDS = (0, 0.5, 0.7, 0.9, 1.01)  # of confidence
+BANDS = (0, 0.5, 0.7, 0.9, 0.99, 1.01)  # of confidence
 ACCURACIES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",

@@ -151,10 +151,10 @@ def _shortcuts(result: Any) -> str:
         return Markup(leak.evidence()).format(name(result.model.names.classes[leak.label]))
     strongest = max(result.suspects, key=lambda suspect: suspect.lean, default=None)
     if strongest and strongest.lean >= LEANS:
-        return Markup(
-            "It leans on {}: giving that to photos of other classes raises the probability of {} "
-            "by {:.0f} points."
-        ).format(name(strongest.name), name(strongest.class_name), strongest.lean)
+        change = "pasting that mark on other photos" if strongest.detector else "removing colour"
+        return Markup("It leans on {}: {} raises the probability of {} by {:.0f} points.").format(
+            name(strongest.name), change, name(strongest.class_name), strongest.lean
+        )
     giveaways = result.data.giveaways()
     if giveaways:
         listed = Markup(", ").join(map(name, giveaways))
