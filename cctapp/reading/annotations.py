@@ -1,7 +1,6 @@
 """Reads a user's tables, and joins what they say to the manifest's images."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,7 +9,7 @@ import pandas as pd
 
 from cctapp.reading import cells
 from cctapp.reading.columns import Columns, columns_of
-from cctapp.reading.faults import LISTED, Faults, some
+from cctapp.reading.faults import Faults, some
 from cctapp.reading.listing import one_spelling
 from cctapp.reading.matching import Finder, matched
 from cctapp.reading.options import Reading
@@ -37,6 +36,7 @@ def read_tables(
     files: list[Path], manifest: pd.DataFrame, root: Path, options: Reading, faults: Faults
 ) -> Annotations:
     """Read several files as one table. If their names speak of different splits, they give them."""
+    files = [*dict.fromkeys(files)]
     finder = Finder(manifest)
     splits = [split_of(file.stem) or split_of(file.parent.name, alone=True) for file in files]
     splits = splits if len({*splits} - {""}) > 1 else [""] * len(files)
@@ -48,7 +48,7 @@ def read_tables(
         try:
             table, how = read_sheet(file, options, finder.names, faults)
             if [each.name for each in files].count(file.name) > 1:
-                table = table.rename(lambda row: f"{file.parent.name}/{row}")  # noqa: B023
+                table.index = f"{file.parent}/" + table.index
             _check_named([*table], options.image_column, options.class_column, options.group_column)
             headings += [*table]
             columns = columns_of(table, finder, options)
@@ -61,16 +61,10 @@ def read_tables(
         rows.append(_rows(table, columns, split, finder, faults))
         _describe(said, f"{file.name} ({how}): {len(table):,} rows", columns, faults)
     _check_named(headings, *options.ignore, *options.categorical)
-    said.rows = matched(_joined(rows), finder, root, faults)
+    said.rows = matched(pd.concat(rows), finder, root, faults)
     said.rows["label"] = one_spelling(said.rows.label, faults)
     _read_concepts(said, [*by_concept.values()], options, faults)
     return said
-
-
-def _joined(pieces: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Join the rows of several tables. A file that was given twice counts once."""
-    rows = pd.concat(pieces)
-    return rows[~rows.index.duplicated()]
 
 
 def _check_named(headings: list[str], *names: str | None) -> None:
@@ -83,7 +77,8 @@ def _check_named(headings: list[str], *names: str | None) -> None:
 def _describe(said: Annotations, title: str, columns: Columns, faults: Faults) -> None:
     facts = [f"Table {title}"]
     for role in "images", "classes", "splits", "groups":
-        if names := getattr(columns, role):
+        names = getattr(columns, role)
+        if names:
             facts.append(f"{role} from {' and '.join(map(repr, names))}")
             said.fates |= dict.fromkeys(names, f"names the {role}")
     hint = " If names look wrong, give its --encoding." if "(cp1252)" in title else ""
@@ -117,10 +112,10 @@ def _rows(
     if several:
         faults.check()  # or each combination would be reported again, as a class
     for name in columns.splits:
-        named = table[name].map(split_of)
-        for where, cell in table[name][named.eq("") & table[name].map(word_of).ne("")].items():
-            faults.add(where, f"{cell!r} is no split. Write train, val or test.", "no split")
-        rows["split"] = named.replace("", split)
+        rows["split"] = table[name].map(split_of).replace("", split)
+        for where, cell in table[name].items():
+            if word_of(cell) and not split_of(cell):
+                faults.add(where, f"{cell!r} is no split. Write train, val or test.", "no split")
     nameless = rows.label.eq("") & ~rows.names.map(bool)
     faults.each(rows.index[nameless], "names no image and no class. Fill it in, or remove the row.")
     if not columns.overrule and len(finder.classes) > 1:
@@ -145,7 +140,7 @@ def _read_concepts(
     lists = set()
     for pieces in concepts:
         name = pieces[0][0]
-        own = _joined(each for _, each in pieces)
+        own = pd.concat(each for _, each in pieces)
         if not name:
             faults.each(own.index, "names no concept. Fill it in, or remove the row.")
             continue
@@ -172,9 +167,9 @@ def agreed(said: pd.DataFrame, keys: pd.Series, faults: Faults) -> pd.DataFrame:
     """Return what the rows of each key say in each column, and report contradictions."""
     if keys.is_unique:
         return said.set_axis(keys)
-    firsts = said.groupby(keys).transform("first")
-    clashes = (said.notna() & said.ne(firsts)).stack()
-    for count, (where, name) in enumerate(clashes.index[clashes]):
-        twin = said[name][keys == keys[where]].first_valid_index() if count < LISTED else ""
-        faults.add(where, f"contradicts {twin} about {name}. Keep one.", "twice")
+    clashes = (said.notna() & said.ne(said.groupby(keys).transform("first"))).stack()
+    firsts = said.notna().groupby(keys).idxmax()
+    for where, name in clashes.index[clashes]:
+        what = f"contradicts {firsts.at[keys[where], name]} about {name}. Keep one."
+        faults.add(where, what, "twice")
     return said.groupby(keys).first()

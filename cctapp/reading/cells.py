@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import permutations
+from statistics import mode
 
 import numpy as np
 import pandas as pd
@@ -127,7 +128,7 @@ def _categories(name: str, cells: pd.DataFrame, faults: Faults) -> pd.DataFrame:
     faults.each(
         cells.index[broken], f"{name!r} is an error. Mend the formula, or leave the cell blank."
     )
-    spelt = cells.value.groupby(said).agg(lambda each: each.value_counts().index[0])
+    spelt = cells.value.groupby(said).agg(mode)
     titles = {word: f"{name}: {word if is_number(word) else spelt[word]}" for word in counts.index}
     if counts.sum() > 10 * len(counts):
         faults.notice(

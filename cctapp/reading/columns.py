@@ -19,7 +19,7 @@ FEWEST_GROUPS = 10  # for a column whose heading does not say that it names subj
 
 @dataclass
 class Columns:
-    """By their headings. Any that is in none of these may be a concept."""
+    """The headings of each kind of column. Any other column may be a concept."""
 
     images: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # one, or one for each class
@@ -137,7 +137,7 @@ def _find_classes(
     if any(role_of(x) == "concept" for x in table):
         outcomes = [x for x in outcomes if key_of(x) != "y"]
     if found.classes:
-        given = [*filter(None, table[found.classes[0]].unique())]
+        given = filter(None, table[found.classes[0]])
         found.overrule = len(finder.classes) < 2 or not all(map(finder.label, given))
     elif found.images and not options.class_column and are_storage(finder.classes):
         found.classes = (labels + outcomes)[:1] or _one_hot(table[free])
@@ -173,16 +173,16 @@ def _crosses(column: pd.Series, folders: pd.Series) -> bool:
 def _one_hot(table: pd.DataFrame) -> list[str]:
     """Return the run of yes-or-no columns that comes nearest to one yes in every row.
 
-    A row scores 2 for one yes, and 1 for several, which the caller reports.
+    It counts most that a row has some yes. The caller reports the rows that have several.
     """
     marks = words.says_yes(table[[x for x in table if is_yes_or_no(table[x].unique())]])
-    best, columns = 1.0, []
+    best, columns = 5.0, []  # over half of the rows must have one
     for start in marks.columns[:-1]:
         counts = marks.loc[:, start:].cumsum(axis=1).iloc[:, 1:]
-        scores = counts.gt(0).mean() + counts.eq(1).mean()
+        scores = 10 * counts.gt(0).mean() + counts.eq(1).mean()
         if scores.max() > best:
             best, columns = scores.max(), [*marks.loc[:, start : scores.idxmax()]]
-        if best == 2:
+        if best == 11:
             break
     return columns
 
@@ -194,13 +194,14 @@ def _is_split(heading: str, values: list[str]) -> bool:
 
 def _names_subjects(heading: str, column: pd.Series) -> bool:
     """Tell by its heading, or by many codes that repeat, whether a column names subjects."""
-    counts = column.map(word_of)[lambda cells: cells != ""].value_counts()
-    coded = len(counts) and counts.index.str.contains(r"\d").mean() > 0.9
+    counts = column.map(word_of).replace("", None).value_counts()
     if is_yes_or_no(counts.index):
         return False
+    coded = counts.index.str.contains(r"\d").mean() > 0.9
     if words.SUBJECT.fullmatch(key_of(heading)):
         vague = re.fullmatch("group|lesion|eye|case|sample|plant|animal", key_of(heading))
-        return len(counts) >= FEWEST_GROUPS or not vague or bool(coded and len(counts) > 5)
-    lettered = coded and counts.index.str.fullmatch(r"[a-z]+[_-]?\d[\w-]*").all()
-    several = len(counts) >= (FEWEST_GROUPS if words.is_identifier(heading) else 3 * FEWEST_GROUPS)
-    return several and counts.max() > 1 and bool(words.is_identifier(heading) or lettered)
+        return len(counts) >= FEWEST_GROUPS or not vague or (coded and len(counts) > 5)
+    if words.is_identifier(heading):
+        return len(counts) >= FEWEST_GROUPS and counts.max() > 1
+    lettered = counts.index.str.fullmatch(r"[a-z]+[_-]?\d[\w-]*").all()
+    return lettered and len(counts) >= 3 * FEWEST_GROUPS and counts.max() > 1

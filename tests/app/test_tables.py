@@ -193,7 +193,9 @@ def test_a_class_name_may_have_several_words(flat, labels):
     assert read_folder(flat, labelled(flat, labels)).class_names == tuple(sorted(labels))
 
 
-@pytest.mark.parametrize("patterns", ["100 010 001 110", "100 010 100 011 001", "00 10 01 11"])
+@pytest.mark.parametrize(
+    "patterns", ["100 010 001 110", "100 010 100 011 001", "00 10 01 11", "100 010 001 110 110 110"]
+)
 def test_several_marks_in_a_row_are_refused(flat, patterns):
     rows = [[name, *marks] for name, marks in zip(NAMES, cycle(patterns.split()))]
     header = ["image", "rust", "scab", "healthy"][: len(rows[0])]
@@ -290,6 +292,14 @@ def test_the_tables_splits_are_kept(root, given):
     assert [*known(data)][6:] == ["cat3", "dog3", "cat4", "dog4"]
     assert known(data).items() <= EXPECTED.items()
     assert "no row puts them in a split (2): cat/cat5.png, dog/dog5.png" in data.describe()
+
+
+def test_tables_of_one_name_are_all_read_and_one_given_twice_counts_once(root):
+    files = []
+    for site, rows in {"north": ROWS[:6], "south": ROWS[6:]}.items():
+        (root.parent / site / "labels").mkdir(parents=True)
+        files.append(saved(root, [HEADER, *rows], f"{site}/labels/concepts.csv"))
+    assert known(read_folder(root, [*files, files[0]])) == EXPECTED
 
 
 @pytest.mark.parametrize(
