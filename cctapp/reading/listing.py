@@ -35,12 +35,8 @@ def _is_image(path: Path) -> bool:
 
 def _files_in(folder: Path, above: Sequence[Path] = ()) -> Iterator[Path]:
     """Yield the files at any depth, by their names. A hidden folder counts as one file."""
-    if folder.is_file():
-        raise InputError(
-            f"{folder} is a file. If it is an archive, unpack it, and give the folder."
-        )
     if not folder.is_dir():
-        raise InputError(f"There is no folder at {folder}. Check the path.")
+        raise InputError(f"There is no folder at {folder}. Check the path, or unpack the archive.")
     if folder.resolve() in above:  # a link may loop
         return
     for path in sorted(folder.iterdir(), key=lambda path: (tidy(path.stem).casefold(), path.name)):
@@ -61,17 +57,15 @@ def listed(root: Path, faults: Faults, given: Sequence[Path]) -> tuple[pd.DataFr
     """Return each image's `path`, `class` and `split`, and the tables that were not `given`."""
     files = [path.relative_to(root) for path in _files_in(root) if path not in given]
     images = [*filter(_is_image, files)]
-    others = [file for file in files if not _is_image(file) and not _is_hidden(file)]
-    tables = [root / file for file in others if file.suffix.lower() in TABLES]
-    faults.notice("Passed over, as hidden or a system's own", [*filter(_is_hidden, files)])
-    faults.notice(
-        "Passed over, as not images by their endings", (x for x in others if root / x not in tables)
-    )
+    others = [root / file for file in files if not _is_image(file) and not _is_hidden(file)]
+    tables = [file for file in others if file.suffix.lower() in TABLES]
+    strays = (file.relative_to(root) for file in others if file not in tables)
+    faults.notice("Passed over, as hidden or a system's own", filter(_is_hidden, files))
+    faults.notice("Passed over, as not images by their endings", strays)
     if not images:
-        found = f" It has {some([tidy(str(file)) for file in others])}." if others else ""
         raise InputError(
-            f"There are no images in {root}.{found} Unpack any archive, and put JPEG, PNG, TIFF or "
-            "the like in a subfolder for each class."
+            f"There are no images in {root}. Unpack any archive, and put JPEG, PNG, TIFF or the "
+            "like in a subfolder for each class."
         )
     filled = {folder for file in images for folder in file.parents}
     images = _originals(_without_nested_copies(root, images, faults), faults)
@@ -181,23 +175,26 @@ def _splits(folders: Tree, faults: Faults) -> dict[str, str]:
         heap = sorted_only and len(others) == 1 and not inner[others[0]]
         are_splits = mirrored or heap or (several and bool(trains))
     if are_splits:
+        names = some(list(named))
         for name in others:
             faults.add(
                 name,
-                f"lies beside {some(list(named))}. If these are splits, name them train, val and "
+                f"lies beside {names}. If these are splits, name them train, val and "
                 "test, or move this one away. If they are classes, move them all into a new "
                 "folder named train.",
                 "beside",
             )
         if several and "train" not in named.values():
-            faults.add(some(list(named)), "no split is for training. Name one of them train.")
+            faults.add(names, "no split is for training. Name one of them train.")
         return named
-    if inner and all({"train"} < set(map(split_of, names)) for names in inner.values()):
+    if inner and all({"train"} < set(map(split_of, each)) for each in inner.values()):
         what = "have their splits inside the classes. Put train and test on top."
         faults.add(some(list(folders)), what)
-    elif len(inner) > 1 and len(shared := set.intersection(*inner.values())) > 1:
-        faults.notice(
-            f"Every class holds the folders {some(sorted(shared))}. If those are the classes, name "
-            "the folders above them train, val and test."
-        )
+    elif len(inner) > 1:
+        shared = sorted(set.intersection(*inner.values()))
+        if len(shared) > 1:
+            faults.notice(
+                f"Every class holds the folders {some(shared)}. If those are the classes, name "
+                "the folders above them train, val and test."
+            )
     return {}

@@ -119,6 +119,7 @@ def _namesakes(rows: pd.DataFrame, finder: Finder, root: Path, faults: Faults) -
         where: max(map(parts_of, names), key=len)[: -len(parts_of(finder.paths[image]))]
         for where, names, image in rows[["names", "image"]].itertuples()
     }
+    # How many folders at the end of each front are also at the end of the root's path.
     home = parts_of(str(root))[::-1]
     agrees = {x: len(os.path.commonprefix([x[::-1], home])) for x in {*fronts.values()}}
     best = max(agrees, key=agrees.__getitem__, default=())

@@ -95,7 +95,8 @@ def _csv(file: Path, encoding: str | None, names: Names) -> dict[str, pd.DataFra
         odd = (n for n, line in enumerate(text.splitlines(), 1) if line.count('"') % 2)
         raise InputError(f"row {next(odd, 1)} {OPEN_QUOTE}") from None
     # A stray quote may be closed by another, rows later, and leave a well-formed file.
-    for (row, _), cell in grid.stack()[lambda cells: cells.str.contains("\n", na=False)].items():
+    cells = grid.stack()
+    for (row, _), cell in cells[cells.str.contains("\n", na=False)].items():
         parts = [line.split(mark) for line in cell.split("\n")]
         if any(len(line) > 1 and any(map(names, line)) for line in parts):
             raise InputError(f"row {row + 1} {OPEN_QUOTE}")
@@ -104,10 +105,10 @@ def _csv(file: Path, encoding: str | None, names: Names) -> dict[str, pd.DataFra
 
 def _workbook(file: Path) -> dict[str, pd.DataFrame]:
     try:
-        with (
-            pd.ExcelFile(_unless_vast(file), "openpyxl") as book,
-            warnings.catch_warnings(action="ignore"),
-        ):
+        with zipfile.ZipFile(file) as packed:
+            if sum(part.file_size for part in packed.filelist) > 10 * MOST_BYTES:
+                raise ValueError(f"it unpacks to over {MOST_BYTES // 10**5} MB")
+        with pd.ExcelFile(file, "openpyxl") as book, warnings.catch_warnings(action="ignore"):
             shown = sorted(book.book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
             titles = [sheet.title for sheet in shown]
             sheets = book.parse(titles, header=None, dtype=str, keep_default_na=False)
@@ -115,13 +116,6 @@ def _workbook(file: Path) -> dict[str, pd.DataFrame]:
         what = f"cannot be read as a workbook ({error})."
         raise InputError(f"{what} Save it again, with no password, as .xlsx or CSV.") from None
     return {f"sheet {title!r}": sheet.fillna("") for title, sheet in sheets.items()}
-
-
-def _unless_vast(file: Path) -> Path:
-    with zipfile.ZipFile(file) as packed:
-        if sum(part.file_size for part in packed.filelist) > 10 * MOST_BYTES:
-            raise ValueError(f"it unpacks to over {MOST_BYTES // 10**5} MB")
-    return file
 
 
 def _header(top: pd.DataFrame, options: Reading, names: Names) -> int | None:
@@ -146,11 +140,10 @@ def _under_header(grid: pd.DataFrame, faults: Faults) -> pd.DataFrame:
     cells = _cells(grid)
     header = cells.iloc[0]
     rows = cells[cells.ne(header).any(axis=1)]
-    if not 0 < len(rows) <= MOST_ROWS:
-        many = f"has over {MOST_ROWS:,} rows. Give concepts by class, or fewer."
-        raise InputError(
-            many if len(rows) else "has no rows under its header. Fill it, or leave it out."
-        )
+    if rows.empty:
+        raise InputError("has no rows under its header. Fill it, or leave it out.")
+    if len(rows) > MOST_ROWS:
+        raise InputError(f"has over {MOST_ROWS:,} rows. Give concepts by class, or fewer.")
     headed = header.ne("") | (header.index == 0)  # pandas and R write row numbers under no heading
     stray = rows.loc[:, ~headed].ne("").any(axis=1)
     what = "has a cell under no heading. Put quotes round a cell that holds the separator."
