@@ -11,7 +11,7 @@ from cctapp.tables import csv_text
 from cctlib.data.splits import split
 from cctlib.files import project_dir
 from cctlib.runs.model_file import read_card
-from cctpaper import ledger, summary
+from cctpaper import summary
 from cctpaper.benchmarks.record import find_benchmark
 from cctpaper.reproduce import pages_with_tables
 
@@ -30,10 +30,8 @@ def frame(specs):
 def test_the_readme_shows_the_records_table():
     for page, filled in pages_with_tables().items():
         assert page.read_text("utf-8") == filled, "run `make notebooks`"
-    assert summary.findings(RUNNER.records()).markdown() in text("README.md")
     headline = summary.headline(RUNNER.records(), "laptop")
     assert headline.markdown("../../") == text("results/tables/headline.md")
-    assert ledger.tally(ledger.judged(RUNNER, "laptop")).markdown() in text("docs/ledger.md")
 
 
 def test_the_summary_is_the_records():
@@ -79,6 +77,18 @@ def test_the_recipe_uses_each_models_best_trial(name, setting):
         assert len(own) == 3 if setting else len(own) >= 3
         spec = recipe.spec(model, setting=tuning.setting)
         assert spec.update(tuning.trials[model][own.argmax()]) == spec
+
+
+def test_ct_and_cct_have_the_best_of_the_same_trials_on_cub():
+    recipe = cctlib.recipe("cub")
+    trials = RUNNER.run_all(recipe.trials(setting="same-search"))
+    ct, cct = ([run for run in trials if run.spec.model == name] for name in ("ct", "cct-sa"))
+    assert [run.spec.update({"model": "cct-sa"}) for run in ct] == [run.spec for run in cct]
+    for own in (ct, cct):
+        winner = max(own, key=lambda run: run.metrics["accuracy"]).spec
+        assert winner.update({"evaluate": "test"}) == recipe.spec(
+            winner.model, setting="same-search"
+        )
 
 
 @each_data_set

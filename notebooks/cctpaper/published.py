@@ -13,7 +13,7 @@ PARAMETERS: dict[str, float] = _FILE["parameters"]  # of the CIFAR-100 networks,
 
 
 def numbers() -> pd.DataFrame:
-    """A row a figure: dataset, model, method, title, metric, mean, spread and quoted.
+    """Return a row a figure: dataset, model, method, title, metric, mean, spread and quoted.
 
     `model` is empty for a method that cctlib lacks. `quoted` marks other papers' figures.
     """
@@ -35,10 +35,7 @@ def numbers() -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def beside(dataset: str) -> pd.DataFrame:
-    """One data set's figures by method, laid out to be joined to `.agg(["mean", ci95])`."""
-    rows = numbers().query("dataset == @dataset")
-    wide = rows.assign(metric="published_" + rows.metric).pivot(
-        index="method", columns="metric", values=["mean", "spread"]
-    )
-    return wide.swaplevel(axis=1).sort_index(axis=1).loc[rows.method.unique()]
+def beside(dataset: str, metric: str = "accuracy") -> pd.DataFrame:
+    """Return one data set's figures by method, to be joined to a table of ours."""
+    rows = numbers().query("dataset == @dataset and metric == @metric")
+    return rows.set_index("method")[["mean", "spread"]].add_prefix("Published_")

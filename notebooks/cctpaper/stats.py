@@ -21,11 +21,12 @@ class Estimate(NamedTuple):
         return f"{self.mean:.{digits}f}{spread}"
 
     def signed(self, digits: int = 2) -> str:
-        return ("+" if self.mean >= 0 else "") + self.text(digits)
+        sign = "+" if self.mean >= 0 else ""
+        return sign + self.text(digits)
 
     @property
     def reading(self) -> str:
-        """Of a difference: whether its interval excludes zero."""
+        """Whether a difference's interval excludes zero, in words."""
         if math.isnan(self.ci95):
             return "one seed, so no verdict"
         if abs(self.mean) <= self.ci95:
@@ -34,29 +35,41 @@ class Estimate(NamedTuple):
 
 
 def ci95(values: Iterable[float]) -> float:
-    """Half the width of Student's 95% interval of the mean, as in `.agg(["mean", ci95])`."""
+    """Return half the width of Student's 95% interval, as in `.agg(["mean", ci95])`."""
     known = pd.Series([*values], dtype=float).dropna()
-    return float(stdtrit(len(known) - 1, 0.975) * known.sem()) if len(known) > 1 else math.nan
+    if len(known) < 2:
+        return math.nan
+    return float(stdtrit(len(known) - 1, 0.975) * known.sem())
 
 
 def estimate(values: Sequence[float]) -> Estimate:
+    """Return the mean, with Student's interval."""
     return Estimate(float(np.mean(values)), ci95(values))
 
 
 def difference(first: Sequence[float], second: Sequence[float]) -> Estimate:
-    """The first mean less the second, with Welch's interval."""
+    """Return the first mean minus the second, with Welch's interval."""
     gap = float(np.mean(first) - np.mean(second))
     if min(len(first), len(second)) < 2:
         return Estimate(gap, math.nan)
-    a, b = (float(np.var(values, ddof=1)) / len(values) for values in (first, second))
-    if not a + b:
+    a = float(np.var(first, ddof=1)) / len(first)
+    b = float(np.var(second, ddof=1)) / len(second)
+    if a + b == 0:
         return Estimate(gap, 0.0)
     freedom = (a + b) ** 2 / (a**2 / (len(first) - 1) + b**2 / (len(second) - 1))
     return Estimate(gap, float(stdtrit(freedom, 0.975) * math.sqrt(a + b)))
 
 
+def over_seeds(runs: pd.DataFrame, metric: str = "last_epoch_accuracy") -> pd.DataFrame:
+    """Return each method's mean of a metric, with its interval and every seed's value."""
+    values = runs.dropna(subset=metric).groupby("method", sort=False)[metric]
+    table = values.agg(Ours_mean="mean", Ours_ci95=ci95)
+    table["Each seed"] = values.agg(lambda own: ", ".join(f"{x:.1f}" for x in own))
+    return table
+
+
 def gaps(runs: pd.DataFrame, metric: str, against: pd.Series, by: str = "method") -> pd.DataFrame:
-    """Each group's mean of a metric less the mean of `against`, with Welch's 95% interval."""
+    """Return each group's mean of a metric minus that of `against`, with Welch's interval."""
     groups = runs.dropna(subset=metric).groupby(by, sort=False)[metric]
     found = {name: difference(values, against.dropna()) for name, values in groups}
     rows = [(name, gap.mean, gap.ci95, gap.reading) for name, gap in found.items()]
@@ -64,14 +77,13 @@ def gaps(runs: pd.DataFrame, metric: str, against: pd.Series, by: str = "method"
 
 
 def paired(first: Sequence[Record], second: Sequence[Record], answer: str = "class") -> Estimate:
-    """The first runs' accuracy less the second's, with a 95% interval over the test images.
+    """Return the first runs' accuracy minus the second's, with an interval over the test images.
 
     It says what other images might have given these very weights, and nothing of other seeds.
     """
     runs = [*first, *second]
     if len({(run.data.fingerprint, run.data.test, run.spec.evaluate) for run in runs}) != 1:
         raise InputError("A paired interval needs runs that were scored on the same images.")
-    ours, theirs = (
-        np.mean([run.answers(f"{answer}_right") for run in side], 0) for side in (first, second)
-    )
+    ours = np.mean([run.answers(f"{answer}_right") for run in first], axis=0)
+    theirs = np.mean([run.answers(f"{answer}_right") for run in second], axis=0)
     return estimate((100 * (ours - theirs)).tolist())

@@ -19,7 +19,6 @@ from cctpaper.parameters import MARKER
 PROJECT = Path(__file__).parents[2]
 NOTEBOOKS = sorted(PROJECT.glob("notebooks/*.ipynb"))[1:]  # the first is only a list of the others
 FRESH = [x for x in NOTEBOOKS if x.stem.endswith(("quickstart", "your_data"))]  # they train
-WORDING = {"stated": "published", "measured": "ours"}  # the ledger's words, and their numbers
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda file: file.stem)
 
 
@@ -126,7 +125,7 @@ def test_every_table_is_redrawn_as_committed_with_no_data(clone, monkeypatch):
     assert [name for name in before | after if before.get(name) != after.get(name)] == []
     assert {"teach_mind", "report_attention"} <= drawn
     report = (clone / "log").read_text()
-    assert "figures/cub_pointers.png, left as it was" in report
+    assert "figures/cub_explanations.png, left as it was" in report
     assert "`cctlib data cifar100`" in report
 
 
@@ -190,10 +189,7 @@ def test_tables_hold_numbers_and_have_labels():
     for file in PROJECT.glob("results/tables/*.csv"):
         table = pd.read_csv(file, dtype=str).drop(columns="note")
         cells = table.stack().dropna()
-        for (row, column), text in cells[cells.str.fullmatch(r"[-+']*[\d.]+ ± [\d.]+")].items():
-            assert column in WORDING, file.name
-            beside = float(table.at[row, WORDING[column]])
-            assert beside == pytest.approx(float(text.split()[0]), abs=0.0051), file.name
+        assert not cells.str.fullmatch(r"[-+']*[\d.]+ ± [\d.]+").any(), file.name
         assert f"\\label{{tab:{file.stem}}}" in file.with_suffix(".tex").read_text("utf-8")
     for name in ("mnist", "cifar100", "cub", "imagenet"):  # these fit one column of two
         assert "\\begin{table}" in (PROJECT / f"results/tables/{name}_accuracy.tex").read_text(

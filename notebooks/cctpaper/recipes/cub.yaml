@@ -216,7 +216,8 @@ profiles:
         models: {ct: {}, cct-sa: {}, cct-sealed: {}}
       untrained: {spec: {backbone: {pool: 4}, train: {epochs: 0}}, models: *audited}
       as-sealed: {spec: *sealed, models: {ct: {}}}
-      same-search:  # CT and CCT, each with the best of the same five trials
+      same-search:  # CT and CCT, each with the best of the same three trials
+        on_request: true
         models: {ct: *sealed, cct-sa: *sealed}
       unrelated:
         spec: &both_slots
@@ -275,14 +276,11 @@ profiles:
       - setting: same-search
         trials:  # each names every field that any of them varies
           ct: &same
-            - &as_cct  # CCT's headline recipe
-              data: {all_global: false}
+            - data: {all_global: false}  # CCT's headline recipe
               head: {width: 224, heads: 2, steps: null, feature_dropout: 0, vote_scale: 10}
-              train: &cct_training
+              train:
                 {epochs: 8, lr: 2.5e-3, weight_decay: 0.25, smoothing: 0.5, explanation: 3,
                  sparsity: 0.5, given: 0, concise: null}
-            - {<<: *as_cct, train: {<<: *cct_training, lr: 2.0e-2, smoothing: 0.1, weight_decay: 0.5}}  # CT's
-            - {<<: *sealed, data: {all_global: false}}
             - *sealed
             - {<<: *sealed, train: {<<: *sealed_training, lr: 2.5e-3}}
           cct-sa: *same
