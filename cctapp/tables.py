@@ -7,7 +7,6 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -78,16 +77,6 @@ class Text:
 
     def plain(self) -> str:
         return textwrap.fill(self.text, 100, break_long_words=False, break_on_hyphens=False)
-
-
-@dataclass(frozen=True)
-class Link:
-    """A cell that leads to one of the project's files."""
-
-    file: str
-
-    def __str__(self) -> str:
-        return PurePosixPath(self.file).stem
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -166,14 +155,8 @@ class Table:
         numbers = self.numbers.map(_rounded)
         return csv_text(numbers.assign(note=pd.Series([self.caption])))
 
-    def markdown(self, root: str = "../") -> str:
-        """Return Markdown. `root` leads from the page that shows it to the project's folder."""
-
-        def escape(cell: object) -> str:
-            text = _markdown(cell)
-            return f"[{text}]({root}{cell.file})" if isinstance(cell, Link) else text
-
-        styler = self.styler(escape)
+    def markdown(self) -> str:
+        styler = self.styler(_markdown)
         head, *body = styler.to_string(delimiter=" | ").splitlines()
         rule = " | ".join(["---"] * len(styler.columns))
         lines = "".join(f"| {line} |\n" for line in [head, rule, *body])

@@ -87,14 +87,9 @@ class Outputs:
         if name:
             table = replace(table, label=name)
             stem = self._path("results/tables", name)
-            up = "../" * len(stem.parent.relative_to(self.root).parts)
-            texts = {".csv": table.csv(), ".md": table.markdown(up), ".tex": table.latex()}
+            texts = {".csv": table.csv(), ".md": table.markdown(), ".tex": table.latex()}
             self._save(stem, {suffix: text.encode() for suffix, text in texts.items()})
         return table
-
-    def page(self, name: str, markdown: str) -> None:
-        """Save a generated page of the docs."""
-        self._save(self.root / "docs" / name, {".md": markdown.encode()})
 
     def text(self, name: str, markdown: str) -> None:
         """Save generated prose beside the tables."""

@@ -1,85 +1,115 @@
-"""Our drawing of the model."""
+"""The model's steps, drawn with the values that a trained head computes for one image."""
+
+import textwrap
+from collections.abc import Sequence
+from itertools import pairwise
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import FancyBboxPatch
+from matplotlib.patches import ConnectionPatch
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import minmax_scale
 
-from cctlib.explain.style import styled
+from cctlib.data import ImageSet
+from cctlib.explain.picture import AGAINST, FOR, frame
+from cctlib.explain.style import footnote, styled
+from cctlib.runs import TrainedModel
+from cctpaper.galleries.drawing import SMALL, WIDTH, square_photo
+from cctpaper.galleries.examples import Case
 
-GREY = "#eeeeee"
-BLUE = "#d3e7f5"
-ORANGE = "#fbe8c2"
-GREEN = "#d2efe5"
 Point = tuple[float, float]
+ROWS = 3  # concepts that are followed through the model
+STEPS = {
+    "slots": "Slots compete\nfor the tokens\n(Eq. 1, 2)",
+    "vector": "Each gives a\nconcept vector\n(Eq. 3, 4)",
+    "attention": "Tokens attend\nto the concepts\n(Eq. 5)",
+    "vote": "The concepts\nvote\n(Eq. 6)",
+}
 
 
-def _box(axes: Axes, centre: Point, size: Point, title: str, text: str, colour: str) -> None:
-    x, y = centre
-    width, height = size
-    corner = (x - width / 2, y - height / 2)
-    rounded = "round,pad=0,rounding_size=0.8"
-    axes.add_patch(FancyBboxPatch(corner, width, height, rounded, fc=colour, ec="#444444", lw=0.8))
-    axes.text(x, y + height / 2 - 2, title, ha="center", va="center", weight="bold")
-    axes.text(
-        x, y - 1.4, text, ha="center", va="center", size=8.3, parse_math=True, linespacing=1.5
-    )
-
-
-def _arrow(axes: Axes, *points: Point, dashed: bool = False) -> None:
-    line = {"color": "#333333", "linewidth": 1.1, "linestyle": "--" if dashed else "-"}
-    axes.plot(*zip(*points[:-1], strict=True), **line)  # type: ignore[arg-type]
-    props = {"arrowstyle": "-|>", "shrinkA": 0, "shrinkB": 0, **line}
-    axes.annotate("", points[-1], points[-2], arrowprops=props)
+def _arrow(
+    start: Axes, end: Axes, tail: Point = (1, 0.5), tip: Point = (0, 0.5), bend: str = "arc3"
+) -> None:
+    line = {"arrowstyle": "-|>", "shrinkA": 2, "shrinkB": 2, "connectionstyle": bend}
+    arrow = ConnectionPatch(tail, tip, start.transAxes, end.transAxes, color="#444444", **line)
+    start.figure.add_artist(arrow)
 
 
 @styled()
-def architecture() -> Figure:
-    figure = Figure((10, 4.3))
-    axes = figure.subplots()
-    axes.set(xlim=(0, 100), ylim=(0, 43), aspect="equal")
-    axes.set_axis_off()
-    stream = FancyBboxPatch((19, 0.5), 65, 42, "round,pad=0,rounding_size=1", fc="none", ec="#999")
-    axes.add_patch(stream)
-    heading = "One stream. Global: E is the summary token. Spatial: E is the patch tokens."
-    axes.text(51.5, 40.3, heading, ha="center", va="center", color="#444444")
+def with_values(
+    cases: Sequence[Case], data: ImageSet, ids: dict[int, int], models: Sequence[TrainedModel]
+) -> Figure:
+    """Follow the most attended concepts of a spatial stream with slots, from image to answer."""
+    shown = models[0].explain(data.image(ids[cases[0].shown[0]]))
+    stream = shown.output.streams["spatial"]
+    gamma = stream.gamma[0].mean(0)
+    votes = shown.output.centred_contributions["spatial"][0, :, shown.answer]
+    followed = gamma.topk(ROWS).indices.tolist()
 
-    slots = (
-        "slots compete for the tokens, $T$ times\n"
-        r"$A = \mathrm{softmax}_{\mathrm{slots}}(qk^\top/\sqrt{d})$"
-        "\n"
-        r"$S \leftarrow \mathrm{GRU}(\bar{A}v,\ S)$, and at last $S + P$"
+    figure = Figure((WIDTH + 0.2, 3.3), layout="none")
+    layout = [["image", "tokens", *(f"{x}{row}" for x in STEPS), "sum"] for row in range(ROWS)]
+    places = figure.subplot_mosaic(
+        layout,
+        width_ratios=[1.35, 1.35, 1, 0.9, 1, 0.9, 1.15],
+        gridspec_kw={"left": 0, "right": 1, "wspace": 0.3, "hspace": 0.35},
     )
-    attention = (
-        "tokens ask, concepts answer\n"
-        r"$a = \mathrm{softmax}_{\mathrm{concepts}}(QK^\top/\sqrt{d/H})$"
-        "\n"
-        r"$\gamma$: $a$ averaged over tokens"
-        "\n"
-        r"$\beta$: each value's vote for each class"
-    )
-    _box(axes, (7.5, 31), (14, 7), "Image", "", GREY)
-    _box(axes, (7.5, 18), (14, 11), "Backbone", "ViT, Swin,\nConvNeXt, ResNet", GREY)
-    _box(axes, (37.5, 18), (27, 13), "CCT: Concept-Slot-Attention", slots, BLUE)
-    _box(axes, (37.5, 5.5), (27, 7), "or CT: constant concepts", "one learned matrix", ORANGE)
-    _box(axes, (70, 25), (25, 18), "Cross-attention", attention, GREY)
-    explanation = "the attention $a$, trained\non concept labels"
-    _box(axes, (70.5, 6.5), (19, 9), "Explanation", explanation, GREEN)
-    logits = "summed over\nstreams\n" + r"$b + \sum\gamma\,\beta$"
-    _box(axes, (93, 25), (13, 13), "Logits", logits, GREY)
-    axes.text(7.5, 29.6, "pixels", ha="center", va="center", size=8.3)
+    square_photo(places["image"], shown.image)
+    colours = minmax_scale(PCA(3, svd_solver="full").fit_transform(stream.tokens[0]))
+    places["tokens"].imshow(colours.reshape(*shown.grid, 3).clip(0, 1))
+    length, dim = stream.tokens[0].shape
+    places["image"].set_title("Image", size=8)
+    places["tokens"].set_title("The backbone\nmakes tokens", size=8)
+    places["tokens"].set_xlabel(f"{length} × {dim} numbers", size=SMALL)
+    _arrow(places["image"], places["tokens"])
 
-    _arrow(axes, (7.5, 27.5), (7.5, 23.5))
-    _arrow(axes, (14.5, 18), (24, 18))
-    _arrow(axes, (21, 18), (21, 31), (57.5, 31))
-    _arrow(axes, (51, 18), (57.5, 18))
-    _arrow(axes, (51, 5.5), (54, 5.5), (54, 18), dashed=True)
-    _arrow(axes, (70.5, 16), (70.5, 11))
-    _arrow(axes, (82.5, 25), (86.5, 25))
-    for x, y, text in (
-        (16.7, 19.3, "$E$"),
-        (39, 32.4, r"tokens $E$ ($L \times D$) give the queries"),
-        (54.2, 19.3, "$S$"),
-        (39, 26.2, r"concept vectors $S$ ($C \times d$) give keys and values"),
-    ):
-        axes.text(x, y, text, ha="center", va="center", size=8.3, parse_math=True)
+    for row, concept in enumerate(followed):
+        slots, vector, attention, vote = (places[f"{step}{row}"] for step in STEPS)
+        slots.imshow(stream.slot_attention[0, concept].view(shown.grid), "magma", vmin=0)
+        slots.set_xlabel(f"slot {concept + 1}", size=SMALL, labelpad=2)
+        vector.imshow(stream.concepts[0, [concept]], "RdBu", aspect=16)
+        vector.set_xlabel(f"{stream.concepts.shape[-1]} numbers", size=SMALL, labelpad=2)
+        attention.imshow([*shown.maps.values()][concept], "magma", vmin=0)
+        attention.set_xlabel(f"mean {gamma[concept]:.2f}", size=SMALL, labelpad=2)
+        vote.set_box_aspect(0.28)
+        vote.barh(0, abs(votes[concept]), color=FOR if votes[concept] > 0 else AGAINST)
+        vote.set_xlim(0, 1.05 * votes[followed].abs().max())
+        vote.set_xlabel(f"{votes[concept]:+.2f} logits", size=SMALL, labelpad=2)
+        chain = [places["tokens"], slots, vector, attention, vote, places["sum"]]
+        for start, end in pairwise(chain):
+            _arrow(start, end)
+    for step, title in STEPS.items():
+        axes = places[f"{step}0"]
+        axes.annotate(title, (0.5, 0.9), xycoords=(axes, figure.transFigure), ha="center", size=8)
+
+    last = places[f"attention{ROWS - 1}"]
+    _arrow(places["tokens"], last, (0.5, -0.2), (0.5, -0.25), "bar,angle=180,fraction=0.3")
+    last.text(
+        -1.2,
+        -0.62,
+        "the same tokens are the queries",
+        transform=last.transAxes,
+        ha="center",
+        va="top",
+        size=SMALL,
+    )
+
+    rest = votes.sum() - votes[followed].sum()
+    total = places["sum"]
+    total.set_box_aspect(1.35)
+    total.set_title("The votes\nadd up", size=8)
+    answer = textwrap.fill(shown.prediction, 12)
+    total.text(
+        0.5, 0.5, f"{answer}\n\n{shown.centred_logit:+.2f}", ha="center", va="center", size=8
+    )
+    others = f"{len(votes) - ROWS} other\nconcepts {rest:+.2f}\nbias {shown.centred_bias:+.2f}"
+    total.set_xlabel(others, size=SMALL)
+    for axes in places.values():
+        frame(axes)
+    footnote(
+        figure,
+        "A token's colour shows its first three principal components. The rows follow the "
+        f"{ROWS} most attended of {len(votes)} concepts. Each map is bright at its own peak. A "
+        "vote is what a concept adds to the answer's logit, minus the mean of what it adds to the "
+        "other classes' logits.",
+    )
     return figure

@@ -22,7 +22,7 @@ MOST_BARS = 10  # more concepts than this are drawn as a grid
 SCALE = PowerNorm(0.5, 0, 1)  # a square root, so that the runners-up show
 SHADES = "BuPu"
 BARS = "The bars are the attention to each concept."
-GRID = "A cell is a concept, and those of one class lie side by side."
+GRID = "A cell is a concept, and a box holds those of one class."
 
 
 @styled()
@@ -54,7 +54,7 @@ def examples(
         figure,
         "Under an image are its true class and concept. Under a model are its class, and its most "
         f"attended concept with that attention. {BARS if bars else GRID} The true concept is "
-        "outlined. The images are the first of their kind in the test set.",
+        "outlined.",
     )
     return figure
 
@@ -97,7 +97,11 @@ def _grid(axes: Axes, attention: np.ndarray, truth: int, data: ImageSet) -> None
     order = np.arange(len(attention)) if classes is None else classes.numpy().argsort(kind="stable")
     side = math.ceil(math.sqrt(len(attention)))
     cells = np.pad(attention[order], (0, -len(attention) % side), constant_values=np.nan)
-    axes.pcolormesh(cells.reshape(-1, side), cmap=SHADES, norm=SCALE, edgecolor="#dddddd", lw=0.3)
+    axes.pcolormesh(cells.reshape(-1, side), cmap=SHADES, norm=SCALE)
+    if classes is not None:
+        y, x = np.divmod(np.flatnonzero(np.diff(classes[order])) + 1, side)
+        axes.vlines(x, y, y + 1, "#888888", lw=0.4)
+        axes.hlines(y, 0, side, "#888888", lw=0.4)
     y, x = divmod(order.tolist().index(truth), side)
     axes.bar(x, 1, 1, y, align="edge", fill=False, lw=1.3, clip_on=False)
     axes.set(aspect=1, xlim=(0, side), ylim=(len(cells) // side, 0))

@@ -136,6 +136,3 @@ def first_explained(
     figure = models[0].explain(image, box=(0, 0, width, height)).figure()
     footnote(figure, f"The true class is {data.class_names[data.labels[index]]}.")
     return figure
-
-
-with_pointers = as_in_the_paper

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from cctlib.data import ImageSet
 from cctlib.explain.picture import frame
-from cctlib.explain.style import footnote, styled
+from cctlib.explain.style import styled
 from cctlib.runs import TrainedModel
 from cctpaper.galleries.drawing import SMALL, WIDTH
 from cctpaper.galleries.examples import Case
@@ -29,7 +29,6 @@ def table(
     axes.set_yticks(range(votes.shape[1]), votes.columns, size=SMALL)
     axes.set(xticks=[], xlabel=f"the {len(votes)} concepts, in the order of their classes")
     figure.colorbar(image, label="vote (logits)", pad=0.01, aspect=30)
-    footnote(figure, "Each concept's votes are shown minus their mean over the classes.")
     return figure
 
 
