@@ -20,7 +20,7 @@ from cctlib.runs.calibration import calibrated, logits_of
 from cctlib.runs.model_file import read_card, read_whole, write
 from cctlib.training import Job
 
-PHOTOS = 2000  # test photos on which a head is checked
+PHOTOS = 6000  # test photos on which a head is checked, which is enough for all of CUB's
 # By how a head's name starts. The features of these take longest to extract.
 FEWER_PHOTOS = {"cifar100": 1000, "cub-isolated": 300, "wbcatt": 400}
 
