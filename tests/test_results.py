@@ -31,7 +31,7 @@ def test_the_readme_shows_the_records_table():
     for page, filled in pages_with_tables().items():
         assert page.read_text("utf-8") == filled, "run `make notebooks`"
     headline = summary.headline(RUNNER.records(), "laptop")
-    assert headline.markdown("../../") == text("results/tables/headline.md")
+    assert headline.markdown() == text("results/tables/headline.md")
 
 
 def test_the_summary_is_the_records():
