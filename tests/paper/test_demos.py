@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import weakref
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
@@ -119,6 +120,19 @@ def test_an_error_is_shown_and_a_bug_fails_the_cell():
     assert demo.message.value == ""
     with pytest.raises(ZeroDivisionError):
         Sliders(draw, number=IntSlider(2))
+
+
+def test_replaced_sliders_free_their_model():
+    models = []
+
+    def choose(size):
+        model = torch.nn.Linear(size, size)
+        models.append(weakref.ref(model))
+        return Sliders(lambda height: Figure((model.in_features, height)), height=IntSlider(1))
+
+    demo = Sliders(choose, size=IntSlider(1))
+    move(demo, size=2, height=2)
+    assert [each() is None for each in models] == [True, False]
 
 
 def test_a_check_tells_right_from_wrong(capsys):

@@ -52,6 +52,9 @@ class Sliders(widgets.VBox):
     def redraw(self, change: object = None) -> None:
         """Call `draw`, and show its result or its error."""
         values = {name: control.value for name, control in self.controls.items()}
+        if isinstance(self.result, Sliders):  # an outer control has changed, so this may be slow
+            self.result.disconnect()
+            self.message.value = "Working…"
         try:
             with mpl.rc_context(STYLE):
                 self.show(self.draw(**values))
@@ -72,6 +75,14 @@ class Sliders(widgets.VBox):
             self.view.children = [self.picture]
         else:
             self.view.children = [result] if result else []
+
+    def disconnect(self) -> None:
+        """Stop following the controls, and free `draw`, which may hold large models."""
+        for control in self.controls.values():
+            control.unobserve(self.redraw, "value")
+        if isinstance(self.result, Sliders):
+            self.result.disconnect()
+        del self.draw
 
     def set(self, **values: Any) -> None:
         """Move controls from code, in the order given. They may belong to the inner sliders."""
