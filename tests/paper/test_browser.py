@@ -64,7 +64,7 @@ def opened(chromium, jupyterlab):
     session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page = browser.new_page(viewport={"width": 1500, "height": 20_000})
+        page = browser.new_page(viewport={"width": 1500, "height": 12_000})
         page.set_default_timeout(PATIENCE)
         expect.set_options(timeout=PATIENCE)
 
