@@ -17,6 +17,7 @@ from cctapp.dataset import folder_of
 from cctapp.defaults import GROUNDED, Training, spec_for
 from cctapp.fitting import fitted
 from cctapp.grounded.crops import typical_crops
+from cctapp.groups import find_groups
 from cctapp.images.photos import photos_in
 from cctapp.images.pixels import Photo
 from cctapp.reading import cells
@@ -24,7 +25,6 @@ from cctapp.reading.concepts import with_no_concept
 from cctapp.reading.faults import Faults
 from cctapp.reading.inspection import inspected
 from cctapp.reading.options import Reading
-from cctapp.splits import grouped
 from cctlib.errors import InputError
 from cctlib.progress import warn
 from cctlib.spec import Profile, merge
@@ -79,7 +79,7 @@ class ConceptClassifier(ClassifierMixin, BaseEstimator):
             )
         facts = facts.assign(**{"class": labels, "split": "train"})
         subjects = pd.Series([] if groups is None else np.asarray(groups)).dropna()
-        facts["group"] = grouped(facts.astype({"class": str}), subjects, Faults())
+        facts["group"] = find_groups(facts.astype({"class": str}), subjects, Faults())
         data = folder_of(facts, photos, _marks(concepts, facts))
         data = replace(data, class_names=tuple(map(str, classes)))
 

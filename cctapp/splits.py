@@ -1,4 +1,8 @@
-"""Divides a folder's images into splits and folds, and keeps each subject's images together."""
+"""Divides a folder's images into splits and folds, and keeps each group's images together.
+
+Each group draws a number from 0 to 1 from its own pixels, and that number gives its split. So new
+photos move an old one only when its class would otherwise have too many test images, or too few.
+"""
 
 import hashlib
 from collections.abc import Iterator
@@ -6,83 +10,42 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 import torch
+from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from cctapp.duplicates import near_copies
-from cctapp.reading.faults import Faults
 from cctlib.errors import InputError
 
 SPLITS = ("train", "validation", "test")
-# The draws, from 0 to 1, that put an image in a split which the folder does not give.
-HELD_OUT = {"test": (0.0, 0.2), "validation": (0.2, 0.3)}
-EXPORTED = r"^(.+_(?:jpe?g|png|bmp|webp|tiff?))\.rf\.[0-9a-f]+\.\w+$"  # Roboflow's copies
-ALIKE = (0.7, 0.85, 0.95, 0.99)  # the likeness of near copies: the first that leaves a class apart
-FEWEST = 5  # groups of a class; with fewer, the loosest likeness only finds its varieties
+TEST = 0.2  # the draws below this are for testing
+VALIDATION = 0.1  # and the next so many for validation
+WANTED = (0.17, 0.23)  # a class's share of test images
+TOLERATED = (0.15, 0.26)  # the same, where its groups are too large for that
 
 
-def grouped(manifest: pd.DataFrame, subjects: pd.Series, faults: Faults) -> np.ndarray:
-    """Numbers the groups. `subjects` has, by the manifest's index, what a table says it shows."""
-    manifest = manifest.assign(place=range(len(manifest)))
-    names = manifest.path.str.replace(r".*[/\\]", "", regex=True)
-    sources = names.str.lower().str.extract(EXPORTED)[0].dropna()
-    sources = sources + manifest["class"][sources.index]  # two classes may each have a 1.jpg
-    links = {
-        "a value in the table": _links(subjects[subjects.index.isin(manifest.index)], manifest),
-        "being copies": np.concatenate([_links(x, manifest) for x in (manifest.digest, sources)]),
-        "being near copies": np.concatenate([_near(own) for _, own in manifest.groupby("class")]),
-    }
-    groups = _components(np.concatenate([*links.values()]), len(manifest))
-    if causes := [cause for cause, pairs in links.items() if len(pairs)]:
-        sizes = np.bincount(groups)
-        faults.notice(
-            f"Groups: {len(sizes):,}, the largest of {sizes.max():,} images. Images are grouped by "
-            f"{' and by '.join(causes)}, and no split that is drawn divides a group."
-        )
-    return groups
-
-
-def _links(keys: pd.Series, manifest: pd.DataFrame) -> np.ndarray:
-    """Pairs of places: each image, and the first that has its key."""
-    places = manifest.place[keys.index].reset_index(drop=True)
-    pairs = np.stack([places, places.groupby(pd.factorize(keys)[0]).transform("first")], 1)
-    return pairs[pairs[:, 0] != pairs[:, 1]].astype(int)
-
-
-def _near(own: pd.DataFrame) -> np.ndarray:
-    """If most of a class joins up, that is how the class looks, so the bar is raised."""
-    pairs, likeness = near_copies(torch.from_numpy(np.stack(own.thumbnail)))
-    most = max(len(own) / 2, min(12, 0.75 * len(own)), 1)
-    for least in ALIKE:
-        chosen = pairs[likeness > least].numpy()
-        sizes = np.bincount(_components(chosen, len(own)))
-        if sizes.max() <= most and (len(sizes) >= FEWEST or least > ALIKE[0]):
-            return own.place.to_numpy()[chosen]
-    return np.empty((0, 2), int)
-
-
-def _components(pairs: np.ndarray, count: int) -> np.ndarray:
-    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
-    return connected_components(graph, directed=False)[1]
-
-
-def divided(manifest: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """The manifest in the order train, validation, test; and a note on how it was divided."""
+def assign_splits(manifest: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """Draw the splits that are not given. Return the manifest in their order, and a note."""
+    manifest = manifest.copy()
     notes = []
-    if {*manifest.split} == {"train", "validation"}:
-        manifest = manifest.assign(split=manifest.split.replace("validation", "test"))
+    if set(manifest.split) == {"train", "validation"}:
+        manifest["split"] = manifest.split.replace("validation", "test")
         notes.append("No test set is given, so the validation images are the test set.")
-    missing = {split: draws for split, draws in HELD_OUT.items() if split not in {*manifest.split}}
-    for split, (low, high) in missing.items():
-        notes.append(f"About {high - low:.0%} of each class is held out as the {split} set.")
-    drawn = _drawn(manifest[manifest.split == "train"], missing)
-    manifest = manifest.assign(split=drawn.reindex(manifest.index).fillna(manifest.split))
-    if "test" not in {*manifest.split}:
-        raise InputError(
-            "Each class is one group of images, so none can be held out. Add other subjects, or "
-            "name another column with --group-column; the images' own column groups none."
-        )
+    pool = manifest[manifest.split == "train"]
+    pool = pool.assign(draw=pool.group.map(pool.groupby("group").digest.agg(_draw)))
+    if "test" not in set(manifest.split):
+        test = pool.index[pool.group.isin(_test_groups(pool))]
+        if test.empty:
+            raise InputError(
+                "Each class is one group of images, so none can be held out. Add other subjects, "
+                "or give --group-column another column, or none."
+            )
+        manifest.loc[test, "split"] = "test"
+        pool = pool.drop(test)
+        notes.append(f"About {TEST:.0%} of each class is held out as the test set.")
+    if "validation" not in set(manifest.split):
+        manifest.loc[_validation_images(pool), "split"] = "validation"
+        notes.append(f"About {VALIDATION:.0%} of each class is held out as the validation set.")
     return in_split_order(manifest), " ".join(notes)
 
 
@@ -90,40 +53,87 @@ def in_split_order(manifest: pd.DataFrame) -> pd.DataFrame:
     return manifest.sort_values("split", key=lambda x: x.map(SPLITS.index), kind="stable")
 
 
-def _drawn(pool: pd.DataFrame, missing: dict[str, tuple[float, float]]) -> pd.Series:
-    """A group's own pixels are its draw. So other images move it only where a class would have
-    nothing to test on or too little to train on, or no image would validate."""
-    draws = pool.groupby("group").digest.agg(_draw)
-    splits = pd.Series("train", draws.index, dtype=object)
-    for split, (low, high) in missing.items():
-        splits[draws.between(low, high, "left")] = split
-    sizes = pool.groupby(["class", "group"]).size()
-    classes = [own.droplevel(0).sort_index(key=draws.get) for _, own in sizes.groupby(level=0)]
-    for own in classes:
-        if "test" in missing and len(own) > 1:
-            splits[own.index[0]] = "test"
-    for own in classes:
-        spare = own.index[:0:-1] if len(own) > 1 else own.index
-        for rank, group in enumerate(spare):
-            if not rank or own[splits[own.index] == "train"].sum() < own.sum() / 3:
-                splits[group] = "train"
-    drawn = pool.group.map(splits)
-    if "validation" in missing and "validation" not in {*splits}:
-        training = pool[drawn == "train"]
-        crowded = training[training.groupby("class").group.transform("nunique") > 1]
-        if len(crowded):
-            drawn[pool.group == draws[crowded.group].idxmin()] = "validation"
-        else:  # it only watches the training, so it may share a group with that
-            others = pool[pool.assign(split=drawn).duplicated(["class", "split"])]
-            drawn[(others if len(others) else pool).index[0]] = "validation"
-    return drawn
-
-
 def _draw(digests: pd.Series) -> float:
-    """The least of several digests would be a low draw, so that is hashed again."""
+    """Turn a group's digests into a number from 0 to 1."""
     least = digests.min()
-    least = least if digests.nunique() == 1 else hashlib.sha256(least.encode()).hexdigest()
+    if digests.nunique() > 1:  # the least of several would be a low draw
+        least = hashlib.sha256(least.encode()).hexdigest()
     return int(least[:8], 16) / 2**32
+
+
+def _test_groups(pool: pd.DataFrame) -> list[int]:
+    """Choose the test set's groups. Only classes that share a group affect one another."""
+    labels, groups = pd.factorize(pool["class"])[0], pd.factorize(pool.group)[0]
+    members = coo_array((np.ones(len(pool)), (labels, groups)))
+    _, families = connected_components(members @ members.T)
+    chosen = []
+    for _, family in pool.groupby(families[labels]):
+        counts = family.groupby(["class", "group"]).size().unstack(fill_value=0)
+        draws = family.groupby("group").draw.first()
+        chosen += draws.index[_balanced(counts.to_numpy(), draws.to_numpy())].tolist()
+    return chosen
+
+
+def _balanced(counts: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Flag the groups to test on, from their images of each class (classes, groups).
+
+    An integer program overrules as few draws as it can, and those nearest to `TEST` first.
+    """
+    sizes = counts.sum(1)
+    drawn = draws < TEST
+    least, most = _limits(sizes, WANTED)
+    if np.all((least <= counts @ drawn) & (counts @ drawn <= most)):
+        return drawn
+
+    # Each aim is the least and most test images of a class, and the price of one outside these.
+    weights = sizes.sum() / sizes
+    aims = [
+        (least, most, weights),
+        (*_limits(sizes, TOLERATED), 30 * weights),
+        (np.ones_like(sizes), sizes, 1000 * weights * sizes),
+    ]
+    least, most, prices = map(np.concatenate, zip(*aims, strict=True))
+    # The variables are a flag for each group, then each aim's shortfall, then its excess.
+    slack = np.eye(len(prices))
+    tested = np.hstack([np.tile(counts, (len(aims), 1)), slack, -slack])
+    costs = np.concatenate([(draws - TEST) * counts.sum(0), prices, prices])
+    is_flag = np.arange(len(costs)) < len(draws)
+    result = milp(
+        costs,
+        integrality=is_flag,
+        bounds=Bounds(0, np.where(is_flag, 1, np.inf)),
+        constraints=[
+            LinearConstraint(tested, least, most),
+            LinearConstraint(tested[: len(sizes)] * is_flag, ub=sizes - 1),  # some must train
+        ],
+        options={"node_limit": 200},
+    )
+    return result.x[is_flag] > 0.5
+
+
+def _limits(sizes: np.ndarray, shares: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
+    """Turn shares into the least and most images. The count nearest to `TEST` is always in."""
+    nearest = np.round(TEST * sizes)
+    least, most = np.ceil(shares[0] * sizes), np.floor(shares[1] * sizes)
+    return np.minimum(least, nearest), np.maximum(most, nearest)
+
+
+def _validation_images(pool: pd.DataFrame) -> pd.Index:
+    """Choose the groups whose draw says so, up to a quarter of any class; and never none."""
+    drawn = pool[pool.draw.between(TEST, TEST + VALIDATION, "left")].sort_values("draw")
+    room = drawn["class"].map(pool["class"].value_counts()) / 4
+    too_many = drawn.group[drawn.groupby("class").cumcount() + 1 > room]
+    drawn = drawn[~drawn.group.isin(too_many)]
+    if len(drawn):
+        return drawn.index
+    last_of_class = pool.group[pool.groupby("class").group.transform("nunique") == 1]
+    spare = pool[~pool.group.isin(last_of_class)]
+    if len(spare):
+        spare = spare.assign(size=spare.groupby("group").group.transform("size"))
+        return spare.index[spare.group == spare.sort_values(["size", "draw"]).group.iloc[0]]
+    # Validation only watches the training, so it may share a group with that.
+    commonest = pool["class"].mode()[0]
+    return pool.index[pool["class"] == commonest][:1]
 
 
 def sample(ids: Tensor, count: int) -> Tensor:
@@ -133,7 +143,7 @@ def sample(ids: Tensor, count: int) -> Tensor:
 def folds_of(
     ids: Tensor, labels: Tensor, groups: Tensor, count: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """The images to train on and those held out, fold by fold. No group is divided.
+    """Yield the images to train on and those held out, fold by fold. No group is divided.
 
     Each class's groups are dealt out in turn, the largest first, to the fold that has least of it.
     """
@@ -144,8 +154,10 @@ def folds_of(
     held = np.zeros((int(labels.max()) + 1, count))
     fold_of = {}
     for group, size, label in members.itertuples():
-        fold_of[group] = fold = np.lexsort([held.sum(0), held[label]])[0]
+        fold = np.lexsort([held.sum(0), held[label]])[0]
+        fold_of[group] = fold
         held[label, fold] += size
     folds = torch.tensor(frame.group.map(fold_of).to_numpy())
-    for fold in folds.unique() if len(members) > 1 else ():
-        yield ids[folds != fold], ids[folds == fold]
+    if len(members) > 1:
+        for fold in folds.unique():
+            yield ids[folds != fold], ids[folds == fold]

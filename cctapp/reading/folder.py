@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from cctapp.dataset import Folder, folder_of
+from cctapp.groups import find_groups
 from cctapp.reading import listing
 from cctapp.reading.annotations import Annotations, agreed, read_tables
 from cctapp.reading.columns import are_storage
@@ -16,7 +17,7 @@ from cctapp.reading.faults import Faults, some
 from cctapp.reading.inspection import inspected, masks_among
 from cctapp.reading.options import Reading
 from cctapp.reading.words import UNLABELLED, key_of, tidy
-from cctapp.splits import divided, grouped, in_split_order
+from cctapp.splits import assign_splits, in_split_order
 from cctlib.errors import InputError
 
 Tables = str | Path | Sequence[str | Path] | None
@@ -44,7 +45,8 @@ def read(folder: str | Path, options: Reading) -> Folder:
     if not tables and are_storage(sorted({*manifest["class"]} - {""})):
         tables, beside = beside, []
     faults.notice("Passed over, as tables that --concepts does not name", (x.name for x in beside))
-    if not tables and options.model_dump(exclude_defaults=True, exclude={"skip_bad"}):
+    general = {"skip_bad"} if options.guesses_groups else {"skip_bad", "group_column"}
+    if not tables and options.model_dump(exclude_defaults=True, exclude=general):
         raise InputError("The options for columns and the encoding need a table. Give --concepts.")
 
     manifest = manifest.join(inspected([root / path for path in manifest.path]))
@@ -64,8 +66,8 @@ def read(folder: str | Path, options: Reading) -> Folder:
     manifest = manifest.drop(bad.index)
     faults.notice("Only the first page or frame is used of", manifest.path[manifest.paged])
     subjects = said.rows.set_index("image").groups.explode().dropna() if said else pd.Series()
-    manifest["group"] = grouped(manifest, subjects, faults)
-    manifest, note = divided(manifest)
+    manifest["group"] = find_groups(manifest, subjects, faults, guess=options.guesses_groups)
+    manifest, note = assign_splits(manifest)
     marks = with_no_concept(marks.loc[manifest.index])
     return folder_of(
         manifest,

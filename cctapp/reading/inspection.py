@@ -18,7 +18,7 @@ from cctapp.images.pixels import Photo, on_white, read_photo, upright_size
 from cctlib.errors import InputError
 from cctlib.files import file_digest
 
-THUMBNAIL = 48  # pixels a side
+THUMBNAIL = 64  # pixels a side
 TINT = 6  # levels by which the channels of a grey photo may differ
 
 
@@ -86,7 +86,7 @@ def _of_values(values: np.ndarray, extent: Extent | None) -> Facts:
     shades = colours.mean(2)
     shades = (shades - shades.min()) / (np.ptp(shades) or 1)
     counts = np.bincount((16 * shades).round().astype(int).ravel())
-    small = Image.fromarray(255 * shades).resize((THUMBNAIL,) * 2, Image.Resampling.BOX)
+    small = Image.fromarray(255 * shades).resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR)
     return Facts(
         digest=digest.hexdigest(),
         extent=extent,
