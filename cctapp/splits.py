@@ -119,11 +119,12 @@ def _limits(sizes: np.ndarray, shares: tuple[float, float]) -> tuple[np.ndarray,
 
 
 def _validation_images(pool: pd.DataFrame) -> pd.Index:
-    """Choose the groups whose draw says so, up to a quarter of any class; and never none."""
-    drawn = pool[pool.draw.between(TEST, TEST + VALIDATION, "left")].sort_values("draw")
-    room = drawn["class"].map(pool["class"].value_counts()) / 4
-    too_many = drawn.group[drawn.groupby("class").cumcount() + 1 > room]
-    drawn = drawn[~drawn.group.isin(too_many)]
+    """Choose the groups whose draw says so, from a twelfth to a quarter of a class; never none."""
+    pool = pool.assign(draw=(pool.draw - TEST) % 1).sort_values("draw")
+    by_class = pool.groupby("class").group
+    share = (by_class.cumcount() + 1) / by_class.transform("size")  # of the class, up to this image
+    wanted = pool.group[(pool.draw < VALIDATION) | (share <= 1 / 12)]
+    drawn = pool[pool.group.isin(wanted) & ~pool.group.isin(pool.group[share > 1 / 4])]
     if len(drawn):
         return drawn.index
     last_of_class = pool.group[pool.groupby("class").group.transform("nunique") == 1]

@@ -58,10 +58,10 @@ def test_augmented_copies_of_real_photos_stay_together_and_look_alike_cells_do_n
             copy = ImageEnhance.Brightness(copy).enhance(draw.uniform(0.85, 1.15))
             save(
                 ImageOps.mirror(copy) if n % 2 else copy,
-                tmp_path / "birds" / "ab"[k % 2] / f"{k}-{n}.jpg",
+                tmp_path / "birds" / "ab"[k % 2] / f"{4 * k + n}.jpg",
             )
     manifest = cctlib.read_folder(tmp_path / "birds").manifest
-    sources = manifest.path.str.extract(r"(\d+)-")[0]
+    sources = manifest.path.str.extract(r"(\d+)")[0].astype(int) // 4
     assert manifest.groupby(sources)[["group", "split"]].nunique().eq(1).all(axis=None)
     assert manifest.group.nunique() == 24
     for label in 0, 1:
