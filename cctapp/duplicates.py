@@ -186,15 +186,28 @@ def _align(sources: Tensor, targets: Tensor, windows: Tensor, side: int) -> tupl
 
 
 def _disagreement(first: Tensor, second: Tensor) -> Tensor:
-    """Return the lower quartile, over the blocks that have detail, of one minus the correlation.
+    """Return the lower quartile, over the blocks that have texture, of one minus the correlation.
 
     It overlooks what differs in some places only: an animal that has moved, or a missing part.
     """
-    difference = F.adaptive_avg_pool2d((first - second).square(), 6).flatten(1)
-    energy = F.adaptive_avg_pool2d(first.square() + second.square(), 6).flatten(1)
-    blank = energy <= energy.mean(1, keepdim=True) / 2
+    difference = _blocks((first - second).square())
+    energy = _blocks(first.square() + second.square())
+    texture = _texture(first) + _texture(second)
+    blank = texture <= texture.mean(1, keepdim=True) / 4
     quartile = (difference / energy).masked_fill(blank, torch.nan).nanquantile(0.25, dim=1)
-    return quartile.nan_to_num(1).clamp(min=0.0004)  # anything less is rounding
+    return quartile.nan_to_num(1) + 0.001  # or the ratio of two rounding errors would count
+
+
+def _texture(images: Tensor) -> Tensor:
+    """Measure each block as Harris's corner detector does, since any two horizons are alike."""
+    down, across = torch.gradient(images, dim=(1, 2))
+    yy, xx, xy = _blocks(down * down), _blocks(across * across), _blocks(down * across)
+    return (xx * yy - xy * xy) / (xx + yy + 1e-6)
+
+
+def _blocks(images: Tensor) -> Tensor:
+    """Average over 6 by 6 blocks."""
+    return F.adaptive_avg_pool2d(images, 6).flatten(1)
 
 
 def _detail(images: Tensor, windows: Tensor, side: int) -> Tensor:
