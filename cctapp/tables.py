@@ -1,7 +1,6 @@
 """Tables and sentences, in every format that they are saved or shown in. Text stays text."""
 
 import html
-import math
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -34,19 +33,19 @@ MARKDOWN = {character: f"\\{character}" for character in "\\`*[]|~"} | {
     ">": "&gt;",
     "$": "&#36;",
 }
-SPREADS = ("_ci95", "_spread")  # a column so named is shown after the ± of its `_mean`
+NUMERIC = re.compile(r"[-+\d.,%± ]*")
 ONE_COLUMN = 60  # characters of a LaTeX table that are legible in one column of two
 
 
-def _escaped(text: object, table: dict[str, str]) -> str:
-    return " ".join(str(text).split()).translate(str.maketrans(table))
+def _escaped(text: str, table: dict[str, str]) -> str:
+    return " ".join(text.split()).translate(str.maketrans(table))
 
 
-def _latex(text: object) -> str:
+def _latex(text: str) -> str:
     return _escaped(text, LATEX)
 
 
-def _markdown(text: object) -> str:
+def _markdown(text: str) -> str:
     # An underscore inside a word is no emphasis, and reads better left alone.
     return re.sub(r"(?<![^\W_])_|_(?![^\W_])", r"\\_", _escaped(text, MARKDOWN))
 
@@ -111,20 +110,20 @@ class Table:
     @property
     def frame(self) -> pd.DataFrame:
         """The cells as they are shown."""
-        return self._shown().map(str)
+        return self._shown()
 
     def _shown(self, without: Sequence[str] = ()) -> pd.DataFrame:
         numbers = self.numbers
         titles, columns = [], []
         for name in numbers:
             stem = name.removesuffix("_mean")
-            if name.endswith(SPREADS) or stem in without:
+            if name.endswith("_ci95") or stem in without:
                 continue
             digits = self.digits.get(stem, 2) if isinstance(self.digits, Mapping) else self.digits
             form = f".{digits}f" if isinstance(digits, int) else digits
             cells = [_cell(x, form) for x in numbers[name]]
-            for spread in numbers.columns.intersection([stem + end for end in SPREADS]):
-                halves = (_cell(float(x), form.lstrip("+")) for x in numbers[spread])
+            if f"{stem}_ci95" in numbers:
+                halves = (_cell(x, form.lstrip("+")) for x in numbers[f"{stem}_ci95"])
                 pairs = zip(cells, halves, strict=True)
                 cells = [f"{mean} ± {half}" if half else mean for mean, half in pairs]
             titles.append(self._title(stem))
@@ -141,10 +140,9 @@ class Table:
         return stem
 
     def styler(
-        self, escape: Callable[[Any], str] | None = None, without: Sequence[str] = ()
+        self, escape: Callable[[str], str] = html.escape, without: Sequence[str] = ()
     ) -> "Styler":
-        """Return pandas' Styler of the cells as they are shown. `escape` is for HTML by default."""
-        escape = escape or (lambda cell: html.escape(str(cell)))
+        """Return pandas' Styler of the cells as they are shown."""
         shown = self._shown(without)
         titles = [escape(title) for title in shown]
         styler = shown.set_axis(range(len(titles)), axis=1).style.set_uuid("")
@@ -156,16 +154,15 @@ class Table:
         return csv_text(numbers.assign(note=pd.Series([self.caption])))
 
     def markdown(self) -> str:
-        styler = self.styler(_markdown)
-        head, *body = styler.to_string(delimiter=" | ").splitlines()
-        rule = " | ".join(["---"] * len(styler.columns))
-        lines = "".join(f"| {line} |\n" for line in [head, rule, *body])
+        shown = self.frame
+        rows = [shown.columns, ["---"] * shown.shape[1], *shown.to_numpy()]
+        lines = "".join(f"| {' | '.join(map(_markdown, row))} |\n" for row in rows)
         return f"{lines}\n{_markdown(self.caption)}\n"
 
     def latex(self) -> str:
         """Return a float, across both columns of a page if it is too wide for one."""
-        shown = self._shown(self.not_in_latex).map(str)
-        numeric = shown.map(lambda cell: bool(re.fullmatch(r"[-+\d.,%± ]*", cell))).all()
+        shown = self._shown(self.not_in_latex)
+        numeric = shown.map(NUMERIC.fullmatch).notna().all()
         sides = "".join(np.where(numeric, "r", "l"))
         width = len(shown.to_string(index=False).splitlines()[0])
         kind = "table" if width <= ONE_COLUMN else "table*"
@@ -195,16 +192,16 @@ def _levels(name: object) -> list[str]:
     return [str(level) for level in levels if level != ""]
 
 
-def _cell(value: Any, form: str) -> Any:
+def _cell(value: Any, form: str) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if pd.isna(value):
         return ""
     if isinstance(value, Integral):
         return f"{value:,}"
-    return format(value, form) if isinstance(value, Real) else value
+    return format(value, form) if isinstance(value, Real) else str(value)
 
 
 def _rounded(value: Any) -> Any:
     """Round a number to fewer digits than differ between machines."""
-    return float(f"{value:.6g}") if isinstance(value, float) and math.isfinite(value) else value
+    return float(f"{value:.6g}") if isinstance(value, float) else value

@@ -66,17 +66,13 @@ def read_concept(
 
     Any kind but yes or no, and categories, is a reason to pass the column over.
     """
-    nothing = pd.DataFrame()
-    if key_of(name) in map(key_of, options.ignore):
-        return "ignored", nothing, nothing
     title, values = _as_yes_and_no(name, cells.value)
     plain = cells.assign(value=values)
-    kind = CATEGORIES if key_of(name) in map(key_of, options.categorical) else _kind_of(name, plain)
+    kind = _kind_of(name, plain, options)
     if kind == YES_OR_NO:
         return kind, *_marks_and_points(title, plain, faults)
-    if kind == CATEGORIES:
-        return kind, _categories(name, cells, faults), nothing
-    return kind, nothing, nothing
+    marks = _categories(name, cells, faults) if kind == CATEGORIES else cells[[]]
+    return kind, marks, cells[:0]
 
 
 def _as_yes_and_no(name: str, values: pd.Series) -> tuple[str, pd.Series]:
@@ -96,7 +92,10 @@ def _as_yes_and_no(name: str, values: pd.Series) -> tuple[str, pd.Series]:
     return name, values
 
 
-def _kind_of(name: str, cells: pd.DataFrame) -> str:
+def _kind_of(name: str, cells: pd.DataFrame, options: Reading) -> str:
+    for chosen, kind in (options.ignore, "ignored"), (options.categorical, CATEGORIES):
+        if key_of(name) in map(key_of, chosen):
+            return kind
     counts = cells.value.map(word_of).value_counts().drop(["", LISTED], errors="ignore")
     odd = counts.drop([*VALUES], errors="ignore").sum()
     if not odd or cells.x.any():
@@ -122,8 +121,7 @@ def _categories(name: str, cells: pd.DataFrame, faults: Faults) -> pd.DataFrame:
     said = cells.value.map(word_of).replace("", None)
     counts = said.value_counts().sort_index()
     if len(counts) > MOST_CONCEPTS:
-        faults.add(cells.index[0], f"{name!r} has over {MOST_CONCEPTS:,} values. Keep fewer.")
-        return cells[[]]
+        raise InputError(f"The column {name!r} has over {MOST_CONCEPTS:,} values. Keep fewer.")
     broken = said.str.fullmatch(r"#[a-z/0]+[!?]", na=False)
     faults.each(
         cells.index[broken], f"{name!r} is an error. Mend the formula, or leave the cell blank."

@@ -45,4 +45,4 @@ def test_names_in_figures_are_not_mathematics_and_redraws_are_identical():
     figures = [attention.examples(cases, data, {0: 5}, [model, model]) for _ in range(2)]
     first, second = (style.render(figure, "pdf") for figure in figures)
     assert first == second
-    assert any(axes.get_title().startswith("$") for axes in figures[0].axes)
+    assert any(axes.get_xlabel().startswith("$") for axes in figures[0].axes)
