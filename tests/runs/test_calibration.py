@@ -3,18 +3,22 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
 import cctlib
 from cctlib.data.splits import split
 from cctlib.errors import InputError
+from cctlib.files import project_dir
 from cctlib.runs import model_file
 from cctlib.runs.calibration import fit_temperature
 from cctpaper.datasets import catalog
-from cctpaper.shipping import ship
+from cctpaper.shipping import check, ship
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "model-format-1.safetensors"
+HEADS = project_dir() / "results" / "heads"
+CHECKED = pd.read_csv(HEADS.parent / "calibration.csv", index_col="head", dtype={"weights": str})
 
 
 def mean_probability(logits, temperature):
@@ -99,3 +103,20 @@ def test_a_run_with_label_smoothing_is_calibrated_and_so_is_a_head_that_ships(
     ship(tmp_path / "uncalibrated", tmp_path / "shipped")
     card = model_file.read_card(tmp_path / "shipped")
     assert (card.temperature, card.weights) == (model.temperature, record.weights)
+
+
+@pytest.mark.parametrize("file", sorted(HEADS.glob("*.safetensors")), ids=lambda file: file.stem)
+def test_a_shipped_head_is_as_sure_as_it_is_right_on_test_photos(file):
+    stale = f"run `python -m cctpaper.shipping {file.stem}`"
+    assert file.stem in CHECKED.index, stale
+    row, card = CHECKED.loc[file.stem], model_file.read_card(file)
+    assert card.weights == row.weights, stale
+    assert card.temperature == pytest.approx(row.temperature, rel=1e-3), stale
+    assert row.test_photos >= 180
+    assert abs(row.mean_probability - row.accuracy) <= 4
+
+
+def test_the_check_of_a_shipped_head_can_be_repeated():
+    found = check(HEADS / "scenes-latent-cct-boqsa.safetensors")
+    for name in ("test_photos", "accuracy", "mean_probability", "uncalibrated"):
+        assert found[name] == pytest.approx(CHECKED.loc[found["head"], name], abs=0.6)
