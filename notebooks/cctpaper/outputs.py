@@ -20,7 +20,7 @@ from matplotlib.ticker import LogFormatter, NullFormatter
 
 from cctapp.tables import Table
 from cctlib import Record, Runner
-from cctlib.errors import MissingDataError, MissingWeightsError
+from cctlib.errors import InputError, MissingDataError, MissingWeightsError
 from cctlib.explain import style
 from cctlib.files import cache_dir, project_dir, write_bytes
 from cctlib.progress import log
@@ -32,6 +32,7 @@ from cctpaper.looks import AXES, DIGITS, TITLES
 
 # Set while nbval checks the notebooks: nothing is written, and a missing record fails at once.
 CHECK_VARIABLE = "CCT_CHECK"
+FEWEST_WORDS = 12  # of a caption that is more than a title
 Runs: TypeAlias = pd.DataFrame | Sequence[Record]  # rows of a lab's frames, or their records
 
 
@@ -122,6 +123,7 @@ class Outputs:
             note: follows the caption, and says such things as what a band or a mark is.
             titles: for columns whose names stand on the figure, beside those of `titles.yaml`.
         """
+        self._check_caption(name, caption)
         given, figure = figure, figure.figure
         if figure.canvas.manager:  # made through pyplot, as seaborn's are
             plt.close(figure)  # or the notebook would show it twice
@@ -162,6 +164,7 @@ class Outputs:
 
         `draw` gets the cases, the data, each shown position's image id, and the models.
         """
+        self._check_caption(name, caption)
         records = self.records(records)
         manifest = self._path("results/pictures", f"{name}.json")
         try:
@@ -194,6 +197,13 @@ class Outputs:
         """Return links that JupyterLab can follow from a notebook in the current folder."""
         shown = map(os.path.relpath, files)
         return HTML("<br>".join(f'<a href="{quote(x)}">{escape(x)}</a>' for x in shown))
+
+    def _check_caption(self, name: str | None, caption: str) -> None:
+        if self.checking and len(caption.split()) < FEWEST_WORDS:
+            raise InputError(
+                f"The figure {name} needs a caption that says what is plotted, on which data, and "
+                "what to see in it."
+            )
 
     def _source(self, runs: Runs) -> str:
         return briefly(self.records(runs)) if len(runs) else ""
