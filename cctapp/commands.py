@@ -12,7 +12,7 @@ import click
 import cctlib
 from cctlib.cli import PROFILES, cli
 from cctlib.errors import InputError
-from cctlib.files import digest, write_bytes
+from cctlib.files import digest, is_ours, save
 
 READING = ["concepts", "skip_bad", "ignore", "categorical", "encoding"]
 READING += ["image_column", "class_column", "group_column"]
@@ -108,17 +108,18 @@ def explain(
 
 
 def _save(shown: Any, photo: Path, folder: Path) -> Path:
-    """A figure holds a digest of its photo's path, so that it replaces only that photo's."""
+    """Save a figure under a free name, or over the same photo's figure if that is unchanged."""
     from cctlib.explain.style import styled
 
     source = digest(str(photo.expanduser().resolve()))
-    names = (f"{photo.stem}{f'-{n}' * (n > 1)}.explained.png" for n in count(1))
-    files = (folder / name for name in names)
-    file = next(x for x in files if not x.exists() or source.encode() in x.read_bytes()[:999])
+    file = folder / f"{photo.stem}.explained.png"
+    numbers = count(2)
+    while file.exists() and not (is_ours(file) and source.encode() in file.read_bytes()):
+        file = folder / f"{photo.stem}-{next(numbers)}.explained.png"
     stream = io.BytesIO()
     with styled():
         shown.figure().savefig(stream, dpi=180, bbox_inches="tight", metadata={"Source": source})
-    write_bytes(file, stream.getvalue())
+    save(file, stream.getvalue())
     return file
 
 

@@ -8,7 +8,7 @@ from markupsafe import escape
 from cctapp.origin import Origin, found_among, renamed
 from cctapp.saving import GENERATOR, report_of
 from cctlib.errors import InputError
-from cctlib.files import write_text
+from cctlib.files import is_ours, save, write_bytes
 from cctlib.runs import TrainedModel, load
 
 
@@ -27,13 +27,17 @@ def rename(model: TrainedModel | str | Path, old: str, new: str) -> TrainedModel
     after = rename(before, old, new)
     after.save(file)
     report = report_of(file)
-    page = report.read_text("utf-8", "replace") if report.is_file() else ""
-    if GENERATOR in page:
-        write_text(report, page.replace(_written(before, old), _written(after, new)))
+    page = report.read_bytes() if report.is_file() else b""
+    if GENERATOR.encode() in page:
+        page = page.replace(_in_report(before, old), _in_report(after, new))
+        if is_ours(report):
+            save(report, page)
+        else:  # the user's edits stay in it, so it does not become ours to replace
+            write_bytes(report, page)
     return after
 
 
-def _written(model: TrainedModel, name: str) -> str:
-    """As the report's template writes every name."""
+def _in_report(model: TrainedModel, name: str) -> bytes:
+    """Return a name as the report's template writes it."""
     own = found_among(name, Origin.of(model).every_name(model.names))
-    return f'<span class="name">{escape(own)}</span>'
+    return f'<span class="name">{escape(own)}</span>'.encode()

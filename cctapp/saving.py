@@ -1,18 +1,15 @@
 """Writes a model, its example crops and its report, and replaces nothing of the user's."""
 
-import glob
-import os
 from pathlib import Path
 
 import safetensors.torch
 
-from cctlib.errors import InputError
-from cctlib.files import write_bytes, write_text
+from cctlib import files
 from cctlib.runs import TrainedModel
-from cctlib.runs.model_file import crops_file, read_card
+from cctlib.runs.model_file import crops_file, is_model, read_card
 
-GENERATOR = '<meta name="generator" content="cctlib">'  # marks a report as ours to replace
-CARD = b'{"__metadata__":{"cctlib"'  # and a model or its crops, after the first 8 bytes
+GENERATOR = '<meta name="generator" content="cctlib">'  # marks a page as a report
+STOPPED = f"{GENERATOR}<p>The training was stopped before this report was written."
 
 
 def report_of(file: Path) -> Path:
@@ -20,39 +17,27 @@ def report_of(file: Path) -> Path:
 
 
 def writable(out: str | Path) -> Path:
-    """The model's file, once it is sure that writing it and those beside it loses nothing."""
+    """Return the model's path, once it is sure that saving there loses nothing."""
     file = Path(out).expanduser().absolute()
-    report = report_of(file)
-    if any(map(Path.is_dir, (file, report, crops_file(file)))):
-        raise InputError(f"{file} is a folder. Name a file, such as {file / 'model.safetensors'}.")
-    advice = "is not cctlib's to replace. Move it, or choose another name."
-    for each in file, crops_file(file):
-        if each.exists() and each.stat().st_size:
-            with each.open("rb") as stream:
-                if stream.read(8 + len(CARD))[8:] != CARD:
-                    raise InputError(f"{each} {advice}")
-    if report.exists() and GENERATOR.encode() not in report.read_bytes():
-        raise InputError(f"{report} {advice}")
-    folder = next(parent for parent in file.parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"Cannot write in {folder}. Choose another place for the model.")
+    if not is_model(file):
+        files.check_replaceable(file)
+    files.check_replaceable(report_of(file), crops_file(file))
     return file
 
 
 def save(model: TrainedModel, file: Path, page: str) -> None:
-    """In an order that never leaves a model beside another model's report or crops."""
-    report, crops = report_of(file), crops_file(file)
-    for each in file, report, crops:  # what a kill may have left
-        for scratch in each.parent.glob(f".{glob.escape(each.name)}.*.partial"):
-            scratch.unlink(missing_ok=True)
+    """Save all three, in an order that never leaves a model beside another model's report."""
+    writable(file)  # one of them may have been edited during the training
+    report = report_of(file)
+    crops = crops_file(file)
+    for each in file, report, crops:
+        files.remove_partials(each)
     if report.exists():
-        write_text(
-            report, f"{GENERATOR}<p>The training was stopped before this report was written."
-        )
+        files.save(report, STOPPED.encode())
     model.save(file)
     if model.crops is None or model.crops_inside:
         crops.unlink(missing_ok=True)
     else:
         named = {read_card(file).weights: model.crops}
-        write_bytes(crops, safetensors.torch.save(named, {"cctlib": "crops"}))
-    write_text(report, page)
+        files.save(crops, safetensors.torch.save(named, {"cctlib": "crops"}))
+    files.save(report, page.encode())

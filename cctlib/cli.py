@@ -2,9 +2,9 @@
 
 import errno
 import os
-import shutil
 import signal
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,11 @@ import click
 import cctlib  # its names load on first use, so each command waits only for its own libraries
 from cctlib import plugins
 from cctlib.errors import CCTError, InputError
-from cctlib.files import cache_dir, cache_limit, data_dir, output_dir
+from cctlib.files import cache_dir, cache_entries, cache_limit, data_dir, output_dir, remove
 from cctlib.progress import say
 
 PROFILES = click.Choice(["smoke", "laptop", "paper"])
 HELP = {"help_option_names": ["-h", "--help"], "show_default": True}
-CACHED = ("features", "checkpoints", "models", "scratch", "locks")
 
 
 class Command(click.Command):
@@ -81,35 +80,39 @@ def _specs(
     if sweep:
         specs = recipe.sweep(sweep, profile, seeds)
     elif trials:
-        specs = recipe.trials(profile, False, setting) + recipe.trials(profile, True, setting)
+        specs = recipe.trials(profile, rivals=False, setting=setting)
+        specs += recipe.trials(profile, rivals=True, setting=setting)
         if not specs:
             raise InputError(f"{recipe.title} ({profile}) has no trials for these runs.")
     else:
         named = [*recipe.plan(profile).all_models] if models and not setting else []
         specs = recipe.specs(profile, setting, seeds, named)
     known = [*dict.fromkeys(spec.model for spec in specs)]
-    if unknown := set(models) - set(known):
+    unknown = set(models) - set(known)
+    if unknown:
         raise InputError(f"These runs have no {sorted(unknown)}. Choose from: {', '.join(known)}.")
     return [spec for spec in specs if spec.model in (models or known)]
 
 
 @cli.command()
 @click.argument("action", type=click.Choice(["show", "clear"]), default="show")
-@click.option("--clear", is_flag=True, help="Delete it all. What is needed is computed again.")
+@click.option("--clear", is_flag=True, help="The same as `cache clear`.")
 def cache(action: str, clear: bool) -> None:
-    """Show how much room the cache takes, or clear it."""
+    """Show how much room the cache takes, or clear it. Only cctlib's own files count."""
     print(f"The cache is {cache_dir()}. It keeps at most {cache_limit() / 1e9:g} GB of features.")
-    for folder in filter(Path.is_dir, (cache_dir() / name for name in CACHED)):
-        sizes = [file.stat().st_size for file in folder.rglob("*") if file.is_file()]
-        print(f"  {folder.name}: {len(sizes):,} files, {sum(sizes) / 1e6:,.1f} MB")
-        if clear or action == "clear":
-            shutil.rmtree(folder)
+    files = cache_entries()
+    sizes_by_kind = defaultdict(list)
+    for file in files:
+        sizes_by_kind[file.relative_to(cache_dir()).parts[0]].append(file.stat().st_size)
+    for kind, sizes in sizes_by_kind.items():
+        print(f"  {kind}: {len(sizes):,} files, {sum(sizes) / 1e6:,.1f} MB")
     if clear or action == "clear":
-        print("It is now empty.")
+        remove(files, cache_dir())
+        print("It is now empty of cctlib's files. Any others were left.")
 
 
-def _room(error: Exception) -> str:
-    """Advice for a full disk, by where the file was to go. Only the cache's writes name none."""
+def _disk_advice(error: Exception) -> str:
+    """Return advice for a full disk. An error that names no file comes from the cache."""
     if not isinstance(error, OSError) or error.errno not in (errno.ENOSPC, errno.EDQUOT):
         return ""
     file = Path(error.filename or cache_dir()).absolute()
@@ -122,7 +125,7 @@ def _room(error: Exception) -> str:
 
 
 def main(arguments: Sequence[str] | None = None, command: click.Command = cli) -> int:
-    """The exit status: 1 if some work failed, 2 on bad input, and 130 if it was stopped."""
+    """Run a command. Return 1 if some work failed, 2 on bad input, and 130 if it was stopped."""
     plugins.load("cctlib.commands")
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that we tidy up
     try:
@@ -131,7 +134,7 @@ def main(arguments: Sequence[str] | None = None, command: click.Command = cli) -
         error.show()
         return 2
     except (CCTError, OSError) as error:
-        print(f"cctlib: {error}{_room(error)}", file=sys.stderr)
+        print(f"cctlib: {error}{_disk_advice(error)}", file=sys.stderr)
         return 2
     except click.Abort:
         print("cctlib: stopped. Run the same command to go on.", file=sys.stderr)

@@ -26,7 +26,7 @@ WRITTEN_ANYWHERE = "cctlib-written"  # the same for all folders, in the cache
 DIGEST = "[0-9a-f]{16}"
 RUN_KEY = r"[^/]+-s\d+-[0-9a-f]{10}"
 CACHE_ENTRIES = {
-    "features/*/*": rf"features/[^/]+-{DIGEST}/{DIGEST}\.(f16|lock)",
+    "features/*/*": rf"features/[^/]+-{DIGEST}/({DIGEST}|tokens|\d+)\.(f16|lock|crc)",
     "checkpoints/*": rf"checkpoints/{RUN_KEY}-{DIGEST}\.pt",
     "models/*": rf"models/{RUN_KEY}-{DIGEST}\.safetensors",
     "locks/*": rf"locks/{RUN_KEY}\.lock",
@@ -130,21 +130,25 @@ def saving(path: Path) -> Iterator[Path]:
     with atomic(path) as scratch:
         yield scratch
         check_replaceable(path)  # it may have been edited meanwhile
-        line = checksum(scratch) + "\n"
-        for each in _checksum_lists(path):
-            # Without this note, the worst that follows is a refusal to replace the file.
-            with suppress(OSError):
-                each.parent.mkdir(parents=True, exist_ok=True)
-                with each.open("a") as stream:
-                    stream.write(line)
+        _note_written(path, checksum(scratch))
 
 
 def save(path: Path, content: bytes) -> None:
-    """Write a file as `saving` does, unless it already holds this content."""
+    """Write a file as `saving` does. One that already holds this content loses nothing."""
     if path.is_file() and path.read_bytes() == content:
+        if not is_ours(path):
+            _note_written(path, checksum(path))
         return
     with saving(path) as scratch:
         scratch.write_bytes(content)
+
+
+def _note_written(path: Path, its_checksum: str) -> None:
+    for each in _checksum_lists(path):
+        with suppress(OSError):  # at worst, we later refuse to replace the file
+            each.parent.mkdir(parents=True, exist_ok=True)
+            with each.open("a") as stream:
+                stream.write(its_checksum + "\n")
 
 
 def _checksum_lists(path: Path) -> list[Path]:

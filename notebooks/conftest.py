@@ -8,7 +8,7 @@ import nbval.kernel
 import pytest
 from jupyter_client import BlockingKernelClient
 
-from cctpaper.reproduce import transport
+from cctpaper.kernel import transport
 
 
 def pytest_configure(config: pytest.Config) -> None:

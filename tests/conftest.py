@@ -96,7 +96,7 @@ def kernel():
     from jupyter_client import AsyncKernelManager
     from jupyter_core.utils import run_sync
 
-    from cctpaper.reproduce import transport
+    from cctpaper.kernel import transport
 
     with tempfile.TemporaryDirectory() as folder:
         manager = AsyncKernelManager(config=transport(folder))

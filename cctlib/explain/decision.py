@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch import Tensor
 
 from cctlib.errors import InputError
-from cctlib.files import write_bytes
+from cctlib.files import save
 from cctlib.training.build import Names
 
 if TYPE_CHECKING:
@@ -226,7 +226,7 @@ class Explanation:
         kind = path.suffix[1:].lower()
         if kind not in FORMATS:
             raise InputError(f"Cannot save a figure as {path.name}. End it in one of {FORMATS}.")
-        write_bytes(path, self._render(kind, 180))
+        save(path, self._render(kind, 180))
 
     def _render(self, kind: str, dpi: int) -> bytes:
         from cctlib.explain.style import render

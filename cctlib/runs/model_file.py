@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from cctlib.data.images import Levels
 from cctlib.data.transforms import Preprocessing
 from cctlib.errors import InputError
-from cctlib.files import digest, write_bytes
+from cctlib.files import check_replaceable, digest, write_bytes
 from cctlib.runs.record import read_versioned
 from cctlib.spec import Spec, Strict
 from cctlib.training.build import Names, shape_of
@@ -127,5 +127,18 @@ def _at_most(name: str, value: float) -> None:
         raise InputError(f"A saved model's {name} may be at most {limit:,}, not {value:,}.")
 
 
+def is_model(file: Path) -> bool:
+    """Tell whether a file is a model as cctlib saved it. Such a file holds its own checksum."""
+    if not file.is_file():
+        return False
+    try:
+        read_whole(file)
+    except InputError:
+        return False
+    return True
+
+
 def write(file: Path, card: Card, state: dict[str, Tensor]) -> None:
+    if not is_model(file):
+        check_replaceable(file)
     write_bytes(file, safetensors.torch.save(state, {"cctlib": card.model_dump_json()}))

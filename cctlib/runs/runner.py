@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from cctlib.data.base import CLASS_LABELS
 from cctlib.errors import CCTError, InputError, MissingRecordError, MissingWeightsError
-from cctlib.files import cache_dir, digest, project_dir, write_bytes
+from cctlib.files import cache_dir, digest, project_dir, remove_partials, write_bytes
 from cctlib.progress import duration, log, say, warn
 from cctlib.registry import DATASETS, HEADS, code_of
 from cctlib.runs.calibration import calibrated
@@ -192,8 +192,8 @@ def checkpoint_of(job: Job) -> Path:
 
 
 def forget(checkpoint: Path) -> None:
-    for file in checkpoint.parent.glob(f"*{checkpoint.name}*"):  # and what a kill left of one
-        file.unlink(missing_ok=True)
+    checkpoint.unlink(missing_ok=True)
+    remove_partials(checkpoint)
 
 
 def _cached_model(spec: Spec, weights: str) -> Path:

@@ -15,7 +15,7 @@ from torch import Tensor
 from cctlib.data.base import ImageSet
 from cctlib.data.transforms import Preprocessing, Transform
 from cctlib.errors import CCTError
-from cctlib.files import cache_dir, cache_limit, digest
+from cctlib.files import cache_dir, cache_entries, cache_limit, digest
 from cctlib.models.backbones import Tokens
 from cctlib.models.classifier import Classifier
 from cctlib.progress import bar
@@ -146,7 +146,7 @@ def _checksum(content: bytes) -> bytes:
 
 def evict(keep: set[str]) -> None:
     """Delete the features that were used longest ago, until the rest fit the limit."""
-    files = [(file, file.stat()) for file in cache_dir().glob("features/*/*.f16")]
+    files = [(file, file.stat()) for file in cache_entries("features") if file.suffix == ".f16"]
     excess = sum(stat.st_size for _, stat in files) - cache_limit()
     for file, stat in sorted(files, key=lambda pair: pair[1].st_mtime):
         if excess > 0 and str(file) not in keep:

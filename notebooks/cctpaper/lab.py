@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
 import cctlib
+from cctapp.saving import writable
 from cctapp.tables import csv_text
 from cctlib import Record, Runner, Spec, recipe
 from cctlib.errors import InputError, MissingRecordError, MissingWeightsError
@@ -186,12 +188,16 @@ class Lab(Outputs):
         return self.scratch("your_data") if elsewhere else Path("my_models").absolute()
 
     def new_model(self) -> Path:
-        """A file there that is not taken. Only the example is written over."""
+        """Return a free name for a model there. Only an unedited example is written over."""
         folder = self.own_folder()
         if not self.parameters.folder:
-            return folder / "example.safetensors"
-        stems = chain(["model"], (f"model-{number}" for number in count(2)))
-        return next(folder / f"{x}.safetensors" for x in stems if not any(folder.glob(f"{x}.*")))
+            with suppress(InputError):
+                return writable(folder / "example.safetensors")
+        stem = "model"
+        numbers = count(2)
+        while any(folder.glob(f"{stem}.*")):
+            stem = f"model-{next(numbers)}"
+        return folder / f"{stem}.safetensors"
 
     def keep_heads(self, prefix: str, runs: Runs) -> None:
         """Copy each concept model's first seed to `results/heads`, as PREFIX-MODEL."""

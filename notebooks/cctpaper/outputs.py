@@ -22,13 +22,14 @@ from cctapp.tables import Table
 from cctlib import Record, Runner
 from cctlib.errors import InputError, MissingDataError, MissingWeightsError
 from cctlib.explain import style
-from cctlib.files import cache_dir, project_dir, write_bytes
+from cctlib.files import cache_dir, project_dir
 from cctlib.progress import log
 from cctpaper.captions import INTERVALS, briefly
 from cctpaper.datasets.files import ImageFiles
 from cctpaper.galleries import attention, lookup
 from cctpaper.galleries.examples import Case
 from cctpaper.looks import AXES, DIGITS, TITLES
+from cctpaper.project import save_output
 
 # Set while nbval checks the notebooks: nothing is written, and a missing record fails at once.
 CHECK_VARIABLE = "CCT_CHECK"
@@ -174,7 +175,7 @@ class Outputs:
             self.left_as_it_was(name, error)
             return
         if name and not self.checking and images.manifest:
-            write_bytes(manifest, images.manifest.encode())
+            save_output(manifest, images.manifest.encode())
         figure = draw(cases, images.data, images.ids, models)
         photos = isinstance(images.data.images, ImageFiles)
         self.figure(name, figure, records, photos, caption=caption, note=note)
@@ -217,7 +218,7 @@ class Outputs:
     def _save(self, stem: Path, files: dict[str, bytes]) -> None:
         if not self.checking:
             for suffix, content in files.items():
-                write_bytes(stem.with_name(stem.name + suffix), content)
+                save_output(stem.with_name(stem.name + suffix), content)
             log("redrew", _shown(stem) + ", ".join(files))
 
 

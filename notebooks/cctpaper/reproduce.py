@@ -1,35 +1,37 @@
-"""Runs notebooks through papermill, relays their progress, and reports what they did."""
+"""`cctlib reproduce`: runs the notebooks, and reports what they did."""
 
-import json
+import filecmp
 import os
 import re
-import shutil
-import sys
 import tempfile
-import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import nbformat
 import papermill
-from jupyter_client import AsyncKernelManager
-from jupyter_client.kernelspec import KernelSpec
-from traitlets.config import Config
 
 from cctlib.errors import InputError
-from cctlib.files import atomic, output_dir, project_dir, write_text
-from cctlib.progress import LOG_VARIABLE
+from cctlib.files import (
+    RUN_KEY,
+    check_replaceable,
+    output_dir,
+    project_dir,
+    remove,
+    shipped_dir,
+    write_text,
+)
+from cctpaper.kernel import Kernel
 from cctpaper.parameters import REDONE_VARIABLE, Parameters, assigned_names, check_names
+from cctpaper.project import is_clones_output, save_output
 
-LONGEST_SOCKET_FOLDER = 90  # a socket's whole path may have about 100 bytes
 MOST_AT_ONCE = 4
 WIDGET = "application/vnd.jupyter.widget-view+json"
 MARKED_TABLE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)  # named as its file
+OUTPUTS = {"figures": (".png", ".pdf", ".txt"), "results/tables": (".csv", ".md", ".tex")}
 SECTIONS = {
     "trained": "Trained",
     "redrew": "Redrew",
@@ -40,7 +42,7 @@ SECTIONS = {
 
 
 def find_notebooks(names: Sequence[str] = ()) -> list[Path]:
-    """Notebooks by path, file name or name without its number; all of them if none is named."""
+    """Find notebooks by path, file name or name without its number; or else all of them."""
     folder = project_dir() / "notebooks"
     files = sorted(folder.glob("[!.]*.ipynb"))
     short = {file.stem.partition("_")[2] or file.stem: file for file in files}
@@ -54,6 +56,7 @@ def find_notebooks(names: Sequence[str] = ()) -> list[Path]:
 
 
 def declared(notebook: Path) -> list[str]:
+    """Return the names of a notebook's parameters."""
     try:
         cells = nbformat.read(notebook, 4).cells
     except ValueError as error:
@@ -63,58 +66,133 @@ def declared(notebook: Path) -> list[str]:
 
 
 def reproduce(names: Sequence[str], values: dict[str, Any], update: bool = False) -> bool:
-    """Run the notebooks, each with those of `values` that it has. True if all succeed."""
+    """Run the notebooks, each with those of `values` that it has. Return whether all succeed."""
     notebooks = {file: declared(file) for file in find_notebooks(names)}
-    check_names(values, ["profile", "fresh", "out", *(n for ns in notebooks.values() for n in ns)])
+    known = [name for own in notebooks.values() for name in own]
+    check_names(values, ["profile", "fresh", "out", *known])
     parameters = Parameters.parse(values, "these parameters")
     if update and (parameters.root != project_dir() or parameters.profile != "laptop"):
         raise InputError("--update stores the laptop profile as written. Drop the other options.")
-    # One folder for all, though an override may reach only some of the notebooks.
-    given = parameters.model_dump(mode="json", exclude_unset=True) | {"out": str(parameters.root)}
-    build = parameters.root / "build" / ("paper" if parameters.profile == "paper" else "")
-    build.mkdir(parents=True, exist_ok=True)
-    redone = build / "redone"
-    variables = {REDONE_VARIABLE: str(redone)} if parameters.fresh else {}
-    if parameters.fresh and redone.exists():
-        print(f"Going on with an unfinished fresh run. Delete {redone} to start it over.")
+    job = Reproduction(notebooks, parameters, update)
+    job.check_outputs()
+    job.run_all()
 
-    report: dict[str, list[str]] = defaultdict(list)
+    for kind, title in SECTIONS.items():
+        if job.report[kind] or kind in ("trained", "redrew"):
+            print(f"\n{title}:", *dict.fromkeys(job.report[kind] or ["nothing"]), sep="\n  ")
+    print(f"\nThe executed notebooks are in {job.build}.")
+    return not job.report["failed"]
 
-    def run(number: int, file: Path) -> None:
-        print(f"[{number}/{len(notebooks)}] {file.name} ({parameters.profile})", flush=True)
-        executed = build / file.name
+
+class Reproduction:
+    """One pass over some notebooks, each given with the names of its parameters."""
+
+    def __init__(
+        self, notebooks: dict[Path, list[str]], parameters: Parameters, update: bool
+    ) -> None:
+        self.notebooks = notebooks
+        self.parameters = parameters
+        self.update = update
+        self.subfolder = "paper" if parameters.profile == "paper" else ""
+        self.build = parameters.root / "build" / self.subfolder
+        self.waiting = deque(enumerate(notebooks, 1))
+        self.report: dict[str, list[str]] = defaultdict(list)
+
+    def check_outputs(self) -> None:
+        """Refuse now to replace an edited table or figure whose name stands in a notebook."""
+        text = "".join(file.read_text("utf-8") for file in self.notebooks)
+        quoted = set(re.findall(r'"(\w+)\\"', text))
+        outputs = [self.build / file.name for file in self.notebooks]
+        for folder, suffixes in OUTPUTS.items():
+            for file in (self.parameters.root / folder / self.subfolder).glob("*"):
+                if file.stem in quoted and file.suffix in suffixes:
+                    outputs.append(file)
+        check_replaceable(*(file for file in outputs if not is_clones_output(file)))
+
+    def run_all(self) -> None:
+        parameters = self.parameters
+        redone = self.build / "redone"
+        redraws = parameters.root == output_dir() and parameters.profile == "laptop"
+        if parameters.fresh:
+            if redone.exists():
+                print(f"Going on with an unfinished fresh run. Delete {redone} to start it over.")
+            self._work({REDONE_VARIABLE: str(redone)})
+        elif redraws and len(self.notebooks) > 1:
+            # A redraw trains next to nothing, so notebooks run side by side, each on one core.
+            workers = min(os.cpu_count() or 1, MOST_AT_ONCE)
+            with ThreadPoolExecutor(workers) as pool:
+                try:
+                    list(pool.map(self._work, [{"OMP_NUM_THREADS": "1"}] * workers))
+                finally:
+                    self.waiting.clear()  # after Ctrl-C, start no other
+        else:
+            self._work({})
+
+        if self.report["failed"]:
+            return
+        if parameters.fresh:
+            notes = [file for file in redone.glob("*") if re.fullmatch(RUN_KEY, file.name)]
+            remove(notes, self.build)
+        if self.update:
+            for page, text in pages_with_tables().items():
+                write_text(page, text)
+
+    def _work(self, variables: dict[str, str]) -> None:
+        """Run waiting notebooks until there are none."""
+        with tempfile.TemporaryDirectory() as scratch:
+            kernel = Kernel(Path(scratch), variables)
+            try:
+                while True:
+                    try:
+                        number, file = self.waiting.popleft()
+                    except IndexError:
+                        return
+                    count = f"[{number}/{len(self.notebooks)}]"
+                    print(f"{count} {file.name} ({self.parameters.profile})", flush=True)
+                    self._run(file, kernel, Path(scratch, file.name))
+            finally:
+                kernel.stop()
+
+    def _run(self, file: Path, kernel: Kernel, executed: Path) -> None:
+        given = self.parameters.model_dump(mode="json", exclude_unset=True)
+        # One folder for all, though an override may reach only some of the notebooks.
+        given["out"] = str(self.parameters.root)
+        own = {name: value for name, value in given.items() if name in self.notebooks[file]}
+        source = file.read_bytes()
+        kept = self.build / file.name
+        fault = ""
         try:
-            own = {name: value for name, value in given.items() if name in notebooks[file]}
-            execute(file, executed, own, report, variables)
+            kernel.run(file, executed, own, self._log)
         except papermill.PapermillExecutionError as error:
             if error.ename == "KeyboardInterrupt":
                 raise KeyboardInterrupt from None
-            report["failed"].append(f"{file.name}: {error.evalue or error.ename} (see {executed})")
+            fault = f"{error.evalue or error.ename} (see {kept})"
         except RuntimeError as error:  # the kernel died
-            report["failed"].append(f"{file.name}: {error}. It may have run out of memory.")
-        else:
-            if update:
-                _store(executed, file)
+            fault = f"{error}. It may have run out of memory."
+        if executed.exists():
+            save_output(kept, executed.read_bytes())
+        if self.update and file.read_bytes() != source:
+            fault = "it was edited while it ran, so its outputs were not stored."
+        if fault:
+            self.report["failed"].append(f"{file.name}: {fault}")
+        elif self.update:
+            _store(executed, file)
+        # A user's notebook may change a library's state, and stored outputs must not depend on
+        # the notebook before.
+        if fault or self.update or not is_as_shipped(file):
+            kernel.stop()
 
-    # A plain redraw trains next to nothing, so notebooks run side by side, each on one core.
-    redraws = parameters.root == output_dir() and parameters.profile == "laptop"
-    if redraws and not parameters.fresh and len(notebooks) > 1:
-        variables["OMP_NUM_THREADS"] = "1"
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_AT_ONCE)) as pool:
-            [*pool.map(run, count(1), notebooks)]
-    else:
-        [*map(run, count(1), notebooks)]
-    if parameters.fresh and not report["failed"]:
-        shutil.rmtree(redone, ignore_errors=True)
-    if update and not report["failed"]:
-        for page, text in pages_with_tables().items():
-            write_text(page, text)
+    def _log(self, kind: str, text: str) -> None:
+        self.report[kind].append(text)
+        if kind == "progress":
+            print(f"    {text}", flush=True)
+        elif kind not in ("kept", "asked"):
+            print(f"    {kind} {text}", flush=True)
 
-    for kind, title in SECTIONS.items():
-        if report[kind] or kind in ("trained", "redrew"):
-            print(f"\n{title}:", *dict.fromkeys(report[kind] or ["nothing"]), sep="\n  ")
-    print(f"\nThe executed notebooks are in {build}.")
-    return not report["failed"]
+
+def is_as_shipped(notebook: Path) -> bool:
+    shipped = shipped_dir() / "notebooks" / notebook.name
+    return shipped.is_file() and filecmp.cmp(shipped, notebook, shallow=False)
 
 
 def pages_with_tables() -> dict[Path, str]:
@@ -133,65 +211,6 @@ def pages_with_tables() -> dict[Path, str]:
     }
 
 
-def execute(
-    file: Path,
-    executed: Path,
-    values: dict[str, Any],
-    report: dict[str, list[str]],
-    variables: dict[str, str] | None = None,
-) -> None:
-    """Run a notebook with this very Python as the kernel, and relay what it logs as it comes."""
-    with tempfile.TemporaryDirectory() as scratch:
-        log = Path(scratch, "log")
-        log.touch()
-        # As in JupyterLab, a notebook imports what lies beside it: its own copy of cctpaper.
-        path = filter(None, [str(file.absolute().parent), os.environ.get("PYTHONPATH")])
-        own = {LOG_VARIABLE: str(log), "PYTHONPATH": os.pathsep.join(path), **(variables or {})}
-
-        class ThisPython(AsyncKernelManager):
-            @property
-            def kernel_spec(self) -> KernelSpec:
-                argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-                return KernelSpec(argv=argv, language="python", env=own)
-
-        done = threading.Event()
-        relay = threading.Thread(target=_relay, args=(log, done, report))
-        relay.start()
-        try:
-            papermill.execute_notebook(
-                file,
-                executed,
-                values,
-                kernel_name="python3",
-                kernel_manager_class=ThisPython,
-                config=transport(scratch),
-                progress_bar=False,
-            )
-        finally:
-            done.set()
-            relay.join()
-
-
-def transport(folder: str) -> Config:
-    """Sockets in a private folder, where they can be had: over TCP, ipykernel prints a warning."""
-    if os.name != "posix" or len(os.fsencode(folder)) > LONGEST_SOCKET_FOLDER:
-        return Config()
-    return Config(KernelManager={"transport": "ipc", "ip": f"{folder}/k"})
-
-
-def _relay(log: Path, done: threading.Event, report: dict[str, list[str]]) -> None:
-    with log.open(encoding="utf-8") as stream:
-        pending = ""
-        last = False
-        while not last:
-            last = done.wait(0.2)
-            *lines, pending = (pending + stream.read()).split("\n")
-            for kind, text in map(json.loads, lines):
-                report[kind].append(text)
-                if kind not in ("kept", "asked"):
-                    print(f"    {'' if kind == 'progress' else kind + ' '}{text}", flush=True)
-
-
 def _store(executed: Path, target: Path) -> None:
     """Keep an executed notebook's outputs, and nothing about this particular execution."""
     notebook = nbformat.read(executed, 4)
@@ -201,9 +220,9 @@ def _store(executed: Path, target: Path) -> None:
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.tags else {}
         for output in cell.get("outputs", ()):  # with no kernel behind it, a widget is an error
             output.get("data", {}).pop(WIDGET, None)
-    for number, cell in enumerate((c for c in notebook.cells if c.cell_type == "code"), 1):
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for number, cell in enumerate(code, 1):
         for item in (cell, *cell.outputs):
             if "execution_count" in item:
                 item.execution_count = number
-    with atomic(target) as scratch:
-        nbformat.write(notebook, scratch)
+    write_text(target, nbformat.writes(notebook) + "\n")

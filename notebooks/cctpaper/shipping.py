@@ -28,6 +28,8 @@ FEWER_PHOTOS = {"cifar100": 1000, "cub-isolated": 300, "wbcatt": 400}
 def ship(source: Path, target: Path) -> None:
     """Copy a saved model to where it ships from, and see that it is calibrated."""
     if source != target:
+        if target.exists():
+            read_card(target)  # refuses a file that is no model
         write_bytes(target, source.read_bytes())
     calibrate(target)
 

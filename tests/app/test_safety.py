@@ -77,12 +77,12 @@ def test_a_figure_replaces_only_its_own_photos_and_is_never_trained_on(example, 
 def test_a_kill_never_leaves_a_new_model_beside_an_old_report(example, tmp_path, monkeypatch):
     words = ["train", str(example[0]), "--out", "m", *SMOKE]
     assert main(words) == 0
-    (tmp_path / ".m.1234.partial").touch()
+    (tmp_path / ".m.0123abcd.partial").touch()
 
-    def killed(*_):
+    def killed(*_):  # after the model is written, and before its crops are
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(saving, "write_bytes", killed)
+    monkeypatch.setattr(saving, "read_card", killed)
     assert main([*words, "--seed", "1"]) == 130
     assert "was stopped" in (tmp_path / "m.html").read_text()
     assert not [*tmp_path.glob(".*partial")]

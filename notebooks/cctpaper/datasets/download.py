@@ -61,11 +61,11 @@ def retrieve(name: str, download: Download, others: Sequence[Download], folder: 
 
 
 def unpack(archive: Path, wanted: set[str]) -> None:
-    """Write out the files that a layout names, each whole or not at all, and nothing else."""
+    """Write out the missing files that a layout names, each whole or not at all."""
     with tarfile.open(archive) as tar:
         for member in tar:
             content = tar.extractfile(member) if member.name in wanted else None
-            if content:
+            if content and not (archive.parent / member.name).exists():
                 write_bytes(archive.parent / member.name, content.read())
 
 

@@ -12,7 +12,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from cctlib.data import ImageSet, Parts
-from cctlib.files import atomic, write_text
+from cctlib.files import atomic, save
 
 SIZE, COUNT, TRAIN_COUNT = 64, 720, 540
 MARGIN = 9  # pixels from the outermost parts to the box
@@ -59,12 +59,13 @@ def write_example(folder: Path, count: int = 180) -> tuple[Path, Path]:
     assert data.parts
     for index in range(count):
         name = f"{data.class_names[data.labels[index]]}/{index:03}.png"
-        with atomic(folder / "images" / name) as scratch:
-            Image.fromarray(data.image(index).permute(1, 2, 0).numpy()).save(scratch, "png")
+        if not (folder / "images" / name).exists():
+            with atomic(folder / "images" / name) as scratch:
+                Image.fromarray(data.image(index).permute(1, 2, 0).numpy()).save(scratch, "png")
         present = data.parts.present[index].nonzero()[:, 0].tolist()
         for concept, (x, y) in zip(present, data.points(index).tolist(), strict=True):
             lines.append(f"{name},{data.parts.names[concept]},{x:g},{y:g}")
-    write_text(folder / "concepts.csv", "\n".join(lines) + "\n")
+    save(folder / "concepts.csv", ("\n".join(lines) + "\n").encode())
     return folder / "images", folder / "concepts.csv"
 
 
