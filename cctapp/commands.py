@@ -130,13 +130,14 @@ def _save(shown: Any, photo: Path, folder: Path) -> Path:
 @click.option(
     "--min-probability", default=0.0, metavar="P", help="Leave less certain photos unanswered."
 )
-def predict(model: str, paths: list[str], out: str, min_probability: float) -> int:
+@click.option("--reasons/--no-reasons", default=True, help="Leaving them out is faster.")
+def predict(model: str, paths: list[str], out: str, min_probability: float, reasons: bool) -> int:
     """Write a MODEL's answer for each image in these PATHS, which are files or folders."""
     from cctapp.predict import write_predictions
 
     file = Path(out).expanduser().absolute()
     trained = cctlib.load(model)
-    counts = write_predictions(trained, paths, file, min_probability)
+    counts = write_predictions(trained, paths, file, min_probability, reasons)
     facts = [f"Images: {counts.image:,}"]
     if min_probability:
         facts.append(f"left unanswered: {counts.image - counts.error - counts.prediction:,}")
@@ -167,7 +168,7 @@ def rename(model: str, old: str, new: str) -> None:
 @click.option("--remove", multiple=True, required=True, metavar="NAME", help="May be repeated.")
 @click.option("--out", required=True, metavar="MODEL", help="The file for the new model.")
 @click.option(
-    "--concepts", multiple=True, metavar="FILE...", help="The tables, if they have moved."
+    "--concepts", multiple=True, metavar="FILE...", help="The tables it was trained with."
 )
 def repair(model: str, folder: str, **options: Any) -> None:
     """Train a MODEL again on its FOLDER, without a suspect, a part or a concept."""
@@ -177,6 +178,7 @@ def repair(model: str, folder: str, **options: Any) -> None:
 @cli.command()
 @click.argument("model")
 @click.option("--out", required=True, metavar="FILE.onnx")
-def export(model: str, out: str) -> None:
+@click.option("--reasons/--no-reasons", default=True, help="Leaving them out makes it faster.")
+def export(model: str, out: str, reasons: bool) -> None:
     """Write a MODEL, with its explanation, as one ONNX file."""
-    print(f"Wrote {cctlib.export(model, out)}.")
+    print(f"Wrote {cctlib.export(model, out, reasons=reasons)}.")

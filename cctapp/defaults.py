@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from cctapp.dataset import OWN, Folder
-from cctapp.grounded.regions import has_object
+from cctapp.grounded.regions import has_object, pieces
 from cctapp.splits import folds_of
 from cctlib.data import Splits
 from cctlib.errors import InputError
@@ -17,7 +17,7 @@ from cctlib.runs import recipe
 from cctlib.runs.model_file import check_limits
 from cctlib.runs.scoring.scores import score
 from cctlib.spec import Profile, Spec, Strict
-from cctlib.training import Job, fit
+from cctlib.training import Job, fit, frozen_pass
 
 GROUNDED = "cct-grounded"
 LOOKED_AT = 24  # photos that say whether there is an object
@@ -33,7 +33,7 @@ class Training(Strict):
     seed: NonNegativeInt = 0
     profile: Profile = "laptop"  # "smoke" takes a tiny untrained backbone, and downloads nothing
     regions: Literal["parts", "windows"] | None = None  # None chooses on the training photos
-    isolate: bool | None = None  # None isolates, unless that costs a table's concepts accuracy
+    isolate: bool | None = None  # None isolates only a table's concepts, if that costs little
     size: PositiveInt | None = None  # pixels a side at which the backbone sees a photo
     crops: bool | None = None  # True keeps them inside the model's file, and None beside it
     folds: int | None = Field(default=None, ge=2)
@@ -47,10 +47,8 @@ class Training(Strict):
             )
         if self.model != GROUNDED and (self.regions or self.isolate):
             raise InputError(f"--regions and --isolate are for {GROUNDED}, and not {self.model}.")
-        if self.regions and self.isolate is False:
-            raise InputError("--regions are encoded alone, so leave --no-isolate out.")
-        latent = latent and HEADS[self.model].concepts != "none"
-        spec = recipe("own").spec(self.model, self.profile, self.seed, "latent" * latent)
+        setting = "latent" if latent and HEADS[self.model].concepts != "none" else ""
+        spec = recipe("own").spec(self.model, self.profile, self.seed, setting)
         return self.changed(spec)
 
     def changed(self, spec: Spec) -> Spec:
@@ -77,17 +75,20 @@ def spec_for(data: Folder, options: Training) -> Spec:
     asked = (options.changes or {}).get("head", {})
     isolate = asked.get("isolate", options.isolate)
     regions = asked.get("regions", options.regions)
-    if spec.model != GROUNDED or isolate is False or regions == "slots":
+    if spec.model != GROUNDED or regions == "slots":
+        return spec
+    if data.concept_names and isolate is False:
+        if regions:
+            raise InputError("A table's --regions are encoded alone, so leave --no-isolate out.")
         return spec
     if data.parts and not (isolate or regions):
         say("The table's points teach each concept its place, so concepts are read in context.")
         return spec
-    alone = isolated(spec, regions or "parts")
-    if not regions:
-        regions = "parts" if _shows_an_object(alone, data) else "windows"
-        say(f"Regions: {regions}, as {WHY[regions]}. --regions overrules that.")
-        alone = isolated(spec, regions)
-    if not data.concept_names or isolate or options.regions:
+    chosen = regions or _regions_for(spec, data)
+    if not data.concept_names and not isolate:
+        return options.changed(measured(spec, chosen))
+    alone = isolated(spec, chosen, trim=bool(isolate))
+    if isolate or regions:
         return options.changed(alone)
     loss = _tried(spec, data) - _tried(alone, data)
     how = "its own region" if loss <= AFFORDABLE else "the whole photo (--isolate overrules that)"
@@ -98,28 +99,39 @@ def spec_for(data: Folder, options: Training) -> Spec:
     return options.changed(alone) if loss <= AFFORDABLE else spec
 
 
-def isolated(spec: Spec, regions: str) -> Spec:
+def measured(spec: Spec, regions: str) -> Spec:
+    """Return the spec of the default model. It is fitted in closed form, so it needs no epoch."""
+    head = {"regions": regions, "measured": True, "background": 0}
+    return spec.update({"head": head, "train": {"epochs": 0}})
+
+
+def isolated(spec: Spec, regions: str, trim: bool) -> Spec:
     head = {"regions": regions, "isolate": True, "background": 0, "shrinkage": 0.05}
-    return spec.update({"head": head, "backbone": {"trim": True, "zoom": 2}})
+    return spec.update({"head": head, "backbone": {"trim": trim, "zoom": 2}})
 
 
 def _sample(data: Folder, count: int) -> torch.Tensor:
-    """Training photos, chosen by their pixels, so that other folds choose mostly the same."""
+    """Choose training photos by their pixels, so that other folds choose mostly the same."""
     train = data.splits.train
     return train[data.facts.digest[train.tolist()].argsort().to_numpy()[:count].tolist()]
 
 
 @torch.no_grad()
-def _shows_an_object(spec: Spec, data: Folder) -> bool:
-    ids = _sample(data, LOOKED_AT)
+def _regions_for(spec: Spec, data: Folder) -> str:
+    """Choose parts if the training photos show an object, and else windows."""
     job = Job(spec, data, splits=data.splits)
-    job.extract(ids)
-    regions = torch.cat([job.model.tokens(x.inputs).regions for x in job.in_order(ids)])  # type: ignore[misc]
-    return has_object(job.model.head.split(regions)[2])
+    photos = [job.cache.transform(data.image(n)) for n in _sample(data, LOOKED_AT).tolist()]
+    images = job.model.unzoomed(torch.stack(photos).to(job.device))
+    with frozen_pass(job.device):
+        tokens, saliency = job.model.eval().backbone.with_saliency(images)
+    masks, _ = pieces(tokens.patches, saliency)
+    regions = "parts" if has_object(masks) else "windows"
+    say(f"Regions: {regions}, as {WHY[regions]}. --regions overrules that.")
+    return regions
 
 
 def _tried(spec: Spec, data: Folder) -> float:
-    """The mean of the classes' and the concepts' accuracy, on a third of some training photos."""
+    """Score classes and concepts alike, on a held-out third of some training photos."""
     ids = _sample(data, max(TRIED, 6 * len(data.class_names)))
     train, held = next(folds_of(ids, data.labels, data.groups, 3), (ids, ids))
     steps = {"epoch_steps": min(spec.train.epoch_steps or 25, 25)}

@@ -16,7 +16,6 @@ from cctapp.calibration import logits_of
 from cctapp.dataset import folder_of
 from cctapp.defaults import GROUNDED, Training, spec_for
 from cctapp.fitting import fitted
-from cctapp.grounded.crops import typical_crops
 from cctapp.groups import find_groups
 from cctapp.images.photos import photos_in
 from cctapp.images.pixels import Photo
@@ -91,11 +90,8 @@ class ConceptClassifier(ClassifierMixin, BaseEstimator):
             changes = merge(changes, {"train": {"epochs": epochs}})
         spec = spec_for(data, Training.parse(options | {"changes": changes}, "these parameters"))
         job = Job(spec, data, splits=data.splits)
-        model = fitted(job, data, {}).model
-        crops = typical_crops(job, data.splits.train) if spec.model == GROUNDED else None
-        self.model_ = replace(
-            model, levels=data.images.levels, trained_on=tuple(data.contents), crops=crops
-        )
+        model = fitted(job, data, data.splits.train).model
+        self.model_ = replace(model, levels=data.images.levels, trained_on=tuple(data.contents))
         self.classes_ = classes
         return self
 

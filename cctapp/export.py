@@ -20,15 +20,14 @@ from cctlib.models import ConceptHead, PlainOutput
 from cctlib.models.output import SummedOutput
 from cctlib.runs import TrainedModel, load
 
-OUTPUTS = ["probabilities", "votes", "regions", "bias", "box"]
 
-
-def export(model: TrainedModel | str | Path, out: str | Path) -> Path:
+def export(model: TrainedModel | str | Path, out: str | Path, *, reasons: bool = True) -> Path:
     """Write one ONNX file, which runs in onnxruntime with neither torch nor cctlib.
 
     Its input `pixels` is uint8 (batch, height, width, 3). Its outputs are the `probabilities`; the
     `votes` (batch, concepts, classes) and the `bias`, which add up to the logits; the `regions`
-    (batch, concepts, rows, columns); and the `box` (left, top, right, bottom) that those cover.
+    (batch, concepts, rows, columns); the `box` (left, top, right, bottom) that those cover; and
+    `unfamiliar`, if the model can tell. Without `reasons` it has only the first and the last.
     """
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise CCTError("Export needs the ONNX packages. Run: pip install 'cctlib[onnx]'")
@@ -37,19 +36,19 @@ def export(model: TrainedModel | str | Path, out: str | Path) -> Path:
         raise InputError(f"Cannot export to {file}. Name a file that ends in .onnx.")
     check_replaceable(file)
     model = model if isinstance(model, TrainedModel) else load(model)
-    whole = Deployed(model).eval()
+    whole = Deployed(model, reasons).eval()
     pixels = torch.zeros(2, 97, 131, 3, dtype=torch.uint8)
     free = torch.export.Dim.DYNAMIC
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     # opt_einsum orders products by their sizes, which would fix the size of the batch.
     in_written_order = torch.backends.opt_einsum.flags(enabled=False)
     with torch.no_grad(), in_written_order, warnings.catch_warnings(action="ignore"):
-        whole(pixels)  # refuses a model that has no votes, in our own words
+        names = [*whole(pixels)]  # this also refuses a model that has no votes, in our own words
         program: Any = torch.onnx.export(
             whole,
             (pixels,),
             input_names=["pixels"],
-            output_names=OUTPUTS,
+            output_names=names,
             dynamic_shapes=[{0: free, 1: free, 2: free}],
             dynamo=True,
             optimize=False,  # half of the time, and onnxruntime optimises when it opens the file
@@ -106,32 +105,45 @@ class _Streams(nn.ModuleDict):
 class Deployed(nn.Module):
     """All of `predict` after the decoding, as tensor operations."""
 
-    def __init__(self, model: TrainedModel) -> None:
+    def __init__(self, model: TrainedModel, reasons: bool) -> None:
         super().__init__()
         self.model = model
+        self.reasons = reasons
         self.network = copy.deepcopy(model.network).cpu()
         self.concepts: list[str] = []
         if isinstance(head := self.network.head, ConceptHead):
             head.streams = _Streams({f"{name}_": each for name, each in head.streams.items()})
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         images, box = self.framed(pixels.permute(0, 3, 1, 2))
-        tokens = self.network.tokens(Transform(self.model.preprocessing).normalise(images))
-        output: Any = self.network(tokens)
-        output = output.summed() if isinstance(output, PlainOutput) and output.evidence else output
+        inputs = Transform(self.model.preprocessing).normalise(images)
+        if self.reasons:
+            tokens, output = self.network.with_votes(inputs)
+        else:
+            tokens = self.network.tokens(inputs)
+            output = self.network(tokens)
+        outputs = {"probabilities": self.model.probabilities(output.logits)}
+        if self.reasons:
+            outputs |= self._explanation(output, tokens.patches.shape[1:3]) | {"box": box}
+        if self.model.confidence:
+            outputs["unfamiliar"] = self.model.confidence.unfamiliar(tokens.summary)
+        return outputs
+
+    def _explanation(self, output: Any, grid: torch.Size) -> dict[str, Tensor]:
+        if isinstance(output, PlainOutput) and output.evidence:
+            output = output.summed()
         if not isinstance(output, SummedOutput):
             raise InputError(
-                f"A {self.model.spec.model} model has no votes, so it is not exported."
+                f"A {self.model.spec.model} model has no votes. Export it with --no-reasons."
             )
         votes = torch.cat([*output.contributions.values()], 1)
         names = [name for stream in output.contributions for name in self.model.names.of(stream)]
         self.concepts = names or [f"unit {n + 1}" for n in range(votes.shape[1])]
-        probabilities = self.model.probabilities(output.logits)
-        regions = _regions(output, tokens.patches.shape[1:3])
-        return probabilities, votes, regions, output.bias + 0 * probabilities, box
+        bias = output.bias.expand(votes.shape[0], -1)
+        return {"votes": votes, "regions": _regions(output, grid), "bias": bias}
 
     def framed(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """As `Transform.framed` has it, and the box of the photo that this shows."""
+        """Resize as `Transform.framed` does, and return the box of the photo that is kept."""
         wanted = self.model.preprocessing
         sides = torch.stack(
             [torch.ones_like(images[0, 0, 0]).sum(), torch.ones_like(images[0, 0, :, 0]).sum()]
@@ -158,15 +170,19 @@ class Deployed(nn.Module):
 def _filter(
     count: int, size: int, kind: str, start: Tensor, length: Tensor, skipped: Tensor, step: Tensor
 ) -> Tensor:
-    """PyTorch's antialiased resizing of bytes, as a matrix (batch, size, count).
+    """Return PyTorch's antialiased resizing of bytes as a matrix (batch, size, count).
 
     Its weights are rounded as there, since one level in a pixel can move a region's edge.
     """
     places = torch.arange(count, dtype=torch.float64) + 0.5 - start
     centres = (torch.arange(size, dtype=torch.float64)[:, None] + skipped + 0.5) * step
     gap = (places - centres).abs() / step.clamp(min=1)
-    near, far = (1.5 * gap - 2.5) * gap * gap + 1, ((2.5 - 0.5 * gap) * gap - 4) * gap + 2
-    weights = near.where(gap < 1, far) * (gap < 2) if kind == "bicubic" else (1 - gap).clamp(min=0)
+    if kind == "bicubic":
+        near = (1.5 * gap - 2.5) * gap * gap + 1
+        far = ((2.5 - 0.5 * gap) * gap - 4) * gap + 2
+        weights = near.where(gap < 1, far) * (gap < 2)
+    else:
+        weights = (1 - gap).clamp(min=0)
     weights = weights * ((places > 0) & (places < length))
     weights = weights / weights.sum(-1, keepdim=True).clamp(min=1e-9)
     largest = weights.amax((1, 2), keepdim=True).float()
@@ -175,13 +191,14 @@ def _filter(
 
 
 def _regions(output: Any, grid: torch.Size) -> Tensor:
-    """Where each concept is read or attended to. A global concept's is the whole photo."""
+    """Return where each concept is read or attended to. A global concept's is the whole photo."""
     if hasattr(output, "maps"):
         return output.maps
-    maps = [
-        each.mean(1).mT.unflatten(2, grid)
-        if each.shape[2] > 1
-        else torch.ones_like(each[:, 0].mT)[..., None].expand(-1, -1, *grid)
-        for each in output.attention.values()
-    ]
+    maps = []
+    for attention in output.attention.values():
+        by_concept = attention.mean(1).mT  # (batch, concepts, tokens)
+        if by_concept.shape[2] > 1:
+            maps.append(by_concept.unflatten(2, grid))
+        else:
+            maps.append(torch.ones_like(by_concept)[..., None].expand(-1, -1, *grid))
     return torch.cat(maps, 1)

@@ -9,6 +9,8 @@ from torch import Tensor
 from cctapp.baseline import probe
 from cctapp.calibration import confidence_of, logits_of, summaries_of
 from cctapp.dataset import Folder
+from cctapp.grounded.base import GroundedHead
+from cctapp.grounded.crops import typical_crops
 from cctapp.splits import folds_of
 from cctlib.data import ImageSet, Splits
 from cctlib.errors import CCTError
@@ -21,7 +23,6 @@ from cctlib.training.loop import Fit
 
 FOLDS = 4  # for the calibration
 ENOUGH = 1000  # held-out predictions, after which no more folds are trained
-Slots = dict[str, Tensor]  # an earlier model's, for a grounded head to keep
 
 
 class Fitted(NamedTuple):
@@ -37,20 +38,22 @@ def serving_job(model: TrainedModel, data: ImageSet, ids: Tensor | None = None) 
     return job
 
 
-def fitted(job: Job, data: Folder, slots: Slots) -> Fitted:
-    """Train the job's model and calibrate it. `data` is the job's, as it was read."""
+def fitted(job: Job, data: Folder, examples: Tensor) -> Fitted:
+    """Train the job's model and calibrate it. Its parts and crops come from the `examples`."""
     say(
         f"Training {job.spec.model} on {len(job.splits.train):,} images: "
         f"about {duration(job.estimate())}."
     )
-    if slots:
-        job.model.head.inherit(slots)
     checkpoint = checkpoint_of(job)
     course = fit(job, checkpoint)
     forget(checkpoint)
     if course.diverged:
         raise CCTError("The training diverged, so nothing was saved. Lower the learning rate.")
-    ids, logits = _calibration_set(job, data, slots)
+    ids, logits = _calibration_set(job, data)
+    crops = None
+    if isinstance(job.model.head, GroundedHead):
+        job.model.head.find_parts(job, examples)
+        crops = typical_crops(job, examples)
     model = TrainedModel(
         job.model,
         job.spec,
@@ -58,11 +61,12 @@ def fitted(job: Job, data: Folder, slots: Slots) -> Fitted:
         job.preprocessing,
         temperature=fit_temperature(logits, data.labels[ids]),
         confidence=confidence_of(job),
+        crops=crops,
     )
     return Fitted(model, course)
 
 
-def _calibration_set(job: Job, data: Folder, slots: Slots) -> tuple[Tensor, Tensor]:
+def _calibration_set(job: Job, data: Folder) -> tuple[Tensor, Tensor]:
     """Return some photos' ids, and their logits from models that were not trained on them."""
     validation = job.splits.validation
     ids, logits = [validation], [logits_of(job, validation)]
@@ -72,23 +76,24 @@ def _calibration_set(job: Job, data: Folder, slots: Slots) -> tuple[Tensor, Tens
         held = held[torch.isin(data.labels[held], data.labels[train])]
         if len(held) and len(data.labels[train].unique()) > 1 and sum(map(len, ids)) < ENOUGH:
             ids.append(held)
-            logits.append(_held_out(job, train, held, slots))
+            logits.append(_held_out(job, train, held))
     trained_on_validation = torch.isin(validation, job.splits.train).any()
     if trained_on_validation and len(ids) > 1:
         del ids[0], logits[0]
     return torch.cat(ids), torch.cat(logits)
 
 
-def _held_out(job: Job, train: Tensor, test: Tensor, slots: Slots) -> Tensor:
+def _held_out(job: Job, train: Tensor, test: Tensor) -> Tensor:
     """Return a new head's logits for `test`. Its epoch is chosen on `train` alone."""
     fold = job.on(Splits(train, train[:: max(1, len(train) // 32)], test))
-    if slots:
-        fold.model.head.inherit(slots)
+    head = job.model.head
+    if isinstance(head, GroundedHead) and head.inherited:
+        fold.model.head.inherit(head.regions.state_dict())
     fit(fold)
     return logits_of(fold, test)
 
 
-def cross_validated(job: Job, data: Folder, count: int, slots: Slots) -> pd.DataFrame:
+def cross_validated(job: Job, data: Folder, count: int) -> pd.DataFrame:
     """Return each photo's `fold` and `label`, and the answers of the `model` and the `probe`.
 
     The job's data may have retouched copies after the folder's photos. Those only train.
@@ -102,7 +107,7 @@ def cross_validated(job: Job, data: Folder, count: int, slots: Slots) -> pd.Data
     for fold, (train, test) in enumerate(folds, 1):
         if len(data.labels[train].unique()) < 2:
             raise CCTError(f"There are too few groups of images for {count} folds. Ask for fewer.")
-        logits = _held_out(job, every[~torch.isin(groups, groups[test])], test, slots)
+        logits = _held_out(job, every[~torch.isin(groups, groups[test])], test)
         found = pd.DataFrame({"fold": fold, "label": data.labels[test]}, test.numpy())
         baseline = probe(features, data.labels, data.groups, train, test)
         rows.append(found.assign(model=logits.argmax(1).numpy(), probe=baseline.numpy()))

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from torch import Tensor
+
 from cctapp.dataset import OWN, Folder
 from cctapp.defaults import sized
-from cctapp.fitting import Slots
 from cctapp.grounded.base import GroundedHead
 from cctapp.origin import Origin, found_among
 from cctlib.data import NO_CONCEPT
@@ -13,6 +14,8 @@ from cctlib.errors import InputError
 from cctlib.runs import TrainedModel
 from cctlib.spec import Spec
 from cctlib.training import Names
+
+Slots = dict[str, Tensor]  # an earlier model's, for a grounded head to keep
 
 
 class Inheritance(NamedTuple):

@@ -46,7 +46,7 @@ class Suspect(Strict):
 
 class Origin(Strict):
     reading: dict[str, Any] = {}  # the options of `read_folder`
-    tables: tuple[str, ...] = ()  # digests of their files' names, by which to find them again
+    tables: tuple[str, ...] = ()  # digests of their files' names
     rules: tuple[dict[str, Any], ...] = ()  # the rows of `cctlib.rules`
     names: Names | None = None  # as the data gives them, if any has been changed
     dropped: tuple[str, ...] = ()  # concepts that were taken out of the data

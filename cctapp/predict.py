@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from numbers import Real
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
@@ -29,33 +30,44 @@ WRITTEN = 256  # rows at a time
 Row = dict[str, Any]
 
 
+class Answer(NamedTuple):
+    logits: Tensor
+    unfamiliar: bool | None
+    votes: list[tuple[str, float]]  # the largest for the answer, by name
+
+
 def predict(
-    model: TrainedModel | str | Path, *photos: Any, min_probability: float = 0
+    model: TrainedModel | str | Path, *photos: Any, min_probability: float = 0, reasons: bool = True
 ) -> pd.DataFrame:
-    """A row for each photo, and for each image in a folder. A bad image's has only its `error`.
+    """Return a row for each photo, and each image in a folder. A bad image gets only an `error`.
 
     Args:
         photos: paths of files or folders, PIL images or arrays; or lists of them.
         min_probability: under which the `prediction` is left empty, for a person to fill in.
+        reasons: False leaves that column empty. The default model then takes one pass, not five.
     """
     model = model if isinstance(model, TrainedModel) else load(model)
-    return _frame(model, _rows(model, photos_in(photos), min_probability))
+    return _frame(model, _rows(model, photos_in(photos), min_probability, reasons))
 
 
 def write_predictions(
-    model: TrainedModel, paths: Sequence[str], file: Path, least: float = 0
+    model: TrainedModel, paths: Sequence[str], file: Path, least: float = 0, reasons: bool = True
 ) -> pd.Series:
     """Stream `predict`'s table to a CSV file, and count the cells of its first columns."""
-    rows = _rows(model, photos_in(paths), least)
+    rows = _rows(model, photos_in(paths), least, reasons)
     counts = pd.Series(0, ["image", "prediction", "error", "unfamiliar"])
     with (
         saving(file) as scratch,
         scratch.open("w", encoding="utf-8", errors="replace", newline="") as out,
     ):
         out.write(csv_text(_frame(model, [])))
-        while len(some := _frame(model, islice(rows, WRITTEN))):
+        while True:
+            some = _frame(model, islice(rows, WRITTEN))
+            if some.empty:
+                break
             out.write(csv_text(some.round(6).astype(object), header=False))
-            counts += [*some[counts.index[:3]].count(), some.unfamiliar.sum()]
+            filled = some[["image", "prediction", "error"]].count()
+            counts += [*filled, some.unfamiliar.sum()]
     return counts
 
 
@@ -65,7 +77,9 @@ def _frame(model: TrainedModel, rows: Iterable[Row]) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(["probability", *classes], float) | {"unfamiliar": "boolean"})
 
 
-def _rows(model: TrainedModel, photos: Sequence[Photo], least: float) -> Iterator[Row]:
+def _rows(
+    model: TrainedModel, photos: Sequence[Photo], least: float, reasons: bool
+) -> Iterator[Row]:
     if not isinstance(least, Real) or not 0 <= least <= 1:
         raise InputError(f"The least probability must be a number from 0 to 1, not {least!r}.")
     if model.spec.data.crop_to_box:
@@ -87,9 +101,13 @@ def _rows(model: TrainedModel, photos: Sequence[Photo], least: float) -> Iterato
         with bar("predicting", len(photos), "image") as shown:
             for batch in prepared(read, range(len(photos)), device):
                 readable = [image for _, image in batch if isinstance(image, Tensor)]
-                answers = _answers(model, readable, least)
+                answers = _answers(model, readable, reasons)
                 for name, image in batch:
-                    found = {"error": image} if isinstance(image, str) else next(answers)
+                    found = (
+                        {"error": image}
+                        if isinstance(image, str)
+                        else _row(model, next(answers), least)
+                    )
                     yield {"image": name} | found
                 shown.update(len(batch))
     finally:
@@ -97,23 +115,32 @@ def _rows(model: TrainedModel, photos: Sequence[Photo], least: float) -> Iterato
 
 
 @torch.no_grad()
-def _answers(model: TrainedModel, images: list[Tensor], least: float) -> Iterator[Row]:
-    """For photos that are framed as the backbone takes them."""
+def _answers(model: TrainedModel, images: list[Tensor], reasons: bool) -> Iterator[Answer]:
+    """Classify photos that are framed as the backbone takes them."""
+    if reasons and model.spec.head.measured:  # one photo's subsets already make a batch
+        framed = replace(model.preprocessing, crop=None, central=1, trim=False)
+        for shown in map(replace(model, preprocessing=framed).explained, images):
+            yield Answer(shown.output.logits[0], shown.unfamiliar, shown.strongest(REASONS))
+        return
     device = model.network.centre.device
     inputs = Transform(model.preprocessing).normalise(torch.stack(images).to(device))
     with frozen_pass(device):
         tokens = model.network.tokens(inputs)
     output = model.network(tokens)
-    explains = votes_of(output) is not None
-    titles = [f"probability: {name}" for name in model.names.classes]
-    for n, (image, logits) in enumerate(zip(images, output.logits, strict=True)):
+    explains = reasons and votes_of(output) is not None
+    for n, image in enumerate(images):
         own = tokens.map(itemgetter(slice(n, n + 1)))
-        shares = model.probabilities(logits).tolist()
-        row: Row = dict(zip(titles, shares, strict=True), probability=max(shares))
-        if model.confidence:
-            row["unfamiliar"] = bool(model.confidence.unfamiliar(own.summary))
-        if max(shares) >= least:
-            row["prediction"] = model.names.classes[int(logits.argmax())]
-            reasons = model.explained(image, own).strongest(REASONS) if explains else []
-            row["reasons"] = "; ".join(f"{name} ({vote:+.2f})" for name, vote in reasons) or None
-        yield row
+        unfamiliar = bool(model.confidence.unfamiliar(own.summary)) if model.confidence else None
+        votes = model.explained(image, own).strongest(REASONS) if explains else []
+        yield Answer(output.logits[n], unfamiliar, votes)
+
+
+def _row(model: TrainedModel, answer: Answer, least: float) -> Row:
+    classes = model.names.classes
+    shares = model.probabilities(answer.logits).tolist()
+    row: Row = {f"probability: {name}": x for name, x in zip(classes, shares, strict=True)}
+    row |= {"probability": max(shares), "unfamiliar": answer.unfamiliar}
+    if max(shares) >= least:
+        row["prediction"] = classes[int(answer.logits.argmax())]
+        row["reasons"] = "; ".join(f"{name} ({vote:+.2f})" for name, vote in answer.votes) or None
+    return row

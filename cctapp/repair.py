@@ -14,7 +14,6 @@ from cctapp.fitting import serving_job
 from cctapp.inheritance import inherited, removable
 from cctapp.origin import Origin
 from cctapp.reading.folder import Tables, read
-from cctapp.reading.listing import TABLES
 from cctapp.reading.options import Reading
 from cctapp.result import Trained
 from cctapp.saving import writable
@@ -22,7 +21,6 @@ from cctapp.shortcuts.copies import Retoucher
 from cctapp.tables import Table
 from cctapp.train import fit_and_save
 from cctlib.errors import InputError
-from cctlib.files import digest
 from cctlib.runs import TrainedModel, load, percent
 
 
@@ -38,14 +36,15 @@ def repair(
 
     Args:
         folder: the one that the model was trained on. It is read as it was then.
-        concepts: its tables, unless they lie in the folder, beside it, or in the current one.
+        concepts: its tables, if it was trained with any.
     """
     old = model if isinstance(model, TrainedModel) else load(model)
     names = removable(old, [remove] if isinstance(remove, str) else remove)
     file = writable(out)
     origin = Origin.of(old)
-    tables = concepts or _tables(origin, Path(folder).expanduser().absolute())
-    reading = Reading.parse(origin.reading | {"concepts": tables}, "this model's options")
+    if not concepts and (origin.tables or origin.reading.get("concepts")):
+        raise InputError("This model was trained with a table. Give --concepts, with that table.")
+    reading = Reading.parse(origin.reading | {"concepts": concepts}, "this model's options")
     data = read(folder, reading)
     start = inherited(old, data, names)
     if (origin.names or old.names).classes != data.class_names:
@@ -54,17 +53,6 @@ def repair(
         )
     compare = partial(_changes, old, data.without(origin.dropped))
     return fit_and_save(data, reading, start, file, Training(), old, compare)
-
-
-def _tables(origin: Origin, folder: Path) -> list[Path]:
-    """A model keeps no path, only a digest of each table's name. The first release kept paths."""
-    near = [*folder.glob("*"), *folder.parent.glob("*"), *Path.cwd().glob("*"), *folder.glob("*/*")]
-    by_name = {digest(file.name): file for file in reversed(near) if file.suffix.lower() in TABLES}
-    tables = [folder / path for path in origin.reading.get("concepts", ())]
-    tables += [by_name.get(name, folder / name) for name in origin.tables]
-    if not all(map(Path.exists, tables)):
-        raise InputError("The model's table is not in or beside the folder. Give --concepts.")
-    return tables
 
 
 def _changes(

@@ -14,9 +14,7 @@ from cctapp.dataset import Folder
 from cctapp.defaults import Training, sized, spec_for
 from cctapp.evaluation import evaluate
 from cctapp.fitting import cross_validated, fitted
-from cctapp.grounded.base import GroundedHead
-from cctapp.grounded.crops import typical_crops
-from cctapp.inheritance import Inheritance, inherited
+from cctapp.inheritance import Inheritance, Slots, inherited
 from cctapp.origin import Origin, Suspect
 from cctapp.reading.folder import Tables, read
 from cctapp.reading.options import Reading
@@ -81,11 +79,14 @@ def train(
     return fit_and_save(data, reading, start, file, training, old)
 
 
-def job_for(spec: Spec, data: Folder, old: TrainedModel | None) -> Job:
+def job_for(spec: Spec, data: Folder, slots: Slots, old: TrainedModel | None) -> Job:
     """Build the job. It reuses an earlier model's frozen backbone, whose file may be gone."""
     same = old and (spec.backbone.name, spec.backbone.finetune) == (old.spec.backbone.name, "none")
     backbone = old.network.backbone if old and same else None
-    return Job(spec, data, splits=data.splits, backbone=backbone)
+    job = Job(spec, data, splits=data.splits, backbone=backbone)
+    if slots:  # before any features are extracted, as a removed part changes them
+        job.model.head.inherit(slots)
+    return job
 
 
 def fit_and_save(
@@ -99,7 +100,7 @@ def fit_and_save(
 ) -> Trained:
     """Fit, measure and save a model and its report. `compare` sets it beside the `old` one."""
     data = data.without(start.origin.dropped)
-    job = plain = job_for(start.spec, data, old)
+    job = plain = job_for(start.spec, data, start.slots, old)
     classes = start.named(plain.names).classes
     trained_on, examples = data, data.splits.train
     removed = [x for x in start.origin.suspects if x.removed and x.class_name in classes]
@@ -110,9 +111,9 @@ def fit_and_save(
         retoucher = Retoucher(plain, marks, classes)
         if any(retoucher.marks):  # or the folder has been cleaned
             trained_on, examples = retoucher.for_training(data)
-            job = job_for(sized(start.spec, trained_on), trained_on, old)
+            job = job_for(sized(start.spec, trained_on), trained_on, start.slots, old)
 
-    model, course = fitted(job, trained_on, start.slots)
+    model, course = fitted(job, trained_on, examples)
     job.extract(torch.arange(len(data)))
     weights = job.spec.backbone.weights_file
     model = replace(
@@ -121,12 +122,11 @@ def fit_and_save(
         names=start.named(job.names),
         levels=data.images.levels,
         trained_on=tuple(data.contents[data.splits.train.tolist()]),
-        crops=typical_crops(job, examples) if isinstance(job.model.head, GroundedHead) else None,
         crops_inside=bool(options.crops),
     )
 
     record = measure(job, course, weights_digest(model.state()))
-    folds = cross_validated(job, data, options.folds, start.slots) if options.folds else None
+    folds = cross_validated(job, data, options.folds) if options.folds else None
     record, probe = evaluate(job, data, record, folds)
     tested = sample(data.splits.test, OCCLUDED)
     hidden = occlusion(job.model, (job.cache.transform(data.image(n)) for n in tested.tolist()))

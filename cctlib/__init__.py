@@ -23,6 +23,7 @@ _MODULES = {
     "cctlib.data": ["ImageSet"],
     "cctlib.runs": ["Record", "Runner", "load", "recipe", "results"],
     "cctlib.explain": ["Explanation", "agreement", "audit", "audit_functions", "audit_head"],
+    "cctlib.explain.measured": ["MeasuredVotes", "measured_votes"],
     "cctapp.estimator": ["ConceptClassifier"],
     "cctapp.export": ["export"],
     "cctapp.grounded.explanation": ["GroundedExplanation"],

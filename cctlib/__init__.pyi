@@ -16,6 +16,8 @@ from cctlib.explain import agreement as agreement
 from cctlib.explain import audit as audit
 from cctlib.explain import audit_functions as audit_functions
 from cctlib.explain import audit_head as audit_head
+from cctlib.explain.measured import MeasuredVotes as MeasuredVotes
+from cctlib.explain.measured import measured_votes as measured_votes
 from cctlib.models import ConceptHead as ConceptHead
 from cctlib.models import Evidence as Evidence
 from cctlib.models import Head as Head

@@ -137,7 +137,8 @@ class HeadSpec(Strict):
     background: NonNegativeInt = 4  #: slots that take patches, and do not vote
     shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.1  #: of a part's covariance
     isolate: bool = False  #: each region goes through the backbone alone
-    regions: Literal["slots", "parts", "windows"] = "slots"  #: the last two are cut out as crops
+    regions: Literal["slots", "parts", "windows"] = "slots"  #: the last two: isolated or measured
+    measured: bool = False  #: a linear classifier reads the whole photo, and votes are measured
     least_presence: Annotated[float, Field(ge=0, lt=1)] = 0  #: under which a slot casts no vote
     crops: NonNegativeInt = 3  #: examples that are kept of each class's typical parts
 

@@ -21,7 +21,12 @@ def kinds():
     cards = {file: read_card(file) for file in shipped_dir().glob("results/heads/*.safetensors")}
     for file in sorted(cards, key=lambda file: (len(cards[file].names.spatial_concepts), file)):
         spec = cards[file].spec
-        form = (spec.head.isolate, not spec.head.latent_concepts) if "ground" in spec.model else ()
+        head = spec.head
+        form = (
+            (head.isolate, head.measured, not head.latent_concepts)
+            if "ground" in spec.model
+            else ()
+        )
         found[spec.model, form] = file
     return sorted(found.values())
 
@@ -59,10 +64,9 @@ def test_every_kind_of_shipped_head_is_exported_for_any_batch_size(file, tmp_pat
 
 def test_a_file_that_onnxruntime_cannot_run_is_not_saved(tmp_path, monkeypatch):
     def unsupported(self, pixels):
-        return (torch.where(pixels > 1, pixels > 2, pixels > 3).float(),)
+        return {"probabilities": torch.where(pixels > 1, pixels > 2, pixels > 3).float()}
 
     monkeypatch.setattr("cctapp.export.Deployed.forward", unsupported)
-    monkeypatch.setattr("cctapp.export.OUTPUTS", ["probabilities"])
     with pytest.raises(CCTError, match=r"onnxruntime cannot run.*Where"):
         cctlib.export("scenes", tmp_path / "m.onnx")
     assert not (tmp_path / "m.onnx").exists()

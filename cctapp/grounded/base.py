@@ -1,12 +1,13 @@
 """The grounded CCT: a logit is a bias plus the votes that its picture shows.
 
-photo -> regions (where) -> parts (what) -> votes for the classes that each part is like
+photo -> regions (where) -> parts (what) -> votes for the classes
                                          -> or, with concept labels, decisions -> a table of votes
 
-Its two kinds differ in how they find and read the regions.
+Its three kinds differ in how they find and read the regions: see `measured.py`, `isolated.py` and
+`in_context.py`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
@@ -22,6 +23,9 @@ from cctapp.grounded.output import DecisionsOutput, GroundedOutput
 from cctlib.models import Examples, Head
 from cctlib.registry import Sizes
 from cctlib.spec import Spec
+from cctlib.training import Job
+
+LOOKED_AT = 200  # photos of each class
 
 
 class GroundedHead(Head):
@@ -33,13 +37,14 @@ class GroundedHead(Head):
         head = spec.head
         self.spec = spec
         self.parts = head.latent_concepts or head.parts
+        self.windowed = head.regions == "windows"
         self.inherited = False  # whether the slots are an earlier model's, and so are kept
         self.bias = nn.Parameter(torch.zeros(sizes.classes))
         self.decisions = None
         if sizes.global_concepts:
             counts = (head.width or sizes.dim, sizes.global_concepts, sizes.classes)
             self.decisions = Decisions(self.parts, features, *counts, head.feature_dropout)
-        else:
+        elif not head.measured:
             self.log_gains = nn.Parameter(torch.zeros(self.parts))
 
     def inherit(self, regions: dict[str, Tensor]) -> None:
@@ -74,7 +79,15 @@ class GroundedHead(Head):
         table, concepts, places = output.losses(labels, targets, train.smoothing)
         return table + train.explanation * concepts + train.location * places
 
+    def find_parts(self, job: Job, ids: Tensor) -> None:
+        """Settle what each part looks like in these training photos, if the fit has not."""
+
+    def example_outputs(self, job: Job, ids: Tensor) -> Iterator[GroundedOutput]:
+        """Yield outputs for the first of these photos of one class, to choose its crops by."""
+        return job.outputs(ids[:LOOKED_AT])
+
     def finish(self, model: Any, job: Any) -> Any:
+        self.find_parts(job, job.splits.train)
         crops = typical_crops(job, job.splits.train)
         return replace(model, confidence=confidence_of(job), crops=crops, crops_inside=True)
 
@@ -84,8 +97,10 @@ class GroundedHead(Head):
         known["grid"] = tuple(plain.output.masks.shape[2:])
         shape = (len(self.bias), self.parts, head.crops)
         crops = None if model.crops is None else Crops(model.crops, shape)
-        isolated = head.isolate or head.regions != "slots"
-        return GroundedExplanation(**known, crops=crops, regions=head.regions, isolated=isolated)
+        isolated = not head.measured and (head.isolate or head.regions != "slots")
+        return GroundedExplanation(
+            **known, crops=crops, regions=head.regions, isolated=isolated, measured=head.measured
+        )
 
     def regions_of(self, output: GroundedOutput) -> tuple[Tensor, Tensor]:
         return output.masks, output.region_votes

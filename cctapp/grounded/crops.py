@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
-from torchvision.transforms.v2.functional import pil_to_tensor, resized_crop, to_pil_image
+from torchvision.transforms.v2.functional import pil_to_tensor, resize, to_pil_image
 
 from cctlib.training import Job
 
 SIDE = 48  # pixels
 BLANK = 255
-LOOKED_AT = 200  # images of each class
+SMALLEST = 0.2  # share of the photo's side that a crop shows
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Crops:
         return Image.open(io.BytesIO(self.encoded.numpy().tobytes()), formats=["WEBP"])
 
     def of(self, label: int, part: int) -> list[Tensor]:
-        """The most typical first. There are none if the class's images never show the part."""
+        """Return the crops, most typical first; none if the class never shows the part."""
         _, parts, count = self.shape
         across = math.ceil(math.prod(self.shape) ** 0.5)
         tiles = []
@@ -43,7 +43,7 @@ class Crops:
 
     @classmethod
     def encode(cls, tiles: Tensor) -> "Crops":
-        """From uint8 (classes, parts, crops, 3, SIDE, SIDE)."""
+        """Pack uint8 (classes, parts, crops, 3, SIDE, SIDE)."""
         flat = tiles.flatten(0, 2)
         across = math.ceil(len(flat) ** 0.5)
         flat = F.pad(flat, (0, 0, 0, 0, 0, 0, 0, across**2 - len(flat)), value=BLANK)
@@ -55,39 +55,42 @@ class Crops:
         return cls(encoded, (classes, parts, count))
 
 
-def middles(maps: Tensor) -> Tensor:
-    """The number of the cell at each map's densest spot: (maps, rows, columns) -> (maps,)."""
-    dense = maps.float()[:, None]
-    reach = max(1, maps.shape[-1] // 8)
-    for _ in range(3):
-        dense = F.avg_pool2d(dense, 2 * reach + 1, 1, reach)
-    return (dense[:, 0] * maps).flatten(1).argmax(1)
+def box_of(mask: Tensor, height: int, width: int) -> tuple[int, int, int, int]:
+    """Map a region (rows, columns) to a box of the photo's pixels: left, top, right, bottom.
+
+    The box is square as the model saw it, so in a long photo it is long too. It reaches two
+    deviations from the region's centre, which covers a solid region and passes over stray cells.
+    """
+    grid = torch.tensor(mask.shape)
+    places = (mask.nonzero().cpu() + 0.5) / grid  # as shares of each side
+    variances = places.var(0, correction=0) + 1 / (12 * grid**2)  # a cell has a width of its own
+    side = (4 * variances.max().sqrt()).clamp(SMALLEST, 1).item()
+    y, x = (places.mean(0) - side / 2).clamp(0, 1 - side).tolist()
+    right = min(math.ceil((x + side) * width), width)
+    bottom = min(math.ceil((y + side) * height), height)
+    return int(x * width), int(y * height), right, bottom
 
 
 def crop_of(image: Tensor, mask: Tensor, size: int = SIDE) -> Tensor:
-    """A square of the image round a region (rows, columns) of it."""
-    height, width = image.shape[1:]
-    rows, columns = mask.shape
-    row, column = divmod(int(middles(mask[None])), columns)
-    share = (1.15 * mask.float().mean().sqrt()).clamp(0.2, 0.8).item()
-    side = max(1, min(round(share * (height * width) ** 0.5), height, width))
-    left = min(max(round((column + 0.5) / columns * width - side / 2), 0), width - side)
-    top = min(max(round((row + 0.5) / rows * height - side / 2), 0), height - side)
-    return resized_crop(image, top, left, side, side, [size, size]).expand(3, -1, -1)
+    """Cut a region out of the image as a square. An empty region gives the whole image."""
+    if mask.any():
+        left, top, right, bottom = box_of(mask, *image.shape[1:])
+        image = image[:, top:bottom, left:right]
+    return resize(image, [size, size]).expand(3, -1, -1)
 
 
 def typical_crops(job: Job, ids: Tensor) -> Tensor | None:
-    """Of these images, the regions of each part that vote most for their own class, encoded."""
+    """Encode, for each class and part, the regions of these images that vote most for the class."""
     head = job.spec.head
     if not (head.latent_concepts and head.crops):
         return None
     shape = (len(job.names.classes), head.latent_concepts, head.crops, 3, SIDE, SIDE)
     tiles = torch.full(shape, BLANK, dtype=torch.uint8)
     for label in range(len(tiles)):
-        own = ids[job.data.labels[ids] == label][:LOOKED_AT]
+        own = ids[job.data.labels[ids] == label]
         best: dict[int, list[tuple[float, int, Tensor]]] = defaultdict(list)
         waiting = iter(own.tolist())
-        for output in job.outputs(own):
+        for output in job.model.head.example_outputs(job, own):
             votes = output.region_votes[..., label] - output.region_votes.mean(-1)
             for masks, parts, each in zip(output.masks, output.owners, votes, strict=True):
                 index = next(waiting)

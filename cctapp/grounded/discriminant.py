@@ -1,4 +1,4 @@
-"""Turns a region's features into its votes, by linear discriminant analysis."""
+"""Turns the features of a photo or a region into logits, by linear discriminant analysis."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ LEAD = 6  # logits by which a class's mean image leads the nearest other class, 
 
 
 class Discriminant(nn.Module):
-    """One classifier for all regions, fitted in closed form on each image's mean region.
+    """A linear classifier, fitted in closed form with a shrunk covariance.
 
     With `novelty`, a region counts for more the less it is like the training regions. That lets
     one small defect outvote a large sound surface.
@@ -23,7 +23,9 @@ class Discriminant(nn.Module):
     offsets: Tensor  # (classes,)
     means: Tensor  # (classes, features)
 
-    def __init__(self, features: int, classes: int, shrinkage: float, novelty: bool) -> None:
+    def __init__(
+        self, features: int, classes: int, shrinkage: float, novelty: bool, keep_means: bool = True
+    ) -> None:
         super().__init__()
         self.shrinkage = shrinkage
         for name in "centre", "origin":
@@ -35,7 +37,7 @@ class Discriminant(nn.Module):
         self.register_buffer("usual", torch.ones(()))
         self.register_buffer("weights", torch.zeros(features, classes))
         self.register_buffer("offsets", torch.zeros(classes))
-        self.register_buffer("means", torch.zeros(classes, features))
+        self.register_buffer("means", torch.zeros(classes, features), persistent=keep_means)
 
     def standardised(self, features: Tensor) -> Tensor:
         return (features - self.centre) / self.scale

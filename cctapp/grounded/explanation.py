@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from cctapp.grounded.attributes import yes_or_no
-from cctapp.grounded.crops import Crops, middles
+from cctapp.grounded.crops import Crops
 from cctapp.grounded.output import SEEN, DecisionsOutput
 from cctlib.explain import Concept, Explanation
+from cctlib.models.regions import middles
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,6 +36,7 @@ class GroundedExplanation(Explanation):
     """
 
     crops: Crops | None = None
+    measured: bool = False  # whether the votes are measured; then the bias is their base
     regions: str = "slots"  # or "parts" or "windows"
     isolated: bool = False  # whether each vote comes from its own region's pixels alone
     show_places: bool = False  # see `with_places`

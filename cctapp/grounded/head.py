@@ -3,6 +3,7 @@
 from cctapp.grounded.base import GroundedHead
 from cctapp.grounded.in_context import SlotHead
 from cctapp.grounded.isolated import IsolatedHead
+from cctapp.grounded.measured import MeasuredHead
 from cctlib.errors import InputError
 from cctlib.registry import Sizes, register_head
 from cctlib.spec import Spec
@@ -12,4 +13,8 @@ from cctlib.spec import Spec
 def grounded(spec: Spec, sizes: Sizes) -> GroundedHead:
     if not sizes.global_concepts and not spec.head.latent_concepts:
         raise InputError("These images have no concepts. Set head.latent_concepts, say to 12.")
-    return (SlotHead if spec.head.regions == "slots" else IsolatedHead)(spec, sizes)
+    if spec.head.measured:
+        return MeasuredHead(spec, sizes)
+    if spec.head.regions == "slots":
+        return SlotHead(spec, sizes)
+    return IsolatedHead(spec, sizes)

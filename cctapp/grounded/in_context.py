@@ -10,7 +10,7 @@ from torch import Tensor
 from cctapp.grounded.base import GroundedHead
 from cctapp.grounded.output import GroundedOutput, PartsOutput
 from cctapp.grounded.prototypes import Likeness
-from cctapp.grounded.slots import Pooled, Slots, tokens_apart
+from cctapp.grounded.slots import Pooled, Slots
 from cctlib.errors import InputError
 from cctlib.models import Examples, Tokens
 from cctlib.registry import Sizes
@@ -47,10 +47,13 @@ class SlotHead(GroundedHead):
             return tokens
         with torch.autocast(images.device.type, enabled=False):  # as the head will draw them
             winners = self.regions.winners(model.scaled(tokens).patches.flatten(1, 2).float())
-        network = getattr(model.backbone, "network", None)
-        if self.starting and hasattr(getattr(network, "patch_embed", None), "backbone"):
-            raise InputError("A hybrid ViT's stem sees past a slot. Set head.regions to 'parts'.")
-        alone = tokens_apart(network, images, winners, self.parts + 1)
+        backbone = model.backbone
+        # A hybrid ViT's stem sees past a slot. Saved models may have one, and still answer.
+        if not getattr(backbone, "plain_vit", False) or (self.starting and not backbone.separable):
+            raise InputError("Isolated slots need a plain ViT. Set head.regions to 'parts'.")
+        masks = F.one_hot(winners, self.parts + 1).mT.unflatten(2, tokens.patches.shape[1:3])
+        summaries, patches, _ = backbone.apart(images, masks)
+        alone = (patches.flatten(1, 2) + summaries.take_along_dim(winners[..., None], 1)) / 2
         return tokens._replace(regions=(alone - model.centre[1]) / model.scale[1])
 
     def prepare(self, examples: Examples) -> None:

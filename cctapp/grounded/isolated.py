@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from cctapp.grounded.base import GroundedHead
 from cctapp.grounded.discriminant import Discriminant
 from cctapp.grounded.output import GroundedOutput, PartsOutput
-from cctapp.grounded.regions import CELLS, PIECES, cut_out, looks_of, pieces, windows
+from cctapp.grounded.regions import CELLS, cut_out, pieces, windows
 from cctapp.grounded.slots import clusters
 from cctlib.models import Examples, Tokens
+from cctlib.models.regions import PIECES, looks_of
 from cctlib.registry import Sizes
 from cctlib.spec import Spec
 
@@ -31,9 +32,8 @@ class IsolatedHead(GroundedHead):
     def __init__(self, spec: Spec, sizes: Sizes) -> None:
         head = spec.head
         windowed = head.regions == "windows"
-        features = sizes.dim * (3 if windowed else 1)
+        features = sizes.dim * (3 if windowed else 1)  # a window adds its patches' extremes
         super().__init__(spec, sizes, features)
-        self.windowed = windowed
         self.encoding = head.regions
         self.widths = [features, sizes.dim, 0 if windowed else CELLS**2]
         self.regions = nn.Module()
@@ -105,31 +105,19 @@ class IsolatedHead(GroundedHead):
     ) -> GroundedOutput:
         features, looks, masks = self.split(regions)
         owners = self._owners(looks, masks)
+        scores = self.discriminant(features)
+        if self.decisions is None:
+            votes = scores / masks.shape[1]
+            gains = self.log_gains.exp()
+            return PartsOutput.of_regions(masks, owners, votes, self.bias.clone(), gains)
         parts = torch.arange(self.parts, device=owners.device)
         members = (owners[:, None] == parts[:, None]).float()  # (batch, parts, regions)
-        present = members.sum(2) > 0
-        shares = (members @ masks.flatten(2).float()).clamp(max=1)
-        places = F.normalize(shares, p=1, dim=-1)
-        scores = self.discriminant(features)
-        if self.decisions is not None:
-            mean = F.normalize(members, p=1, dim=-1)
-            likeness = mean @ scores / 40  # on the scale of a cosine
-            chosen = self.decisions.one_place(present)
-            read = self.decisions(mean @ self.discriminant.standardised(features), likeness, chosen)
-            return self.decide(read, (chosen.detach() @ places).unflatten(2, (CELLS, CELLS)))
-        gains = self.log_gains.exp()
-        votes = (gains @ members)[..., None] * scores / masks.shape[1]
-        return PartsOutput(
-            present.float(),
-            self.bias.clone(),
-            members @ votes,
-            places=places,
-            masks=masks & (owners >= 0)[..., None, None],
-            owners=owners,
-            shares=shares,
-            gains=gains,
-            region_table=votes,
-        )
+        places = F.normalize((members @ masks.flatten(2).float()).clamp(max=1), p=1, dim=-1)
+        mean = F.normalize(members, p=1, dim=-1)
+        likeness = mean @ scores / 40  # on the scale of a cosine
+        chosen = self.decisions.one_place(members.sum(2) > 0)
+        read = self.decisions(mean @ self.discriminant.standardised(features), likeness, chosen)
+        return self.decide(read, (chosen.detach() @ places).unflatten(2, (CELLS, CELLS)))
 
     def typical_votes(self) -> Tensor:
         count = len(windows(self.bias.device)) if self.windowed else PIECES

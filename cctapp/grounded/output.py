@@ -45,6 +45,27 @@ class PartsOutput(GroundedOutput):
     gains: Tensor  # (parts,): what the `table` has been scaled by
     region_table: Tensor  # (batch, regions, classes): the regions' shares of the `table`
 
+    @classmethod
+    def of_regions(
+        cls, masks: Tensor, owners: Tensor, votes: Tensor, bias: Tensor, gains: Tensor
+    ) -> Self:
+        """Give each part the `votes` (batch, regions, classes) of its regions, times its gain."""
+        parts = torch.arange(len(gains), device=owners.device)
+        members = (owners[:, None] == parts[:, None]).float()  # (batch, parts, regions)
+        shares = (members @ masks.flatten(2).float()).clamp(max=1)
+        votes = (gains @ members)[..., None] * votes
+        return cls(
+            members.amax(2),
+            bias,
+            members @ votes,
+            places=F.normalize(shares, p=1, dim=-1),
+            masks=masks & (owners >= 0)[..., None, None],
+            owners=owners,
+            shares=shares,
+            gains=gains,
+            region_table=votes,
+        )
+
     @property
     def region_votes(self) -> Tensor:
         presence = self.values.gather(1, self.owners.clamp(min=0)) * (self.owners >= 0)

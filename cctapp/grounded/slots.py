@@ -1,12 +1,11 @@
 """Slots that compete for patches, or for regions. Each is the same part in every image."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cctlib.errors import InputError
 from cctlib.models.foreground import directions
 
 SHARPNESS = 30  # on the cosines between patches and slots
@@ -114,20 +113,3 @@ def k_means(units: Tensor, centres: Tensor, steps: int) -> Tensor:
         members = F.one_hot(nearest, len(centres)).to(units.dtype)
         centres = F.normalize(members.T @ units + 1e-6 * centres, dim=1)
     return centres
-
-
-def tokens_apart(network: Any, images: Tensor, regions: Tensor, count: int) -> Tensor:
-    """A ViT's patch tokens, each of which has seen only its own one of the numbered `regions`."""
-    if type(network).__name__ != "VisionTransformer" or network.cls_token is None:
-        raise InputError("Isolated slots need a plain ViT. Set head.regions to 'parts'.")
-    tokens = network.norm_pre(network._pos_embed(network.patch_embed(images)))
-    prefix = network.num_prefix_tokens  # each region gets its own CLS and register tokens
-    tokens = torch.cat([tokens[:, :prefix].repeat(1, count, 1), tokens[:, prefix:]], 1)
-    owners = torch.arange(count, device=regions.device).repeat_interleave(prefix)
-    owners = torch.cat([owners.expand(len(regions), -1), regions], 1)
-    barred = owners[:, None, :, None] != owners[:, None, None]
-    mask = torch.zeros_like(barred, dtype=tokens.dtype).masked_fill(barred, -torch.inf)
-    for block in network.blocks:
-        tokens = block(tokens, attn_mask=mask)
-    tokens = network.norm(tokens)
-    return (tokens[:, prefix * count :] + tokens.take_along_dim(prefix * regions[..., None], 1)) / 2

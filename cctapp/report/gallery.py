@@ -25,6 +25,7 @@ from cctlib.data.splits import sample
 from cctlib.explain import Explanation
 from cctlib.explain.occlusion import Occlusion
 from cctlib.models.foreground import grown
+from cctlib.models.regions import resized
 from cctlib.runs import TrainedModel
 from cctlib.training import Job
 
@@ -165,11 +166,14 @@ class Gallery:
         for n in sample(torch.arange(len(ids)), 3).tolist():
             index = int(ids[n])
             image, margin = self._whole(index), float(found.margin[n])
+            wanted = self.model.preprocessing
+            mean, std = torch.tensor([wanted.mean, wanted.std])[..., None, None]
+            fill = resize(255 * (mean + std * found.fill[n]), [SIDE, SIDE]).clamp(0, 255).byte()
             row = [(self._named(index, image), "Nothing", margin)]
             for title, mask, loss in (
                 ("The top region", found.top[n], found.top_loss[n]),
                 ("A random region", found.random[n], found.random_loss[n]),
             ):
-                covered = image.masked_fill(in_pixels(mask[None, None], (SIDE, SIDE))[0], 116)
+                covered = torch.where(resized(mask[None, None], (SIDE, SIDE))[0], fill, image)
                 row.append((self._named(index, covered), title, margin - float(loss)))
             yield row

@@ -95,6 +95,7 @@ def audit(
     *,
     images: int | None = None,
     pixels: int | None = None,
+    measured: bool = False,
 ) -> Audit:
     """Score a model on the test images, and test whether its attention carries its decisions.
 
@@ -102,8 +103,9 @@ def audit(
         model: a trained model, or whatever `load` takes.
         data: in place of the data set that it was trained on; the names must be the same.
         images: audit a fixed random sample of this size, in place of all of them.
-        pixels: also test this many of them in pixels, by hiding what the explanation points to.
-            That takes three more passes of the backbone. A linear model is tested by its gradient.
+        pixels: also test this many of them in pixels, by hiding each region in turn. A model with
+            no regions, decisions or spatial attention is tested by its gradient.
+        measured: test the model's measured votes in pixels, in place of its own explanation.
     """
     if not isinstance(model, TrainedModel | str | Path):
         raise InputError(
@@ -123,7 +125,9 @@ def audit(
             f"The classes or concepts of {job.data.name} are not the model's. Audit it on data "
             "with the names, in the order, of model.names."
         )
-    if not pixels and not votes_of(next(job.outputs(ids[:1]))):
+    if measured and not pixels:
+        raise InputError("Measured votes are tested in pixels. Give a number of images as pixels.")
+    if not (pixels or model.spec.head.measured or votes_of(next(job.outputs(ids[:1])))):
         raise InputError(
             f"A {model.spec.model} model has no attention to audit. Audit a CT, a CCT, or a "
             "prototype or concept method."
@@ -135,7 +139,7 @@ def audit(
     scores = score(job, ids)
     if pixels:
         inputs = (job.cache.transform(job.data.image(n)) for n in _sample(ids, pixels).tolist())
-        scores.metrics.update(occlusion(model.network, inputs).metrics())
+        scores.metrics.update(occlusion(model.network, inputs, measured).metrics())
     return Audit(scores, job.data.labels[ids])
 
 

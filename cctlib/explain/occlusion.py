@@ -1,109 +1,181 @@
-"""The audit in pixels: hide what an explanation points to, and run the backbone again."""
+"""The test in pixels: hide each region of a photo in turn, and run the whole model again.
+
+If the votes are faithful, then within one photo a region with a larger vote costs more of the
+margin, which is the answer's logit less the runner-up's.
+"""
 
 from collections.abc import Iterable
-from itertools import islice
 from typing import NamedTuple
 
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cctlib.explain.shapley import base_logits, shapley_votes
 from cctlib.models.classifier import Classifier
 from cctlib.models.foreground import foreground
 from cctlib.models.output import HeadOutput, Output
+from cctlib.models.regions import divide, resized
+from cctlib.training.inference import frozen_pass
 
-SHARE = 1 / 16  # of the patches, for a model that draws no regions of its own
-AT_ONCE = 8  # images
+
+class Claim(NamedTuple):
+    """What an explanation says of one photo."""
+
+    pair: Tensor  # the answer and the runner-up
+    margin: Tensor
+    masks: Tensor  # (regions, rows, columns)
+    votes: Tensor  # (regions,), for the margin
 
 
 class Occlusion(NamedTuple):
-    """A row for each image. The margin is the answer's logit less the runner-up's."""
+    """The results, with a row for each photo."""
 
     margin: Tensor
-    vote: Tensor  # the top region's, for the margin; with no votes, what the gradient predicts
-    top: Tensor  # this and the next are masks: (images, rows, columns)
-    random: Tensor
+    top: Tensor  # the region with the largest vote: (photos, rows, columns)
+    random: Tensor  # a random region of the same area
     top_loss: Tensor  # the margin that is lost when that region is hidden
     random_loss: Tensor
+    fill: Tensor  # the normalised pixels that a region was hidden with
+    scores: pd.DataFrame  # in percent
 
     def metrics(self) -> dict[str, float]:
-        margin = self.margin.mean()
-        metrics = {
-            "hidden_area": self.top.float().mean(),
-            "top_region_loss": self.top_loss.mean() / margin,
-            "random_region_loss": self.random_loss.mean() / margin,
-            "top_region_wins": (self.top_loss > self.random_loss).float().mean(),
-            "top_region_vote": self.vote.mean() / margin,
-            "vote_correlation": torch.corrcoef(torch.stack([self.vote, self.top_loss]))[0, 1],
+        margin = self.margin.mean().clamp(min=1e-9)
+        return self.scores.mean().to_dict() | {
+            "top_region_loss": 100 * (self.top_loss.mean() / margin).item(),
+            "random_region_loss": 100 * (self.random_loss.mean() / margin).item(),
+            "hidden_images": len(self.margin),
         }
-        percents = {name: 100 * x.item() for name, x in metrics.items() if x.isfinite()}
-        return percents | {"hidden_images": len(self.margin)}
 
 
 @torch.no_grad()
-def occlusion(network: Classifier, images: Iterable[Tensor]) -> Occlusion:
-    """`images` are normalised inputs, so a hidden pixel has the mean colour."""
-    random = torch.Generator().manual_seed(0)
-    waiting = iter(images)
-    found = []
-    while some := [*islice(waiting, AT_ONCE)]:
-        found.append(_occluded(network.eval(), torch.stack(some).to(network.centre.device), random))
-    return Occlusion(*(torch.cat(column).cpu() for column in zip(*found, strict=True)))
+def occlusion(network: Classifier, images: Iterable[Tensor], measured: bool = False) -> Occlusion:
+    """Test a model's own explanations of these normalised inputs, or its `measured` votes."""
+    network.eval()
+    inputs = torch.stack([*images]).to(network.centre.device)
+    claims = [_claim(network, image[None], measured) for image in inputs]
+    if network.hooks.windowed:  # a grey square would look like a defect
+        fills = _other_surfaces(inputs, torch.stack([claim.pair[0] for claim in claims]))
+    else:
+        fills = torch.zeros_like(inputs)  # the mean colour
 
-
-def _occluded(network: Classifier, images: Tensor, random: torch.Generator) -> Occlusion:
-    tokens = network.tokens(images)
-    output = network(tokens)
-    pair = output.logits.topk(2).indices
-    margin = lead(output.logits, pair)
-    top, vote = _top_region(network, images, output, pair, tokens.patches.shape[1:3])
-    whole, saliency = network.backbone.with_saliency(network.unzoomed(images))
-    inside = _resized(foreground(whole.patches, saliency), top.shape[1:])
-    other = random_regions(top.sum((1, 2)).cpu(), inside.cpu(), random).to(top.device)
-    hidden = (images * ~_resized(mask, images.shape[2:])[:, None] for mask in (top, other))
-    losses = (margin - lead(network(each).logits, pair) for each in hidden)
-    return Occlusion(margin, vote, top, other, *losses)
+    generator = torch.Generator().manual_seed(0)
+    rows, scores = [], []
+    for image, fill, claim in zip(inputs, fills, claims, strict=True):
+        randoms = _random_regions(network, image, claim.masks, generator)
+        losses = _losses(network, image, fill, claim, claim.masks)
+        random_losses = _losses(network, image, fill, claim, randoms)
+        top = claim.votes.argmax()
+        rows.append((claim.margin, claim.masks[top], randoms[top], losses[top], random_losses[top]))
+        areas = claim.masks.sum((1, 2)).float()
+        shared = (claim.masks.sum(0) > 1).sum() / claim.masks.any(0).sum()
+        scores.append(
+            _agreement(claim.votes, losses, "")
+            | _agreement(areas, losses, "_by_area")
+            | _agreement(claim.votes, random_losses, "_random")
+            | {"shared_area": 100 * shared.item()}
+        )
+    margin, top, random, top_loss, random_loss = (
+        torch.stack(column).cpu() for column in zip(*rows, strict=True)
+    )
+    return Occlusion(margin, top, random, top_loss, random_loss, fills.cpu(), pd.DataFrame(scores))
 
 
 def lead(by_class: Tensor, pair: Tensor) -> Tensor:
-    """The first class's entry less the second's. `pair` is (batch, 2)."""
-    both = by_class.take_along_dim(pair.view(len(pair), *[1] * (by_class.ndim - 2), 2), -1)
-    return both[..., 0] - both[..., 1]
+    """Return the first class's entry, on the last axis, less the second's."""
+    return by_class[..., pair[0]] - by_class[..., pair[1]]
 
 
-def _top_region(
-    network: Classifier, images: Tensor, output: Output, pair: Tensor, grid: torch.Size
-) -> tuple[Tensor, Tensor]:
-    """The head's own region with the largest vote; or else the patches that attend most to the
-    spatial concept with the largest vote; or else those with the largest gradient."""
-    rows = torch.arange(len(images))
-    if regions := network.hooks.regions_of(output):
-        masks, votes = regions
-        vote, best = lead(votes, pair).where(masks.flatten(2).any(2), -torch.inf).max(1)
-        return masks[rows, best], vote
-    if isinstance(output, HeadOutput) and "spatial" in output.streams:
-        vote, best = lead(output.contributions["spatial"], pair).max(1)
-        maps = output.attention["spatial"].mean(1)[rows, :, best].unflatten(1, grid)
+def _claim(network: Classifier, image: Tensor, measured: bool) -> Claim:
+    """Take the model's own regions if it has them. Any other model gets the same few regions."""
+    with frozen_pass(image.device):
+        tokens, output = network.with_votes(image)
+    pair = output.logits[0].topk(2).indices
+    own = network.hooks.regions_of(output)
+    if own and output.concept_scores is None and not measured:
+        masks, votes = own[0][0], lead(own[1][0], pair)
     else:
-        images = images.clone().requires_grad_()
-        with torch.enable_grad():
-            (gradient,) = torch.autograd.grad(lead(network(images).logits, pair).sum(), images)
-        maps = F.adaptive_avg_pool2d(gradient.abs().sum(1), (grid[0], grid[1]))
-        vote = (gradient * images.detach()).sum(1)  # what each pixel adds, to the first order
-    blurred = F.avg_pool2d(maps, 3, 1, 1, count_include_pad=False).flatten(1)
-    strongest = blurred.argsort(descending=True).argsort() < max(1, round(SHARE * grid.numel()))
-    top = strongest.view_as(maps)
-    return top, (vote * _resized(top, vote.shape[1:])).sum((1, 2)) if vote.ndim > 1 else vote
+        _, batch = divide(network, image, network.hooks.windowed)
+        masks = batch[0]
+        if measured:
+            base = base_logits(network, image, tokens)
+            votes = lead(shapley_votes(network, image, batch, output.logits, base)[0], pair)
+        else:
+            cells = _evidence_map(network, image, output, pair)
+            votes = (F.adaptive_avg_pool2d(masks.float(), cells.shape) * cells).sum((1, 2))
+    present = masks.flatten(1).any(1)
+    return Claim(pair, lead(output.logits[0], pair), masks[present], votes[present])
 
 
-def random_regions(sizes: Tensor, inside: Tensor, random: torch.Generator) -> Tensor:
-    """Regions of these sizes, each round a place on the object that is drawn at random."""
-    places = torch.cartesian_prod(*map(torch.arange, inside.shape[1:])).float()
-    flat = inside.flatten(1)
-    centres = torch.multinomial(flat + 1e-6, 1, generator=random)[:, 0]
-    distances = torch.cdist(places[centres], places) + len(places) * ~flat
-    return (distances.argsort(stable=True).argsort() < sizes[:, None]).view_as(inside)
+def _evidence_map(network: Classifier, image: Tensor, output: Output, pair: Tensor) -> Tensor:
+    """Return what each cell adds to the margin, by the model's own account: (rows, columns).
+
+    That is where its decisions were read, or its spatial attention. A model that has neither gives
+    the size of its gradient.
+    """
+    own = network.hooks.regions_of(output)
+    if own:
+        masks, votes = own
+        shares = F.normalize(masks[0].flatten(1).float(), p=1)
+        return (lead(votes[0], pair) @ shares).view(masks.shape[2:])
+    if isinstance(output, HeadOutput) and "spatial" in output.streams:
+        stream = output.streams["spatial"]
+        patches = torch.einsum("hlc,hc->l", stream.attention[0], lead(stream.beta[0], pair))
+        return patches.view(round(len(patches) ** 0.5), -1)
+    image = image.clone().requires_grad_()
+    with torch.enable_grad():
+        (gradient,) = torch.autograd.grad(lead(network(image).logits[0], pair), image)
+    return gradient[0].abs().sum(0)
 
 
-def _resized(masks: Tensor, size: torch.Size) -> Tensor:
-    return F.interpolate(masks[:, None].float(), size, mode="nearest-exact")[:, 0] > 0
+def _other_surfaces(images: Tensor, answers: Tensor) -> Tensor:
+    """Return for each photo the most similar one with another answer, at its own brightness.
+
+    A defect is small, so the same place of that photo is nearly always sound.
+    """
+    brightness = images.mean((2, 3), keepdim=True)
+    textures = images - brightness
+    distances = torch.cdist(textures.flatten(1), textures.flatten(1))
+    same_answer = answers[:, None] == answers
+    distances = distances + (distances.max() + 1) * same_answer  # these come last
+    nearest = distances.fill_diagonal_(torch.inf).argmin(1)
+    return textures[nearest] + brightness
+
+
+def _random_regions(
+    network: Classifier, image: Tensor, masks: Tensor, generator: torch.Generator
+) -> Tensor:
+    """Draw regions with the areas of the `masks`, each round a random place on the object."""
+    grid = masks.shape[1:]
+    inside = torch.ones(grid.numel(), dtype=torch.bool)
+    if not network.hooks.windowed:
+        tokens, saliency = network.backbone.with_saliency(network.unzoomed(image[None]))
+        inside = resized(foreground(tokens.patches, saliency)[None], grid).flatten().cpu()
+    places = torch.cartesian_prod(*map(torch.arange, grid)).float()
+    centres = torch.multinomial(inside + 1e-6, len(masks), replacement=True, generator=generator)
+    distances = torch.cdist(places[centres], places) + len(places) * ~inside
+    ranks = distances.argsort(stable=True).argsort().to(masks.device)
+    return (ranks < masks.sum((1, 2))[:, None]).view_as(masks)
+
+
+def _losses(
+    network: Classifier, image: Tensor, fill: Tensor, claim: Claim, masks: Tensor
+) -> Tensor:
+    """Return the margin that is lost when each of these regions is hidden."""
+    hidden = torch.where(resized(masks[:, None], image.shape[1:]), fill, image)
+    with frozen_pass(image.device):
+        logits = torch.cat([network(few).logits for few in hidden.split(4)])
+    return claim.margin - lead(logits, claim.pair)
+
+
+def _agreement(votes: Tensor, losses: Tensor, suffix: str) -> dict[str, float]:
+    """Score one photo. Equal votes have no correlation, and ties are broken at random."""
+    correlation = F.cosine_similarity(votes - votes.mean(), losses - losses.mean(), dim=0)
+    top = votes == votes.max()
+    costliest = losses == losses.max()
+    agreed = (top & costliest).sum() / top.sum() / costliest.sum()
+    return {
+        f"within_photo_correlation{suffix}": 100 * correlation.item(),
+        f"top_is_costliest{suffix}": 100 * agreed.item(),
+    }

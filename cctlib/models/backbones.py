@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -49,6 +50,7 @@ class Backbone(nn.Module):
     dim: int
     own_pooling = False  # the summary is neither a CLS token nor the plain mean of the patches
     any_size = True  # whether it takes images of other sizes than its own
+    separable = False  # whether `apart` can keep each patch's pixels from the other patches
     revision = ""  # of its weights on the model hub
     _frozen: tuple[nn.Module, ...] = ()
 
@@ -87,6 +89,14 @@ class Backbone(nn.Module):
         tokens = self(images)
         return tokens, (tokens.patches - tokens.patches.mean((1, 2), keepdim=True)).norm(dim=-1)
 
+    def apart(self, images: Tensor, masks: Tensor) -> Tokens:
+        """Encode groups of patches in one pass, so that no token sees another group's.
+
+        `masks` (batch, groups, rows, columns) must not overlap. Each group gets its own summary,
+        so the summaries are (batch, groups, dim).
+        """
+        raise NotImplementedError
+
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
         for module in self._frozen:  # frozen batch norms must not drift, nor dropout fire
@@ -105,6 +115,9 @@ class TimmBackbone(Backbone):
         # BEiT and EVA-02 average their patches, and SigLIP has an attention pool.
         pooling = getattr(network, "global_pool", "token")
         self.own_pooling = hasattr(network, "num_prefix_tokens") and pooling not in ("token", "")
+        self.plain_vit = type(network).__name__ == "VisionTransformer" and network.has_class_token
+        hybrid = self.plain_vit and hasattr(network.patch_embed, "backbone")
+        self.separable = self.plain_vit and not (hybrid or self.own_pooling)
 
     def forward(self, images: Tensor) -> Tokens:
         network = self.network
@@ -127,7 +140,7 @@ class TimmBackbone(Backbone):
 
     def with_saliency(self, images: Tensor) -> tuple[Tokens, Tensor]:
         """Take a ViT's saliency from the CLS token's attention in the last block."""
-        if type(self.network).__name__ != "VisionTransformer" or self.network.cls_token is None:
+        if not self.plain_vit:
             return super().with_saliency(images)
         attention = self.network.blocks[-1].attn
         kept: list[Tensor] = []
@@ -137,6 +150,24 @@ class TimmBackbone(Backbone):
         scores = (queries[:, :1] * keys).sum(-1) * attention.scale  # (batch, tokens, heads)
         weights = scores.softmax(1).mean(-1)[:, self.network.num_prefix_tokens :]
         return tokens, weights.unflatten(1, tokens.patches.shape[1:3])
+
+    def apart(self, images: Tensor, masks: Tensor) -> Tokens:
+        network = self.network
+        groups = masks.shape[1]
+        prefix = network.num_prefix_tokens  # each group gets its own CLS and register tokens
+        tokens = network.norm_pre(network._pos_embed(network.patch_embed(images)))
+        tokens = torch.cat([tokens[:, :prefix].repeat(1, groups, 1), tokens[:, prefix:]], 1)
+        numbers = torch.arange(1, groups + 1, device=masks.device)
+        patch_groups = (numbers[:, None] * masks.flatten(2)).sum(1)  # 0 for a patch in no group
+        prefix_groups = numbers.repeat_interleave(prefix).expand(masks.shape[0], -1)
+        group = torch.cat([prefix_groups, patch_groups], 1)
+        barred = group[:, None, :, None] != group[:, None, None]
+        bias = torch.zeros_like(barred, dtype=tokens.dtype).masked_fill(barred, -torch.inf)
+        for block in network.blocks:
+            tokens = block(tokens, attn_mask=bias)
+        tokens = network.norm(tokens)
+        summaries = tokens[:, : prefix * groups : prefix]
+        return Tokens(summaries, tokens[:, prefix * groups :].unflatten(1, masks.shape[2:]))
 
     def _on_grid(self, features: Any, images: Tensor) -> Tensor:
         embedding = getattr(self.network, "patch_embed", None)

@@ -30,11 +30,17 @@ class Head(nn.Module):
     needs_patches = True
     full_precision = False  # whether it stays in float32 under mixed precision
     encoding: str | None = ""  # names what `encode` gives, for the cache; None if that changes
+    windowed = False  # whether its regions are windows on a surface
     progress = 1.0  # the share of the training that is done; the loop keeps it
 
     def encode(self, model: Any, images: Tensor) -> Tokens:
         """Turn images into what the head reads. `model` is the `Classifier` that holds it."""
         return model.backbone(model.unzoomed(images)).pooled(model.pool)
+
+    def with_votes(self, model: Any, images: Tensor) -> tuple[Tokens, Any]:
+        """Return the tokens, and the output to explain. That may take more than one pass."""
+        tokens = self.encode(model, images)
+        return tokens, model(tokens)
 
     def prepare(self, examples: Examples) -> None:
         """Set the head up, once, before the first step."""

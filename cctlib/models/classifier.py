@@ -118,6 +118,10 @@ class Classifier(nn.Module):
         with torch.autocast(tokens.summary.device.type, enabled=False):
             return self._answer(tokens.map(Tensor.float))
 
+    def with_votes(self, images: Tensor) -> tuple[Tokens, Any]:
+        """Return the tokens, and the output with the votes that `forward` may leave out."""
+        return self.hooks.with_votes(self, images)
+
     def _answer(self, tokens: Tokens) -> Output:
         patches = tokens.patches if self.head.needs_patches else None
         if tokens.regions is None:

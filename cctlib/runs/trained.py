@@ -23,6 +23,7 @@ from cctlib.runs.model_file import Card, backbone_digest, holds_backbone, write
 from cctlib.spec import Spec
 from cctlib.training.build import Names
 from cctlib.training.features import weights_digest
+from cctlib.training.inference import frozen_pass
 from cctlib.training.job import Job
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ class TrainedModel:
         if (table := tables[stream]) is None:
             raise InputError(
                 "This stream's votes depend on the image, so there is no table. Read them from an "
-                "output's beta, or train cct-sealed."
+                "explanation or an output's beta, or train cct-sealed."
             )
         rows: Any = self.names.of(stream)
         if len(table) > len(rows):
@@ -135,20 +136,34 @@ class TrainedModel:
         Returns:
             An `Explanation`.
         """
-        image = self._pixels(photo)
-        left = top = 0
-        if box is not None:
-            left, top, right, bottom = corners(box, *image.shape[1:])
-            image = image[:, top:bottom, left:right]
+        image, corner = self.read(photo, box)
         notice = UNCROPPED if self.spec.data.crop_to_box and box is None else ""
-        return self.explained(image, self.tokens([image]), (left, top), notice)
+        return self.explained(image, None, corner, notice)
+
+    def read(self, photo: Photo, box: Sequence[float] | None) -> tuple[Tensor, tuple[int, int]]:
+        """Return the photo's pixels inside the box, and the x and y at which they start."""
+        image = self._pixels(photo)
+        if box is None:
+            return image, (0, 0)
+        left, top, right, bottom = corners(box, *image.shape[1:])
+        return image[:, top:bottom, left:right], (left, top)
 
     @torch.no_grad()
     def explained(
-        self, image: Tensor, tokens: Tokens, corner: tuple[int, int] = (0, 0), notice: str = ""
+        self,
+        image: Tensor,
+        tokens: Tokens | None = None,
+        corner: tuple[int, int] = (0, 0),
+        notice: str = "",
     ) -> Any:
-        """`explain`, for an image whose tokens are at hand."""
-        output = self.network(tokens)
+        """Explain a decoded image. Its `tokens` save a pass, unless the votes must be measured."""
+        if tokens is None or self.spec.head.measured:
+            device = self.network.centre.device
+            inputs = Transform(self.preprocessing)(image)[None].to(device)
+            with frozen_pass(device):
+                tokens, output = self.network.eval().with_votes(inputs)
+        else:
+            output = self.network(tokens)
         names = self.names
         if isinstance(output, PlainOutput) and output.evidence:
             if output.concept_scores is None:
@@ -176,9 +191,11 @@ class TrainedModel:
         )
         return self.network.hooks.explain(self, plain)
 
-    def predict(self, *photos: Any, min_probability: float = 0) -> "pd.DataFrame":
+    def predict(
+        self, *photos: Any, min_probability: float = 0, reasons: bool = True
+    ) -> "pd.DataFrame":
         """A row for each of these photos, and each image in these folders; see `cctlib.predict`."""
-        return cctlib.predict(self, *photos, min_probability=min_probability)
+        return cctlib.predict(self, *photos, min_probability=min_probability, reasons=reasons)
 
     def rename(self, old: str, new: str) -> "TrainedModel":
         """A copy in which a part, concept, class or suspect has another name. `save` keeps it."""
@@ -188,9 +205,9 @@ class TrainedModel:
         """A short rule over the concepts for each class; see `cctlib.rules`."""
         return cctlib.rules(self, data, conditions)
 
-    def export(self, file: str | Path) -> Path:
+    def export(self, file: str | Path, *, reasons: bool = True) -> Path:
         """Write the model, with its explanation, as one ONNX file; see `cctlib.export`."""
-        return cctlib.export(self, file)
+        return cctlib.export(self, file, reasons=reasons)
 
     def state(self) -> dict[str, Tensor]:
         state = self.network.learned_state(holds_backbone(self.spec))

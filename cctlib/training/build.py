@@ -35,6 +35,8 @@ def names_for(spec: Spec, data: ImageSet) -> Names:
         return Names(classes=classes, global_concepts=known, spatial_concepts=())
     if head.latent_concepts:
         latent = tuple(f"{entry.latent} {number + 1}" for number in range(head.latent_concepts))
+        if head.measured and head.regions == "parts" and len(latent) > 1:
+            latent = (*latent[:-1], "background")
         return Names(classes=classes, global_concepts=(), spatial_concepts=latent)
     if entry.concepts == "independent":
         return Names(

@@ -18,6 +18,7 @@ from cctpaper.datasets.scenes import write_example
 
 VIT = {"name": "vit_tiny_patch16_224", "size": 64, "options": None}
 TINY = {"vit": {"depth": 1, "embed_dim": 24, "patch_size": 8}, "hybrid": {"depth": 1}}
+IN_CONTEXT = {"changes": {"head": {"regions": "slots"}}}
 
 
 def save(pixels, file):
@@ -34,7 +35,9 @@ def train(root, *table, **options):
     return cctlib.train(root, *table, out=root.parent / "m", profile="smoke", **options)
 
 
-@pytest.mark.parametrize("options", [{}, {"isolate": False}, {"model": "cct-boqsa"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"isolate": True}, IN_CONTEXT, {"model": "cct-boqsa"}], ids=str
+)
 def test_a_rare_class_is_found_by_the_model_and_by_the_probe(tmp_path, options):
     for n in range(132):
         tint = (70, 0, 0) if n < 12 else (0, 0, 70)
@@ -176,15 +179,15 @@ def example(tmp_path):
     return write_example(tmp_path / "birds", 72)
 
 
-def test_a_border_changes_nothing_and_the_map_of_windows_adds_up(example):
-    model = train(example[0], regions="windows").model
+def test_isolated_a_border_changes_nothing_and_the_map_of_windows_adds_up(example):
+    model = train(example[0], regions="windows", isolate=True).model
     photo = Image.open(next(example[0].glob("*/*.png")))
     shown, framed = (model.explain(x) for x in (photo, ImageOps.expand(photo, 7, "white")))
     assert framed.reasons == pytest.approx(shown.reasons, abs=1e-4)
     assert shown.evidence.sum().item() == pytest.approx(shown.margin, abs=1e-3)
     assert shown.region_reasons.sum() + shown.margin_bias == pytest.approx(shown.margin, abs=1e-3)
     assert "inside its outline" in " ".join(x.get_text() for x in shown.figure().texts)
-    context = train(example[0], isolate=False).model.explain(photo)
+    context = train(example[0], **IN_CONTEXT).model.explain(photo)
     assert "whole photo in view" in " ".join(x.get_text() for x in context.figure().texts)
 
 

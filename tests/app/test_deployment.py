@@ -26,11 +26,21 @@ def example(tmp_path, monkeypatch):
     return write_example(tmp_path / "birds", 72)
 
 
-@pytest.mark.parametrize("name", ["parts", "windows", "scenes", "scenes-ct", "scenes-cct-sealed"])
+EXPORTED = {
+    "parts": {"head": {"regions": "parts"}},
+    "windows": {"head": {"regions": "windows"}},
+    "isolated windows": {"head": {"regions": "windows", "isolate": True}},
+    "scenes": None,
+}
+
+
+@pytest.mark.parametrize("name", EXPORTED)
 def test_an_exported_model_answers_and_explains_as_the_model_does(example, name):
-    if not name.startswith("scenes"):
-        name = cctlib.train(example[0], out="m", profile="smoke", regions=name).file
-    assert main(["export", str(name), "--out", "m.onnx"]) == 0
+    if EXPORTED[name]:
+        estimator = cctlib.ConceptClassifier(profile="smoke", changes=EXPORTED[name])
+        files = sorted(example[0].glob("*/*.png"))
+        estimator.fit(files, [file.parent.name for file in files]).model_.save(name)
+    assert main(["export", name, "--out", "m.onnx"]) == 0
     model, session = cctlib.load(name), onnxruntime.InferenceSession("m.onnx")
     about = {
         key: json.loads(x)
@@ -41,7 +51,9 @@ def test_an_exported_model_answers_and_explains_as_the_model_does(example, name)
     photos = [Image.open(file) for file in sorted(example[0].glob("*/*.png"))[::9]]
     for batch in photos[:1], [ImageOps.expand(x.resize((150, 90)), 9, "white") for x in photos]:
         pixels = np.stack(batch)
-        shares, votes, regions, bias, _ = session.run(None, {"pixels": pixels})
+        shares, votes, regions, bias = session.run(
+            ["probabilities", "votes", "regions", "bias"], {"pixels": pixels}
+        )
         output = model(batch)
         assert np.abs(shares - model.probabilities(output.logits).numpy()).max() < 0.01
         assert np.allclose(votes.sum(1) + bias, output.logits, atol=0.05, rtol=0.01)
@@ -50,6 +62,9 @@ def test_an_exported_model_answers_and_explains_as_the_model_does(example, name)
     concept = shown.spatial_concepts[0].name
     last = len(about["concepts"]) - 1 - about["concepts"][::-1].index(concept)
     assert np.abs(regions[-1, last] - shown.maps[concept].numpy()).mean() < 0.01
+    assert np.allclose(
+        votes[-1], torch.cat([*shown.output.contributions.values()], 1)[0], atol=0.05
+    )
 
 
 def test_export_says_what_to_install(monkeypatch):

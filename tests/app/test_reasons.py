@@ -7,14 +7,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 from sklearn.metrics import f1_score
-from torch import nn
 
 import cctlib
 from cctapp.grounded.scores import AttributeValues
 from cctlib.cli import main
-from cctlib.explain.occlusion import occlusion
-from cctlib.models.backbones import Backbone, Tokens
-from cctlib.models.classifier import Classifier, LinearHead, LinearOutput
+from cctlib.models.classifier import LinearOutput
 from cctlib.training import Batch
 from cctpaper.datasets import catalog
 from cctpaper.datasets.scenes import write_example
@@ -140,23 +137,3 @@ def test_parts_that_follow_the_keypoints_score_100_and_one_slot_scores_0():
     slots = torch.tensor([[[0, 1], [2, 2]]]).repeat(4, 1, 1)
     assert part_nmi(slots, points) == pytest.approx(100)
     assert part_nmi(0 * slots, points) == 0
-
-
-class OneCorner(Backbone):
-    """Its summary is the image's top left 2 x 2 patches, and nothing else."""
-
-    dim = 3
-
-    def forward(self, images):
-        patches = nn.functional.avg_pool2d(images, 4).permute(0, 2, 3, 1)
-        return Tokens(patches[:, :2, :2].mean((1, 2)), patches)
-
-
-def test_in_pixels_hiding_the_cause_costs_the_whole_margin_and_hiding_elsewhere_little():
-    torch.manual_seed(0)
-    head = LinearHead(3, 2)
-    nn.init.zeros_(head.classes.bias)
-    found = occlusion(Classifier(OneCorner(), head), torch.randn(40, 3, 32, 32) + 3).metrics()
-    assert found["hidden_area"] == pytest.approx(100 / 16)
-    assert found["top_region_loss"] == pytest.approx(100)
-    assert found["random_region_loss"] < 20

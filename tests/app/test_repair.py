@@ -111,18 +111,18 @@ def test_a_name_is_saved_and_used_everywhere_and_outlasts_a_repair(example, tmp_
 
 
 @pytest.mark.parametrize("model", ["cct-grounded", "cct-boqsa"])
-def test_a_concept_is_removed_with_the_table_found_again(example, tmp_path, unreported, model):
+def test_a_concept_is_removed_and_the_table_is_asked_for(example, tmp_path, unreported, model):
     brief = {"train": {"epochs": 1, "epoch_steps": 3}}
     cctlib.train(*example, out="m", profile="smoke", model=model, changes=brief)
     cctlib.rename("m", "red head", "ruby")
     moved = shutil.move(tmp_path / "birds", tmp_path / "moved") / "images"
-    names = cctlib.repair("m", moved, remove="ruby", out="n").model.names
+    table = moved.parent / "concepts.csv"
+    names = cctlib.repair("m", moved, remove="ruby", out="n", concepts=table).model.names
     assert not {"ruby", "red head"} & {*names.global_concepts, *names.spatial_concepts}
     assert "blue head" in names.global_concepts
-    assert len(cctlib.audit("n", cctlib.read_folder(moved, moved.parent / "concepts.csv")).labels)
+    assert len(cctlib.audit("n", cctlib.read_folder(moved, table)).labels)
     with pytest.raises(InputError, match="nothing named 'ruby'"):
         cctlib.repair("n", moved, remove="ruby", out="o")
-    (moved.parent / "concepts.csv").unlink()
     with pytest.raises(InputError, match="Give --concepts"):
         cctlib.repair("n", moved, remove="blue head", out="o")
 
