@@ -8,7 +8,7 @@ from markupsafe import escape
 from torch import Tensor
 
 from cctapp.origin import Origin
-from cctapp.report.verdict import CORRELATED, explains, has_attention, verdict
+from cctapp.report.verdict import CORRELATED, has_attention, shows_places, verdict
 from cctapp.rules import MOST, worded
 from cctapp.tables import Table, Text
 from cctlib.registry import label_of
@@ -82,13 +82,13 @@ def _with_intervals(metrics: dict[str, float]) -> dict[str, str]:
 
 def pixels(result: Any) -> Table | None:
     metrics = result.record.metrics
-    if not explains(result) or "within_photo_correlation" not in metrics:
+    if not shows_places(result):
         return None
     rows = [
         {
             "Pixel test": title,
-            "Correlation": metrics.get(f"within_photo_correlation{suffix}", float("nan")) / 100,
-            "Top vote costs most (%)": metrics.get(f"top_is_costliest{suffix}"),
+            "Correlation": metrics[f"within_photo_correlation{suffix}"] / 100,
+            "Top vote costs most (%)": metrics[f"top_is_costliest{suffix}"],
         }
         for suffix, title in PIXEL_ROWS.items()
     ]

@@ -39,6 +39,12 @@ def has_attention(result: Any) -> bool:
     return isinstance(result.model.network.head, ConceptHead)
 
 
+def shows_places(result: Any) -> bool:
+    """Tell whether the model's pictures say where in the photo a vote comes from."""
+    attends_to_patches = has_attention(result) and bool(result.model.names.spatial_concepts)
+    return result.record.spec.model == GROUNDED or attends_to_patches
+
+
 def _ignores_attention(result: Any) -> bool:
     """Tell whether half of the model's lead over chance outlasts uniform attention."""
     if not has_attention(result) or not _beats_guessing(result):
@@ -50,13 +56,16 @@ def _ignores_attention(result: Any) -> bool:
 
 def _passed(metrics: dict[str, float]) -> bool:
     """Tell whether the votes follow the pixels well, and better than the regions' areas do."""
-    correlation = metrics.get("within_photo_correlation", 0)
-    by_area = metrics.get("within_photo_correlation_by_area", 0)
+    correlation = metrics["within_photo_correlation"]
+    by_area = metrics["within_photo_correlation_by_area"]
     return correlation >= CORRELATED and correlation > by_area
 
 
 def pictures_hold(result: Any) -> bool:
-    return explains(result) and _passed(result.record.metrics) and not _ignores_attention(result)
+    """Tell whether the model's pictures pass every test that applies to them."""
+    if shows_places(result) and not _passed(result.record.metrics):
+        return False
+    return explains(result) and not _ignores_attention(result)
 
 
 def _beats_guessing(result: Any) -> bool:
@@ -170,15 +179,16 @@ def _pixels(result: Any) -> str:
     metrics = result.record.metrics
     if not explains(result):
         return "It shows no concepts or regions, so it has no pictures to test."
-    if "within_photo_correlation" in metrics:
+    if shows_places(result):
         outcome = "passed" if _passed(metrics) else "failed"
         sentence = (
             f"Its pictures {outcome} the pixel test: in {metrics['hidden_images']:.0f} test "
             "photos, the correlation between a region's vote and the effect of hiding it is "
-            f"{metrics['within_photo_correlation'] / 100:.2f}"
+            f"{metrics['within_photo_correlation'] / 100:.2f}, against "
+            f"{metrics['within_photo_correlation_by_area'] / 100:.2f} for the region's area"
         )
     else:
-        sentence = "Its pictures could not be put to the pixel test"
+        sentence = "Its pictures point to no place in the photo, so the pixel test does not apply"
     if _ignores_attention(result):
-        sentence += "; its attention is not why it decides, as it does nearly as well without"
+        sentence += "; and with uniform attention it keeps at least half of its lead over guessing"
     return f"{sentence}."
