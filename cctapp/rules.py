@@ -11,8 +11,8 @@ from torch import Tensor
 
 from cctapp.fitting import serving_job
 from cctapp.origin import Origin
-from cctapp.splits import sample
 from cctlib.data import ImageSet, data_for
+from cctlib.data.splits import sample
 from cctlib.errors import InputError
 from cctlib.runs import TrainedModel
 from cctlib.training import Job, Names

@@ -137,10 +137,6 @@ def _validation_images(pool: pd.DataFrame) -> pd.Index:
     return pool.index[pool["class"] == commonest][:1]
 
 
-def sample(ids: Tensor, count: int) -> Tensor:
-    return ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))[:count]]
-
-
 def folds_of(
     ids: Tensor, labels: Tensor, groups: Tensor, count: int
 ) -> Iterator[tuple[Tensor, Tensor]]:

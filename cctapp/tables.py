@@ -38,7 +38,8 @@ ONE_COLUMN = 60  # characters of a LaTeX table that are legible in one column of
 
 
 def _escaped(text: str, table: dict[str, str]) -> str:
-    return " ".join(text.split()).translate(str.maketrans(table))
+    one_line = " ".join(text.split())
+    return "".join(table.get(character, character) for character in one_line)
 
 
 def _latex(text: str) -> str:

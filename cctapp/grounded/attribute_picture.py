@@ -48,7 +48,7 @@ def _draw_votes(axes: Axes, shown: Any) -> None:
         tick_label=[*labels, "any others, and the bias"],
     )
     axes.bar_label(bars, fmt="%+.2f", padding=3, size=11)
-    reach = 1.5 * max(map(abs, bars.datavalues)) or 1  # with room for the numbers
+    reach = 1.5 * max(map(abs, [*votes.values(), rest])) or 1  # with room for the numbers
     axes.set(xlim=(-reach, reach), ylim=(BARS + 0.6, -0.6), xlabel="vote (logits)")
     axes.set_title(_wrapped(f"← for {shown.runner_up}", 18), loc="left", color=AGAINST, size=11)
     axes.set_title(_wrapped(f"for {shown.prediction} →", 18), loc="right", color=FOR, size=11)
@@ -78,7 +78,8 @@ def draw(shown: Any, places: bool = False) -> Figure:
     probability = shown.probabilities[shown.prediction]
     headline(figure, f"{shown.prediction} ({probability:.0%}), and not {shown.runner_up}", shown)
     rows = figure.add_gridspec(2, height_ratios=[5, 2.4]) if places else figure.add_gridspec(1)
-    photo, votes = rows[0].subgridspec(1, 2, width_ratios=[5, 3.8], wspace=0.06).subplots()
+    top = rows[0].subgridspec(1, 2, width_ratios=[5, 3.8], wspace=0.06)
+    photo, votes = top.subplots(squeeze=False).flat
     show_photo(photo, shown.image)
     _draw_votes(votes, shown)
     footnote(figure, VOTES.format(shown.prediction, shown.runner_up, shown.margin))

@@ -60,7 +60,8 @@ def listed(root: Path, faults: Faults, given: Sequence[Path]) -> tuple[pd.DataFr
     others = [root / file for file in files if not _is_image(file) and not _is_hidden(file)]
     tables = [file for file in others if file.suffix.lower() in TABLES]
     strays = (file.relative_to(root) for file in others if file not in tables)
-    faults.notice("Passed over, as hidden or a system's own", filter(_is_hidden, files))
+    hidden = (file for file in files if _is_hidden(file))
+    faults.notice("Passed over, as hidden or a system's own", hidden)
     faults.notice("Passed over, as not images by their endings", strays)
     if not images:
         raise InputError(

@@ -18,7 +18,7 @@ from cctapp.calibration import logits_of
 from cctapp.grounded.slots import k_means
 from cctapp.origin import Detector, Suspect
 from cctapp.shortcuts.retouch import mask_of, palette, pasted
-from cctapp.splits import sample
+from cctlib.data.splits import sample
 from cctlib.models import Tokens
 from cctlib.models.foreground import directions, grown
 from cctlib.runs import TrainedModel

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from cctlib.data.base import ImageSet, class_of_concept, data_for
+from cctlib.data.splits import sample
 from cctlib.errors import InputError
 from cctlib.explain.audit_table import audit_table, commonest
 from cctlib.explain.occlusion import occlusion
@@ -135,16 +136,12 @@ def audit(
     if images is None:
         job.extract(ids)
     else:
-        ids = _sample(ids, images)
+        ids = sample(ids, images)
     scores = score(job, ids)
     if pixels:
-        inputs = (job.cache.transform(job.data.image(n)) for n in _sample(ids, pixels).tolist())
+        inputs = (job.cache.transform(job.data.image(n)) for n in sample(ids, pixels).tolist())
         scores.metrics.update(occlusion(model.network, inputs, measured).metrics())
     return Audit(scores, job.data.labels[ids])
-
-
-def _sample(ids: Tensor, count: int) -> Tensor:
-    return ids[np.sort(np.random.RandomState(0).permutation(len(ids))[:count])]
 
 
 @torch.no_grad()

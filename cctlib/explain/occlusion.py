@@ -103,7 +103,8 @@ def _claim(network: Classifier, image: Tensor, measured: bool) -> Claim:
             votes = lead(shapley_votes(network, image, batch, output.logits, base)[0], pair)
         else:
             cells = _evidence_map(network, image, output, pair)
-            votes = (F.adaptive_avg_pool2d(masks.float(), cells.shape) * cells).sum((1, 2))
+            rows, columns = cells.shape
+            votes = (F.adaptive_avg_pool2d(masks.float(), (rows, columns)) * cells).sum((1, 2))
     present = masks.flatten(1).any(1)
     return Claim(pair, lead(output.logits[0], pair), masks[present], votes[present])
 

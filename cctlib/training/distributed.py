@@ -127,7 +127,7 @@ class DataParallel:
         self.ddp = None
         if ranks.world_size > 1:
             module = nn.ModuleDict({"model": model})
-            module.forward = function  # type: ignore[method-assign]
+            module.forward = function
             # Slots that read one token leave two matrices unused.
             self.ddp = DistributedDataParallel(
                 module, find_unused_parameters=True, broadcast_buffers=False

@@ -150,10 +150,11 @@ def open_lab(options: Sequence[str]) -> None:
     """Start JupyterLab on the first notebook, with links to the docs opening as rendered pages."""
     if project_dir().is_relative_to(PACKAGE):
         raise InputError("Run `cctlib init DIR`, and then `cctlib lab` in that folder.")
+    limits = {"websocket_max_message_size": LARGEST_UPLOAD}
     settings = [
         f"--LabApp.app_settings_dir={HERE / 'jupyterlab'}",
         f"--ServerApp.root_dir={project_dir()}",
         "--LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb",
-        f"--ServerApp.tornado_settings={dict(websocket_max_message_size=LARGEST_UPLOAD)}",
+        f"--ServerApp.tornado_settings={limits}",
     ]
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *settings, *options])

@@ -11,9 +11,10 @@ import torch
 from PIL import Image
 
 import cctlib
+from cctapp.fitting import serving_job
 from cctapp.result import Trained
 from cctapp.shortcuts.suspects import marked, photos_of
-from cctpaper.benchmarks.folders import serving, write_small_folder
+from cctpaper.benchmarks.folders import write_small_folder
 from cctpaper.benchmarks.record import Row
 from cctpaper.planting import MARKS
 
@@ -32,7 +33,7 @@ MARKED = "marked "  # starts the name of a test photo's marked twin
 
 def _clean(scratch: Path, title: str) -> Trained:
     write_small_folder(scratch / title, *FOLDERS[title], PHOTOS)
-    return cctlib.train(scratch / title, out=scratch / f"{title}.safetensors", isolate=False)
+    return cctlib.train(scratch / title, out=scratch / f"{title}.safetensors")
 
 
 def plant(clean: Path, folder: Path, class_name: str, mark: str, size: float) -> None:
@@ -56,7 +57,7 @@ def _accuracies(result: Trained, right: np.ndarray, class_name: str) -> dict[str
 
 def _rank(result: Trained, clean: Path, class_name: str) -> int | None:
     """Of the first suspect of that class whose pixels are mostly those that the mark changed."""
-    job = serving(result)
+    job = serving_job(result.model, result.data)
     ids = photos_of(job, result.data.class_names.index(class_name))
     for rank, suspect in enumerate(result.suspects, 1):
         inside = []
@@ -80,7 +81,7 @@ def _trial(scratch: Path, title: str, clean: Trained, mark: str, label: int, men
     folder = scratch / "planted"
     for size in SIZES[title]:
         plant(scratch / title, folder, name, mark, size)
-        result = cctlib.train(folder, out=scratch / "planted.safetensors", isolate=False)
+        result = cctlib.train(folder, out=scratch / "planted.safetensors")
         probe = _accuracies(result, result.probe.answers("class_right"), name)
         if probe["planted"] - probe["moved"] >= ENOUGH:
             break

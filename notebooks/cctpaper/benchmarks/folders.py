@@ -2,10 +2,10 @@
 
 import shutil
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -13,10 +13,10 @@ from PIL import Image
 import cctlib
 from cctapp.baseline import probe
 from cctapp.calibration import calibration_error, logits_of, summaries_of
+from cctapp.fitting import serving_job
 from cctapp.result import Trained
-from cctapp.splits import sample
-from cctlib.data import Transform
-from cctlib.explain.occlusion import lead, occlusion
+from cctlib.data.splits import sample
+from cctlib.explain.occlusion import occlusion
 from cctlib.files import data_dir
 from cctlib.runs import percent
 from cctlib.training import Job
@@ -51,12 +51,6 @@ def write_small_folder(
                 shutil.copy(data.images.file(index), home)
 
 
-def serving(result: Trained) -> Job:
-    job = result.model.serving(result.data, result.data.splits.train)
-    job.extract(torch.arange(len(result.data)))
-    return job
-
-
 @torch.no_grad()
 def _measured(result: Trained, job: Job) -> Row:
     model, data = result.model, result.data
@@ -67,62 +61,60 @@ def _measured(result: Trained, job: Job) -> Row:
     for name in "cv_accuracy", "cv_balanced_accuracy", "accuracy":
         row |= {name: result.record.metrics[name], f"probe_{name}": result.probe.metrics[name]}
     logits = logits_of(job, test)
+    probabilities = model.probabilities(logits)
+    row["mean_probability"] = percent(probabilities.amax(1))
     row["error_before"] = calibration_error(logits.softmax(1), data.labels[test])
-    row["error_after"] = calibration_error(model.probabilities(logits), data.labels[test])
+    row["error_after"] = calibration_error(probabilities, data.labels[test])
     row["unfamiliar"] = percent(model.confidence.unfamiliar(summaries_of(job, test)))
     tried = sample(test, TRIED)
     inputs = (job.cache.transform(data.image(n)) for n in tried.tolist())
     row |= occlusion(model.network, inputs).metrics()
-    own = _defects if row["regions"] == "windows" else _shapes
-    return row | _bordered(result, job, tried) | own(result, job)
+    return row | _bordered(result, job, tried) | _defects(result)
 
 
 def _bordered(result: Trained, job: Job, ids: torch.Tensor) -> Row:
-    """The answers that a white border of a tenth of each side changes. The probe sees it."""
+    """Count the answers that a white border of a tenth of each side changes, and the probe's."""
     model, data = result.model, result.data
-    photos = [data.image(n) for n in ids.tolist()]
-    photos = [F.pad(x, [x.shape[2] // 10] * 2 + [x.shape[1] // 10] * 2, value=255) for x in photos]
-    ours = torch.cat([model([x]).logits for x in photos]).argmax(1) != logits_of(job, ids).argmax(1)
-    plain = Transform(replace(model.preprocessing, trim=False))
-    inputs = model.network.unzoomed(torch.stack([*map(plain, photos)]))
-    features = torch.cat(
-        [summaries_of(job, torch.arange(len(data))), model.network.backbone(inputs).summary]
-    )
+    photos = []
+    for index in ids.tolist():
+        photo = data.image(index)
+        height, width = photo.shape[1:]
+        photos.append(F.pad(photo, [width // 10] * 2 + [height // 10] * 2, value=255))
+    tokens = model.tokens(photos)
+    changed = model.network(tokens).logits.argmax(1) != logits_of(job, ids).argmax(1)
+    features = torch.cat([summaries_of(job, torch.arange(len(data))), tokens.summary])
     both = torch.cat([ids, len(data) + torch.arange(len(ids))])
     before, after = probe(features, data.labels, data.groups, data.splits.train, both).chunk(2)
-    return {"border": percent(ours), "probe_border": percent(before != after)}
+    return {"border": percent(changed), "probe_border": percent(before != after)}
 
 
-def _shapes(result: Trained, job: Job) -> Row:
-    """What the outlines alone say of the class: logistic regression on each part's coarse mask."""
+def _defects(result: Trained) -> Row:
+    """Measure how often the top window touches a defect, in the test photos that have a mask."""
     data = result.data
-    train, _, test = data.splits
-    maps = (F.adaptive_avg_pool2d(x.maps, 7) for x in job.outputs(torch.arange(len(data))))
-    answers = probe(torch.cat([*maps]).flatten(1), data.labels, data.groups, train, test)
-    chance = percent(data.labels[test] == data.labels[test].mode().values)
-    return {"outlines_accuracy": percent(answers == data.labels[test]), "chance": chance}
-
-
-def _defects(result: Trained, job: Job) -> Row:
-    """How often the strongest window touches a defect, in the test photos that have a mask."""
-    data = result.data
-    hits = []
+    rows = []
     for index in data.splits.test.tolist():
         file = (data_dir() / "tiles/masks" / data.images.name(index)).with_suffix(".png")
         if not file.exists():
             continue
-        left, top, right, bottom = job.preprocessing.window(data.image(index))
-        defect = torch.tensor(np.array(Image.open(file).convert("L")) > 127)[top:bottom, left:right]
-        (output,) = job.outputs(torch.tensor([index]))
-        cells = F.adaptive_max_pool2d(defect[None].float(), output.masks.shape[2:])
-        touches = (output.masks[0] * cells).flatten(1).amax(1)
-        votes = output.region_votes
-        shown = lead(votes, output.logits.topk(2).indices)[0].argmax()
-        true = (votes[0, :, data.labels[index]] - votes[0].mean(1)).argmax()
-        if defect.any():
-            hits.append([touches[shown], touches[true], touches.mean()])
-    names = ("touches", "touches_for_true_class", "touches_by_chance")
-    return dict(zip(names, 100 * np.mean(hits, 0), strict=True)) if hits else {}
+        defect = torch.tensor(np.array(Image.open(file).convert("L")) > 127)
+        if not defect.any():
+            continue
+        shown = result.model.explain(data.image(index))
+        masks = shown.output.masks[0]
+        cells = F.adaptive_max_pool2d(defect[None].float(), masks.shape[1:])
+        touches = (masks * cells).flatten(1).amax(1)
+        votes = shown.output.region_votes[0]
+        for_true_class = votes[:, data.labels[index]] - votes.mean(1)
+        rows.append(
+            {
+                "touches": touches[shown.region_reasons.argmax()].item(),
+                "touches_for_true_class": touches[for_true_class.argmax()].item(),
+                "touches_by_chance": touches.mean().item(),
+            }
+        )
+    if not rows:
+        return {}
+    return (100 * pd.DataFrame(rows).mean()).to_dict() | {"defects": len(rows)}
 
 
 def folders() -> list[Row]:
@@ -134,8 +126,9 @@ def folders() -> list[Row]:
             write_small_folder(Path(scratch, title), *source)
             sources[title] = [Path(scratch, title)]
         for title, paths in sources.items():
-            result = cctlib.train(*paths, out=Path(scratch, "model"), folds=5, skip_bad=True)
-            job = serving(result)
+            file = Path(scratch, f"{title}.safetensors")
+            result = cctlib.train(*paths, out=file, folds=5, skip_bad=True)
+            job = serving_job(result.model, result.data)
             rows.append({"folder": title} | _measured(result, job))
             jobs[title] = result.model.confidence, summaries_of(job, result.data.splits.test)
     for row, (confidence, _) in zip(rows, jobs.values(), strict=True):
@@ -150,5 +143,5 @@ def folders() -> list[Row]:
 
 
 def rules() -> list[Row]:
-    """The shipped model of blood cells, in rules."""
+    """Put the shipped model of blood cells into rules."""
     return cctlib.load("wbcatt").rules().to_dict("records")

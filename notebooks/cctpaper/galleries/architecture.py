@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -30,7 +31,12 @@ STEPS = {
 def _arrow(
     start: Axes, end: Axes, tail: Point = (1, 0.5), tip: Point = (0, 0.5), bend: str = "arc3"
 ) -> None:
-    line = {"arrowstyle": "-|>", "shrinkA": 2, "shrinkB": 2, "connectionstyle": bend}
+    line: dict[str, Any] = {
+        "arrowstyle": "-|>",
+        "shrinkA": 2,
+        "shrinkB": 2,
+        "connectionstyle": bend,
+    }
     arrow = ConnectionPatch(tail, tip, start.transAxes, end.transAxes, color="#444444", **line)
     start.figure.add_artist(arrow)
 
@@ -46,8 +52,9 @@ def with_values(
     votes = shown.output.centred_contributions["spatial"][0, :, shown.answer]
     followed = gamma.topk(ROWS).indices.tolist()
 
-    figure = Figure((WIDTH + 0.2, 3.3), layout="none")
-    layout = [["image", "tokens", *(f"{x}{row}" for x in STEPS), "sum"] for row in range(ROWS)]
+    figure = Figure((WIDTH + 0.2, 3.3))
+    figure.set_layout_engine("none")
+    layout: Any = [["image", "tokens", *(f"{x}{row}" for x in STEPS), "sum"] for row in range(ROWS)]
     places = figure.subplot_mosaic(
         layout,
         width_ratios=[1.35, 1.35, 1, 0.9, 1, 0.9, 1.15],

@@ -34,7 +34,7 @@ def examples(
     rows = max(1, *(len(case.shown) for case in cases))
     down = math.ceil(len(cases) / 2)
     figure = Figure((WIDTH, down * (0.5 + rows * (1.15 if bars else 1.55))))
-    blocks = figure.subfigures(down, 2, wspace=0.04, hspace=0.04)
+    blocks = figure.subfigures(down, 2, squeeze=False, wspace=0.04, hspace=0.04)
     headings = ["Truth", *(look_of(model.spec.model).label for model in models)]
     for case, block in zip(cases, blocks.flat, strict=False):
         block.suptitle(case.heading, weight="bold", size=8.5)

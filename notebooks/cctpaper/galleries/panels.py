@@ -60,8 +60,9 @@ def _labelled_photo(axes: Axes, shown: Explanation, truth: dict[str, bool], size
     for concept, place, spot in zip(concepts, places, spots[chosen], strict=True):
         axes.plot(*np.c_[place, spot], "k", lw=0.8, clip_on=False, path_effects=HALO)
         axes.plot(*place, "o", color=YELLOW, mec="black", mew=0.7, ms=5.5)
-        side = "right" if spot[0] < 0 else "left"
-        axes.text(*spot, textwrap.fill(_label(concept, truth), 15), ha=side, va="center", size=size)
+        x, y = spot
+        side = "right" if x < 0 else "left"
+        axes.text(x, y, textwrap.fill(_label(concept, truth), 15), ha=side, va="center", size=size)
 
 
 @styled()

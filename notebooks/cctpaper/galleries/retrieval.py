@@ -21,7 +21,8 @@ def concepts(
     """Draw each concept on the images that give it most attention, two concepts to a row."""
     rows = math.ceil(len(cases) / 2)
     figure = Figure((WIDTH, 1.38 * rows))
-    for case, block in zip(cases, figure.subfigures(rows, 2, wspace=0.03).flat, strict=False):
+    blocks = figure.subfigures(rows, 2, squeeze=False, wspace=0.03)
+    for case, block in zip(cases, blocks.flat, strict=False):
         block.suptitle(case.title, x=0.015, ha="left", size=8.5)
         for position, axes in zip(case.shown, block.subplots(1, len(case.shown)), strict=True):
             shown = models[0].explain(data.image(ids[position]))

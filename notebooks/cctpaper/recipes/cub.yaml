@@ -162,7 +162,14 @@ profiles:
           train: {epochs: 1, lr: 1.0e-3, explanation: 0, location: 0}
         models: &grounded {cct-grounded: {}}
       parts-50: {extends: parts, spec: {data: {classes: 50}}, models: *grounded}  # as `latent` has
-      isolated:  # the default of `cctlib train`; over an hour of one core for the features
+      measured:  # the default of `cctlib train`
+        extends: parts
+        seeds: [0]  # its classifier is fitted in closed form
+        spec: &measured
+          head: {latent_concepts: 8, regions: parts, measured: true, background: 0, shrinkage: 0.3, crops: 1}
+          train: {epochs: 0}
+        models: *grounded
+      isolated:  # `cctlib train --isolate`; over an hour of one core for the features
         extends: parts
         on_request: true
         spec: &isolated
@@ -324,6 +331,7 @@ profiles:
     settings:
       parts: {spec: {data: {all_global: false}, head: {latent_concepts: 4}}, models: *grounded}
       parts-50: {extends: parts, spec: {data: {classes: 5}}, models: *grounded}
+      measured: {extends: parts, spec: *measured, models: *grounded}
       isolated: {extends: parts, spec: *isolated, models: *grounded}
       shuffled-whole: {spec: {data: {shuffle_concepts: true}, train: {warmup: 0.5}}, models: *hard}
       mean-patch: *mean
