@@ -31,7 +31,7 @@ CHANGES = {
 @click.option("--check", is_flag=True, help="Say what is read, and stop. This needs no --out.")
 @click.option("--image-column", metavar="NAME", help="The column that names the images.")
 @click.option("--class-column", metavar="NAME", help="The column of classes, or 'folder'.")
-@click.option("--group-column", metavar="NAME", help="The column of subjects, such as patients.")
+@click.option("--group-column", metavar="NAME", help="The column of subjects, or none.")
 @click.option("--ignore", multiple=True, metavar="NAME...", help="Columns to pass over.")
 @click.option("--categorical", multiple=True, metavar="NAME...", help="A concept for each value.")
 @click.option("--encoding", metavar="NAME", help="Of a CSV file, such as cp1250.")

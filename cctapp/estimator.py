@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from cctapp.calibration import logits_of
 from cctapp.dataset import folder_of
 from cctapp.defaults import GROUNDED, Training, spec_for
-from cctapp.fitting import fitted
+from cctapp.fitting import fitted, serving_job
 from cctapp.groups import find_groups
 from cctapp.images.photos import photos_in
 from cctapp.images.pixels import Photo
@@ -84,9 +84,11 @@ class ConceptClassifier(ClassifierMixin, BaseEstimator):
 
         options = self.get_params()
         changes = options.pop("changes") or {}
-        if parts := options.pop("parts"):
+        parts = options.pop("parts")
+        epochs = options.pop("epochs")
+        if parts:
             changes = merge(changes, {"head": {"latent_concepts": parts}})
-        if (epochs := options.pop("epochs")) is not None:
+        if epochs is not None:
             changes = merge(changes, {"train": {"epochs": epochs}})
         spec = spec_for(data, Training.parse(options | {"changes": changes}, "these parameters"))
         job = Job(spec, data, splits=data.splits)
@@ -102,8 +104,7 @@ class ConceptClassifier(ClassifierMixin, BaseEstimator):
         photos, facts = _read(X)
         data = folder_of(facts.assign(**{"class": "", "split": "test"}), photos, facts[[]])
         every = torch.arange(len(data))
-        job = model.serving(data.read_as(model), every)
-        job.extract(every)
+        job = serving_job(model, data.read_as(model))
         return model.probabilities(logits_of(job, every).double()).numpy()
 
     def predict(self, X: Any) -> np.ndarray:

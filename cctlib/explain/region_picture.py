@@ -57,16 +57,21 @@ def tint(axes: Axes, image: Tensor, votes: Tensor) -> None:
     )
 
 
-@styled()
-def draw_measured(measured: Any) -> Figure:
-    figure = Figure((5, 5))
-    axes = figure.subplots()
+def show_votes(axes: Axes, measured: Any) -> None:
+    """Draw the photo of some `MeasuredVotes`, with each region tinted, outlined and labelled."""
     show_photo(axes, measured.image)
     cells = [vote * measured.maps[name] for name, vote in measured.votes.items()]
     tint(axes, measured.image, torch.stack(cells).sum(0))
     for name, vote in measured.votes.items():
         outline(axes, measured.image, measured.maps[name], "white")
         badge(axes, measured.image, measured.maps[name], f"{vote:+.2f}", "white")
+
+
+@styled()
+def draw_measured(measured: Any) -> Figure:
+    figure = Figure((5, 5))
+    axes = figure.subplots()
+    show_votes(axes, measured)
     axes.set_title(f"{measured.prediction}, and not {measured.runner_up}", weight="bold")
     axes.set_xlabel(
         f"These votes and a base of {measured.base:+.2f} add up to the margin of "

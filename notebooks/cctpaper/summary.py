@@ -25,7 +25,8 @@ def summary(records: Iterable[cctlib.Record], streams: Benchmark | None = None) 
     groups = long.groupby([*KEYS, "metric"]).value
     table = groups.agg(mean="mean", ci95=ci95, seeds="count").reset_index()
     for row in streams.rows if streams else []:
-        found = ratios(row, "printed", "folded")
+        printed, ours, *_ = row["seconds"]
+        found = ratios(row, printed, ours)
         names = ("synthetic", row["model"], "none", "laptop", row["setting"], "speedup")
         table.loc[len(table)] = (*names, *estimate(found), len(found))
     return table.round(4)

@@ -54,7 +54,6 @@ tables:
   grid: Patch grid
   head_parameters: Parameters
   heads: Heads
-  hidden_area: Area hidden
   images: Images
   interpolation: Resizing
   last_epoch_accuracy: Last epoch
@@ -67,7 +66,6 @@ tables:
   profile: Profile
   q1: Q1
   q3: Q3
-  random_region_loss: at random
   regions: Regions
   size: Input (px)
   smoothing: Smoothing
@@ -78,16 +76,12 @@ tables:
   terms: Weights
   test: Test
   top_concept_in_class: Top fine class is in it
-  top_region_loss: Margin lost
-  top_region_vote: Its vote
-  top_region_wins: Photos on which it beats random
   train: Training
   units: Units
   validation: Validation
   validation_accuracy: Class
   validation_concept_accuracy: Concept
   validation_explanation_loss: Explanation loss
-  vote_correlation: Correlation of vote and loss
   warmup: Warm-up epochs
   weight_decay: Weight decay
   width: Width d

@@ -10,11 +10,11 @@ from PIL import Image
 
 import cctlib
 from cctapp.calibration import calibration_error
+from cctapp.fitting import serving_job
 from cctlib.cli import main
 from cctlib.runs.calibration import fit_temperature
 from cctlib.training.features import FeatureCache
 from cctlib.training.inference import prepared
-from cctpaper.benchmarks.folders import serving
 from cctpaper.datasets.scenes import write_example
 
 
@@ -90,7 +90,7 @@ def test_the_temperature_undoes_overconfidence_and_is_wary_of_few_images():
 def test_only_a_new_changed_or_damaged_photo_goes_through_the_backbone(folder, monkeypatch):
     brief = {"train": {"epochs": 1, "epoch_steps": 1}}
     first = cctlib.train(folder, out="m", profile="smoke", changes=brief)
-    job = serving(first)
+    job = serving_job(first.model, first.data)
     sound = job.cache.read(torch.tensor([5])).summary
     job.cache.file(5).write_bytes(b"rot" + job.cache.file(5).read_bytes()[3:])
     file = first.data.images.file(0)

@@ -11,11 +11,12 @@ from PIL import Image
 import cctlib
 from cctapp.baseline import mislabelled
 from cctapp.calibration import summaries_of
+from cctapp.fitting import serving_job
 from cctapp.origin import Detector
 from cctapp.shortcuts.retouch import mask_of, palette, wiped
 from cctlib.cli import main
 from cctlib.errors import InputError
-from cctpaper.benchmarks.folders import serving, write_small_folder
+from cctpaper.benchmarks.folders import write_small_folder
 from cctpaper.datasets.scenes import write_example
 from cctpaper.planting import stamp
 
@@ -140,7 +141,8 @@ def test_a_flipped_label_is_the_only_doubt(tmp_path, unreported):
     (tmp_path / "set/train/r/0.png").rename(tmp_path / "set/train/b/stray.png")
     result = cctlib.train(tmp_path / "set", out=tmp_path / "m", profile="smoke")
     every = torch.arange(len(result.data))
-    ((photo, likelier),) = mislabelled(summaries_of(serving(result), every), result.data.labels)
+    job = serving_job(result.model, result.data)
+    ((photo, likelier),) = mislabelled(summaries_of(job, every), result.data.labels)
     assert result.data.images.file(photo).name == "stray.png"
     assert result.data.class_names[likelier] == "r"
 

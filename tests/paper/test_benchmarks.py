@@ -7,7 +7,7 @@ import cctlib
 from cctlib.errors import InputError
 from cctlib.training import Job, fit
 from cctpaper import summary, timings
-from cctpaper.benchmarks import images, steps, streams
+from cctpaper.benchmarks import images, near_copies, steps, streams
 from cctpaper.benchmarks.measuring import alternate, peak_megabytes
 from cctpaper.benchmarks.record import Benchmark
 
@@ -37,11 +37,18 @@ def test_the_peak_counts_what_is_alive_at_once_and_views_not_at_all():
 
 def test_speed_ups_reach_the_summary_and_the_table():
     (row,) = streams.streams({"global-sa": TINY}, rounds=2, compiled=False)
-    row["seconds"] = {"printed": [8.0, 4.0], "folded": [2.0, 1.0]}
+    assert [*row["seconds"]] == ["printed", "method"]
+    row["seconds"] = {"printed": [8.0, 4.0], "method": [2.0, 1.0]}
     (found,) = summary.summary([], recorded([row])).to_dict("records")
     assert (found["setting"], found["metric"], found["mean"]) == ("global-sa", "speedup", 4)
-    folded = timings.rounds(recorded([row]), against="printed").query("contestant == 'folded'")
-    assert (folded.ms.median(), folded.speedup.mean()) == (1500, 4)
+    ours = timings.rounds(recorded([row]), against="printed").query("contestant == 'method'")
+    assert (ours.ms.median(), ours.speedup.mean()) == (1500, 4)
+
+
+def test_the_search_for_near_copies_finds_the_planted_ones():
+    (row,) = near_copies.growth((80,), "scenes")
+    assert (row["images"], row["planted"]) == (80, 4)
+    assert row["found"] >= 3
 
 
 def test_memory_grows_with_classes_only_where_each_has_its_own_prototypes():

@@ -122,6 +122,12 @@ def test_captions_count_the_seeds_of_each_configuration(record, first, second, w
     assert f"(trained from scratch); {words}." in captions.briefly(runs)
 
 
+def test_the_inventory_shows_the_weights_that_a_rival_trains_with():
+    rows = inventory.rivals().query("model == 'deformable-protopnet' and profile == 'paper'")
+    row = rows.query("dataset == 'CUB-200-2011'").iloc[0]
+    assert "cluster 0.8, separation 0.08" in row.terms
+
+
 def test_the_inventory_counts_what_was_trained():
     runner = cctlib.Runner(project_dir(), train=False)
     headline = inventory.models().query("profile == 'laptop' and setting == ''")

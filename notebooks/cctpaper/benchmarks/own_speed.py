@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from cctpaper.benchmarks.measuring import alternate, empty_cache, seconds
 from cctpaper.benchmarks.record import Row
 
 BATCH = 8
-PREDICTED = 16  # photos that are timed
+PREDICTED = 8  # photos that are timed
 LAUNCHER = Path(__file__).with_name("peak.py")
 SCALES = ((100, 10), (100, 100), (1000, 10))  # classes, and images of each
 
@@ -43,26 +44,29 @@ def own_speed() -> list[Row]:
         backbone = cctlib.load(file).network.backbone.to(device)
         transform = Transform(model.preprocessing)
         inputs = torch.stack([transform(read_photo(photo)) for photo in photos[:PREDICTED]])
-        inputs = model.network.unzoomed(inputs)
         session = onnxruntime.InferenceSession(model.export(Path(scratch, "model.onnx")))
+        plain = model.export(Path(scratch, "plain.onnx"), reasons=False)
+        plain_session = onnxruntime.InferenceSession(plain)
 
         def bare() -> None:
             with torch.no_grad(), frozen_pass(device):
                 for batch in inputs.split(BATCH):
                     backbone(batch.to(device))
 
-        def exported(files: list[Path]) -> np.ndarray:
+        def exported(session: Any, files: list[Path]) -> np.ndarray:
             each = (np.asarray(Image.open(file).convert("RGB"))[None] for file in files)
             return np.concatenate([session.run(["probabilities"], {"pixels": x})[0] for x in each])
 
         contestants: dict[str, Callable[[], object]] = {
             "backbone": bare,
+            "predict --no-reasons": partial(model.predict, photos[:PREDICTED], reasons=False),
             "predict": partial(model.predict, photos[:PREDICTED]),
-            "onnxruntime": partial(exported, photos[:PREDICTED]),
+            "onnxruntime, no reasons": partial(exported, plain_session, photos[:PREDICTED]),
+            "onnxruntime": partial(exported, session, photos[:PREDICTED]),
         }
         times = alternate(contestants, rounds=3)
-        ours = model.predict(photos).filter(like="probability: ").to_numpy()
-        theirs = exported(photos)
+        ours = model.predict(photos, reasons=False).filter(like="probability: ").to_numpy()
+        theirs = exported(plain_session, photos)
     return [
         {"photos": len(photos), "train_cold": cold, "train_cached": warm}
         | {"same_answers": int((ours.argmax(1) == theirs.argmax(1)).sum())}

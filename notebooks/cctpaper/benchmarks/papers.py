@@ -114,7 +114,7 @@ def head_passes(name: str, spec: Spec) -> dict[str, Work]:
         tokens = {"global": summary[:, None], "spatial": patches}
         return printed.loss(head, tokens, labels, targets, **weights)
 
-    def folded() -> Tensor:
+    def as_trained() -> Tensor:
         return concept_loss(head(summary, patches), labels, targets, **weights).total
 
     def backward(loss: Work) -> None:
@@ -122,7 +122,7 @@ def head_passes(name: str, spec: Spec) -> dict[str, Work]:
         summary.grad = patches.grad = None
         loss().backward()  # type: ignore[attr-defined]
 
-    return {"printed": partial(backward, as_printed), "folded": partial(backward, folded)}
+    return {"printed": partial(backward, as_printed), "method": partial(backward, as_trained)}
 
 
 def heads(profile: Profile = "paper", rounds: int = 9) -> list[Row]:

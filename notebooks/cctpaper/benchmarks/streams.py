@@ -1,4 +1,4 @@
-"""One stream's forward and backward pass: the folded form against the printed equations."""
+"""One stream's forward and backward pass: cctlib/method.py against the printed equations."""
 
 from collections.abc import Callable
 from functools import partial
@@ -42,10 +42,10 @@ def passes(case: Case, compiled: bool = False) -> dict[str, Work]:
     labels = torch.randint(case.classes, (case.batch,), device=device)
     forms: dict[str, Callable[[], Tensor]] = {
         "printed": lambda: printed.forward(stream, tokens)[0],
-        "folded": lambda: stream(tokens, stream.source(tokens)[0])[0],
+        "method": lambda: stream(tokens, stream.source(tokens)[0])[0],
     }
     if compiled:
-        forms["compiled"] = torch.compile(forms["folded"], dynamic=False)
+        forms["compiled"] = torch.compile(forms["method"], dynamic=False)
 
     def step(form: Callable[[], Tensor]) -> None:
         stream.zero_grad()

@@ -1,18 +1,24 @@
-"""The grounded CCT's pictures: a row for each part, and one photo's reasons."""
+"""Pictures of regions: a row for each part, and measured votes beside CCT's attention."""
 
+import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from matplotlib.figure import Figure
 from torchvision.transforms.v2.functional import resize
 
 from cctapp.grounded.crops import crop_of
 from cctapp.report.gallery import outlined
 from cctlib.data import ImageSet
+from cctlib.explain.measured import measured_votes
 from cctlib.explain.picture import show_photo
+from cctlib.explain.region_picture import show_votes, tint
 from cctlib.explain.style import styled
 from cctlib.models.foreground import grown
 from cctlib.runs import TrainedModel
+from cctpaper.galleries.drawing import WIDTH
 from cctpaper.galleries.examples import Case
 
 ACROSS = 7
@@ -24,11 +30,11 @@ SIDE = 128
 def rows(
     cases: Sequence[Case], data: ImageSet, ids: dict[int, int], models: Sequence[TrainedModel]
 ) -> Figure:
-    """Each part in the first of the images that show it, two parts to a line."""
+    """Draw each part in the first of the images that show it, two parts to a line."""
     (model,) = models
     names = model.names.spatial_concepts
     photos: list[Any] = [model.explain(data.image(ids[at])) for at in cases[0].shown]
-    down = -(-len(names) // 2)
+    down = math.ceil(len(names) / 2)
     figure = Figure((10.4, 0.95 * down))
     panels = figure.subplots(down, 2, squeeze=False)
     for axes in panels.flat:
@@ -42,4 +48,24 @@ def rows(
             tile = axes.inset_axes((column / ACROSS, 0, 0.96 / ACROSS, 1))
             show_photo(tile, crop_of(photo, grown(mask, len(mask) // 6), SIDE))
         axes.set_title(f"{name}: in {len(having)} of {len(photos)} images", loc="left", size=8.5)
+    return figure
+
+
+@styled()
+def beside_attention(
+    cases: Sequence[Case], data: ImageSet, ids: dict[int, int], models: Sequence[TrainedModel]
+) -> Figure:
+    """Draw where a model's patches attend to a concept, above the same photos' measured votes."""
+    (model,) = models
+    figure = Figure((WIDTH, 4.1))
+    panels = figure.subplots(2, len(cases[0].shown), squeeze=False)
+    for (above, below), position in zip(panels.T, cases[0].shown, strict=True):
+        photo = resize(data.image(ids[position]), [2 * SIDE] * 2)
+        shown = model.explain(photo)
+        show_photo(above, shown.image)
+        tint(above, shown.image, torch.stack([*shown.maps.values()]).amax(0))
+        above.set_title(textwrap.fill(shown.prediction, 22), size=8.5)
+        show_votes(below, measured_votes(model, photo))
+    for axes, title in zip(panels[:, 0], ["CCT's attention", "Measured votes"], strict=True):
+        axes.text(-0.04, 0.5, title, rotation=90, ha="right", va="center", transform=axes.transAxes)
     return figure
