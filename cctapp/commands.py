@@ -67,7 +67,8 @@ def train(folder: str | None, out: str | None, check: bool, **options: Any) -> N
         return
     changes: dict[str, dict[str, Any]] = {}
     for option, (part, name) in CHANGES.items():
-        if (value := options.pop(option)) is not None:
+        value = options.pop(option)
+        if value is not None:
             changes.setdefault(part, {})[name] = value
     print(f"\n{cctlib.train(folder, out=out, changes=changes, **options)!r}")
 

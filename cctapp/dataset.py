@@ -85,7 +85,7 @@ class Folder(ImageSet):
         return self.located.names if self.located else ()
 
     def without(self, names: Sequence[str]) -> Self:
-        """The same data, less some concepts."""
+        """Return the same data, less some concepts."""
         if not names:
             return self
         kept = [n for n, name in enumerate(self.concept_names) if name not in names]
@@ -95,7 +95,7 @@ class Folder(ImageSet):
         return replace(self, concept_names=left, concepts=self.concepts[:, kept], parts=parts)
 
     def read_as(self, model: Any) -> Self:
-        """With the black and white of the photos that the model was trained on."""
+        """Read the photos with the black and white levels that the model was trained on."""
         return replace(self, images=replace(self.images, levels=self.images.levels | model.levels))
 
     def unseen_by(self, model: Any) -> tuple[Self, Tensor]:
@@ -114,7 +114,7 @@ class Folder(ImageSet):
         return data, new
 
     def describe(self, examples: int = LISTED) -> str:
-        """A few lines. Each that is about files or rows has their count, and some `examples`."""
+        """Describe the folder. A line about files or rows has their count, and some `examples`."""
         counts = pd.crosstab(self.facts["class"], self.facts.split)
         counts = counts.reindex(columns=SPLITS, fill_value=0)
         each = [f"{name} {_by_split(row)}" for name, row in counts.iterrows()]
@@ -138,7 +138,8 @@ class Folder(ImageSet):
             lines.append(
                 f"Test images that share a group with training images: {len(self.shared):,}."
             )
-        if untested := [*counts.index[counts.test == 0]]:
+        untested = [*counts.index[counts.test == 0]]
+        if untested:
             lines.append(f"No test image is of {some(untested)}.")
         return "\n".join(map(tidy, [*lines, *self._doubts()]))
 
@@ -167,23 +168,29 @@ class Folder(ImageSet):
             yield "No test image has a concept label, so the concepts get no score."
         marks = self._marks
         yes, no = marks.eq(1).any(), marks.eq(0).any()
-        if never := [*marks.columns[~yes]]:
+        never = [*marks.columns[~yes]]
+        if never:
             yield f"No cell says yes to {some(never)}."
-        if ticks := [*marks.columns[yes & ~no]]:
+        ticks = [*marks.columns[yes & ~no]]
+        if ticks:
             yield (
                 f"No cell says no to {some(ticks)}, and such a concept gets no score. A blank is a "
                 "gap: if it means no, write 0."
             )
-        if flags := [name for name in marks if split_of(name) or name.casefold() == "split"]:
+        flags = [name for name in marks if split_of(name) or name.casefold() == "split"]
+        if flags:
             yield f"Read as concepts, though named like splits: {some(flags)}. See --ignore."
-        if doubles := [*_misspelt(self.concept_names)]:
+        doubles = [*_misspelt(self.concept_names)]
+        if doubles:
             yield f"Read as different concepts, though spelt almost alike: {some(doubles)}."
         shares = marks[self.labelled.numpy()].fillna(0).groupby(self.facts["class"]).mean()
         rows = torch.tensor(shares.to_numpy("f4"))
         alike = (torch.cdist(rows, rows, p=torch.inf) < ALIKE).tril(-1).nonzero().tolist()
-        if twins := [f"{shares.index[first]} from {shares.index[n]}" for n, first in alike]:
+        twins = [f"{shares.index[first]} from {shares.index[n]}" for n, first in alike]
+        if twins:
             yield f"No concept tells {some(twins)}."
-        if telling := self.giveaways():
+        telling = self.giveaways()
+        if telling:
             yield (
                 f"These concepts give the class away: {some(telling, NAMED)}. If one is an "
                 "outcome, and not something that the image shows, --ignore it."
@@ -194,7 +201,7 @@ class Folder(ImageSet):
         return self.manifest.iloc[:, 4:].drop(columns=NO_CONCEPT, errors="ignore")
 
     def giveaways(self) -> list[str]:
-        """The concepts that are labelled image by image, and yet mark just one class's images."""
+        """List the concepts that are labelled image by image, yet mark one class's images alone."""
         shares = self._marks.groupby(self.facts["class"]).mean()
         always, never = shares > 0.98, shares < 0.02
         pure = (always | never).all() & always.any() & never.any()
@@ -216,7 +223,7 @@ def _misspelt(names: Sequence[str]) -> Iterator[str]:
 
 
 def folder_of(facts: pd.DataFrame, photos: list[Photo], marks: pd.DataFrame, **more: Any) -> Folder:
-    """From a manifest in the order of its splits, with its images' facts."""
+    """Build a folder from a manifest in the order of its splits, with its images' facts."""
     facts = facts.reset_index(drop=True).drop(columns="thumbnail")
     deep = facts.dropna(subset="extent")
     levels = levels_for(deep.extent)

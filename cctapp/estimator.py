@@ -112,7 +112,7 @@ class ConceptClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[answers]
 
     def explain(self, X: Any) -> Any:
-        """An `Explanation` of one photo, or a list of them for a list of photos."""
+        """Return an `Explanation` of one photo, or a list of them for a list of photos."""
         check_is_fitted(self)
         photos = _photos(X)
         shown = [self.model_.explain(photo) for photo in photos]
@@ -138,7 +138,7 @@ def _read(X: Any) -> tuple[list[Photo], pd.DataFrame]:
 
 
 def _marks(concepts: pd.DataFrame | None, facts: pd.DataFrame) -> pd.DataFrame:
-    """The cells are read as a table's would be."""
+    """Read the concept labels as a table's cells would be read."""
     marks = [facts[[]]]
     faults = Faults()
     for name, column in pd.DataFrame(concepts).reset_index(drop=True).items():

@@ -111,7 +111,8 @@ class Deployed(nn.Module):
         self.reasons = reasons
         self.network = copy.deepcopy(model.network).cpu()
         self.concepts: list[str] = []
-        if isinstance(head := self.network.head, ConceptHead):
+        head = self.network.head
+        if isinstance(head, ConceptHead):
             head.streams = _Streams({f"{name}_": each for name, each in head.streams.items()})
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:

@@ -85,7 +85,7 @@ def _calibration_set(job: Job, data: Folder) -> tuple[Tensor, Tensor]:
 
 def _held_out(job: Job, train: Tensor, test: Tensor) -> Tensor:
     """Return a new head's logits for `test`. Its epoch is chosen on `train` alone."""
-    fold = job.on(Splits(train, train[:: max(1, len(train) // 32)], test))
+    fold = job.with_splits(Splits(train, train[:: max(1, len(train) // 32)], test))
     head = job.model.head
     if isinstance(head, GroundedHead) and head.inherited:
         fold.model.head.inherit(head.regions.state_dict())

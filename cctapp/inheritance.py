@@ -68,7 +68,7 @@ def inherited(old: TrainedModel, data: Folder, remove: Sequence[str] = ()) -> In
 
 
 def _without(head: GroundedHead, gone: list[int]) -> Slots:
-    """The slots of the parts that are `gone` join the background's, which do not vote."""
+    """Move the slots of the parts that are `gone` to the background's, which do not vote."""
     state = {name: each.cpu() for name, each in head.regions.state_dict().items()}
     order = [n for n in range(len(state["slots"])) if n not in gone] + gone
     kept = order[: head.parts - len(gone)]
@@ -76,7 +76,7 @@ def _without(head: GroundedHead, gone: list[int]) -> Slots:
 
 
 def removable(model: TrainedModel, asked: Sequence[str]) -> list[str]:
-    """The names to remove, as the model spells them. An attribute's values go together."""
+    """List the names to remove, as the model spells them. An attribute's values go together."""
     head = model.network.head
     grounded = isinstance(head, GroundedHead)
     suspects = [each.name for each in Origin.of(model).suspects if not each.removed]

@@ -62,7 +62,7 @@ class Origin(Strict):
 
 
 def found_among(name: str, known: Sequence[str]) -> str:
-    """The model's own spelling of a name that a person typed."""
+    """Return the model's own spelling of a name that a person typed."""
     for plain in (str, lambda text: _spelling(text).casefold()):
         for each in known:
             if plain(each) == plain(name):
@@ -77,7 +77,7 @@ def _spelling(name: str) -> str:
 
 
 def renamed(names: Names, origin: Origin, old: str, new: str) -> tuple[Names, Origin]:
-    """A class and a concept that share a name are renamed together."""
+    """Change a name. A class and a concept that share it are renamed together."""
     known = origin.every_name(names)
     old = found_among(old, known)
     new = _spelling(new)

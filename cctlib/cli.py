@@ -61,8 +61,10 @@ def run(recipe: str, workers: int | None, fresh: bool, out: str | None, **which:
         os.environ["CCT_WORKERS"] = str(workers)
     specs = _specs(cctlib.recipe(recipe), **which)
     runner = cctlib.Runner(output_dir(out, which["profile"]), fresh=fresh)
-    for record in runner.run_all(specs):
-        say(f"{record.spec.key}: {record.metrics['accuracy']:.2f}% accuracy")
+    earlier = [runner.find(spec) for spec in specs]
+    for record, old in zip(runner.run_all(specs), earlier, strict=True):
+        source = ", from its record (--fresh trains it again)" if record == old else ""
+        say(f"{record.spec.key}: {record.metrics['accuracy']:.2f}% accuracy{source}")
     say(f"New records go to {runner.results / 'runs'}.")
 
 
@@ -85,8 +87,7 @@ def _specs(
         if not specs:
             raise InputError(f"{recipe.title} ({profile}) has no trials for these runs.")
     else:
-        named = [*recipe.plan(profile).all_models] if models and not setting else []
-        specs = recipe.specs(profile, setting, seeds, named)
+        specs = recipe.specs(profile, setting, seeds, models)
     known = [*dict.fromkeys(spec.model for spec in specs)]
     unknown = set(models) - set(known)
     if unknown:
@@ -96,8 +97,7 @@ def _specs(
 
 @cli.command()
 @click.argument("action", type=click.Choice(["show", "clear"]), default="show")
-@click.option("--clear", is_flag=True, help="The same as `cache clear`.")
-def cache(action: str, clear: bool) -> None:
+def cache(action: str) -> None:
     """Show how much room the cache takes, or clear it. Only cctlib's own files count."""
     print(f"The cache is {cache_dir()}. It keeps at most {cache_limit() / 1e9:g} GB of features.")
     files = cache_entries()
@@ -106,7 +106,7 @@ def cache(action: str, clear: bool) -> None:
         sizes_by_kind[file.relative_to(cache_dir()).parts[0]].append(file.stat().st_size)
     for kind, sizes in sizes_by_kind.items():
         print(f"  {kind}: {len(sizes):,} files, {sum(sizes) / 1e6:,.1f} MB")
-    if clear or action == "clear":
+    if action == "clear":
         remove(files, cache_dir())
         print("It is now empty of cctlib's files. Any others were left.")
 

@@ -45,7 +45,8 @@ def data_dir() -> Path:
 
 def cache_dir() -> Path:
     """Return the folder of features, checkpoints and weights: `CCT_CACHE`, or the user's cache."""
-    if named := os.environ.get("CCT_CACHE"):
+    named = os.environ.get("CCT_CACHE")
+    if named:
         return Path(named).expanduser().absolute()
     import platformdirs  # with CCT_CACHE, a bare checkout runs without it
 
@@ -67,7 +68,8 @@ def shipped_dir() -> Path:
 
 def project_dir() -> Path:
     """Return `CCT_HOME`; else the folder from `cctlib init` that we are in; else the shipped."""
-    if named := os.environ.get("CCT_HOME"):
+    named = os.environ.get("CCT_HOME")
+    if named:
         return Path(named).expanduser().absolute()
     for folder in (Path.cwd(), *Path.cwd().parents):
         if folder == PACKAGE.parent:  # a clone is a project of its own

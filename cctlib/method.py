@@ -56,6 +56,9 @@ class ConceptSlots(nn.Module):
 
     A variant says where the slots start (`starting_slots`), and how the step is repeated
     (`iterate`). To add one, write a subclass and list it in `SLOT_VARIANTS`.
+
+    A single token, as in most of the paper's runs, leaves nothing to compete for. `step` then
+    skips Eq. 1 and 2, so a variant that changes only those makes no difference there.
     """
 
     default_steps = 3
@@ -99,6 +102,7 @@ class ConceptSlots(nn.Module):
             weights = attention[:, :1]  # (B, 1, 1), which broadcasts over the slots
         else:
             # Eq. 1: each token shares itself out over the slots. e is a query's or key's width.
+            # The einsum is query(normed) @ key(inputs).mT / sqrt(W).
             normed = self.norm_slots(slots)
             to_query = self.query.weight / math.sqrt(width)
             scores = einsum("...cw,ew,ed,...ld->...cl", normed, to_query, self.key.weight, inputs)
@@ -106,8 +110,9 @@ class ConceptSlots(nn.Module):
             # Eq. 2: each slot's weights sum to 1 over the tokens.
             attention = self.normalise(attention, mask)
             weights = attention
-        # Eq. 3: a GRU updates each slot with the weighted mean of the tokens' values. The product
-        # takes that mean on through the GRU's input matrix, to its three gates (g = 3W).
+        # Eq. 3: a GRU updates each slot with the weighted mean of the tokens' values. Together,
+        # the next two lines are gru(weights @ value(inputs), slots). The einsum takes the mean
+        # on through the GRU's input matrix, to its three gates (g = 3W).
         gates = einsum("bcl,bld,wd,gw->bcg", weights, inputs, self.value.weight, self.gru.weight_ih)
         return gru_update(self.gru, gates, slots), attention
 
@@ -207,13 +212,13 @@ def gru_update(gru: nn.GRUCell, from_input: Tensor, state: Tensor) -> Tensor:
 
     Unlike `nn.GRUCell`, this broadcasts, so what the slots or images share is computed once.
     """
-    input_reset, input_keep, input_new = (from_input + gru.bias_ih).chunk(3, dim=-1)
+    input_reset, input_update, input_new = (from_input + gru.bias_ih).chunk(3, dim=-1)
     gates = zip(gru.weight_hh.chunk(3), gru.bias_hh.chunk(3), strict=True)
-    state_reset, state_keep, state_new = (F.linear(state, weight, bias) for weight, bias in gates)
+    state_reset, state_update, state_new = (F.linear(state, weight, bias) for weight, bias in gates)
     reset = torch.sigmoid(input_reset + state_reset)
-    keep = torch.sigmoid(input_keep + state_keep)
+    update = torch.sigmoid(input_update + state_update)
     new = torch.tanh(torch.addcmul(input_new, reset, state_new))  # input + reset * state
-    return torch.addcmul(new, keep, state - new)  # (1 - keep) * new + keep * state
+    return torch.addcmul(new, update, state - new)  # (1 - update) * new + update * state
 
 
 class CrossAttention(nn.Module):
@@ -244,6 +249,7 @@ class CrossAttention(nn.Module):
         key = self.by_head(self.key.weight)  # (H, S, W)
         key = key / math.sqrt(key.shape[1])
         # Eq. 5: in each head, each token shares its attention out over the concepts.
+        # The einsum is query(tokens) @ key(concepts).mT / sqrt(S), for each head.
         scores = einsum("...ld,hsd,hsw,...cw->...lhc", tokens, query, key, concepts)
         return scores.softmax(dim=-1).transpose(1, 2)
 
@@ -258,6 +264,7 @@ class CrossAttention(nn.Module):
         value = self.by_head(self.value.weight)  # (H, S, W)
         out = self.by_head(self.out.weight.T)  # (H, S, K)
         # Eq. 6: the last three factors are beta (B, H, C, K), each concept's vote for each class.
+        # With the bias, this is out(gamma @ value(concepts)), with the heads side by side.
         return einsum("...hc,...cw,hsw,hsk->...k", gamma, concepts, value, out) + self.out.bias
 
     def by_head(self, weight: Tensor) -> Tensor:

@@ -100,7 +100,7 @@ class BackboneSpec(Strict):
     @pydantic.field_validator("options", mode="before")
     @classmethod
     def _none_clears(cls, options: Any) -> Any:
-        """Changes are merged, so an empty mapping would keep another backbone's options."""
+        """Let None clear the options. An empty mapping is merged, and would keep the old ones."""
         return {} if options is None else options
 
     @pydantic.model_validator(mode="after")
@@ -226,12 +226,13 @@ class Spec(Strict):
     def key(self) -> str:
         """The name of this run's record."""
         fields = self.model_dump(mode="json", exclude_defaults=True)
-        if (file := self.backbone.weights_file) and file.is_file():
+        file = self.backbone.weights_file
+        if file and file.is_file():
             fields["backbone"]["weights"] = file_digest(file)  # the content counts, not the path
         return f"{self.data.name}-{self.model}-{self.profile}-s{self.seed}-{digest(fields)[:10]}"
 
     def update(self, changes: dict[str, Any]) -> "Spec":
-        """A copy with nested changes, as in `spec.update({"train": {"lr": 1e-3}})`."""
+        """Return a copy with nested changes, as in `spec.update({"train": {"lr": 1e-3}})`."""
         return Spec.parse(merge(self.model_dump(), changes), "this spec")
 
 

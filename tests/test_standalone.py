@@ -1,6 +1,8 @@
 """cctlib works with the other two packages absent, and method.py works with cctlib absent."""
 
+import os
 import runpy
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -8,6 +10,7 @@ import textwrap
 import torch
 import torch.nn.functional as F
 
+from cctlib.cli import main
 from cctlib.files import PACKAGE
 
 ALONE = """
@@ -51,3 +54,35 @@ def test_the_method_can_be_copied_and_the_example_in_its_docstring_trains():
         names["explanation"] > 0.9
     )  # the attention starts near uniform, and the target is one-hot
     assert names["slot_attention"].position.grad.abs().sum() > 0
+
+
+FOURTH = """
+class ZeroStart(ConceptSlots):
+    def starting_slots(self, batch):
+        return torch.zeros_like(self.position)
+
+
+SLOT_VARIANTS["zero"] = ZeroStart
+"""
+
+
+def test_a_variant_that_is_added_to_method_py_alone_trains_from_the_command(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "cctlib", ignore=shutil.ignore_patterns("__pycache__"))
+    with (tmp_path / "cctlib/method.py").open("a") as file:
+        file.write(FOURTH)
+    words = "-m cctlib run mnist --profile smoke --models cct-zero --seeds 0 --out out".split()
+    environment = os.environ | {"CCT_HOME": str(PACKAGE.parent)}
+    done = subprocess.run(
+        [sys.executable, *words], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert len(list(tmp_path.glob("out/results/runs/digits-cct-zero-smoke-s0-*.json"))) == 1
+
+
+def test_the_command_says_when_it_only_reads_a_record(tmp_path, capsys):
+    words = ["run", "mnist", "--profile", "smoke", "--models", "linear", "--seeds", "7"]
+    said = []
+    for more in [], [], ["--fresh"]:
+        assert main([*words, "--out", str(tmp_path), *more]) == 0
+        said.append("from its record" in "".join(capsys.readouterr()))
+    assert said == [False, True, False]

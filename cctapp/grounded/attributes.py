@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def attributes_of(names: Sequence[str], marks: Tensor) -> Tensor:
-    """Numbers each concept by its attribute, which is its own unless it is one value of several.
+    """Give each concept its attribute's number. The values of one attribute share theirs.
 
     Concepts are values of one attribute if their names agree up to the colon, or have none, and
     every image that is labelled on them all has exactly one. `marks` is (images, concepts).
@@ -25,7 +25,7 @@ def attributes_of(names: Sequence[str], marks: Tensor) -> Tensor:
 
 
 def siblings(attributes: Tensor) -> Tensor:
-    """(concepts, concepts): whether two belong to one attribute."""
+    """Flag the pairs (concepts, concepts) that belong to one attribute."""
     return attributes[:, None] == attributes
 
 
@@ -34,13 +34,13 @@ def yes_or_no(attributes: Tensor) -> Tensor:
 
 
 def log_beliefs(scores: Tensor, attributes: Tensor) -> Tensor:
-    """A softmax over each attribute's values, in which a "no" scores 0."""
+    """Take a log-softmax over each attribute's values, in which a "no" scores 0."""
     rivals = scores[:, None].masked_fill(~siblings(attributes), -torch.inf).logsumexp(-1)
     return torch.where(yes_or_no(attributes), F.logsigmoid(scores), scores - rivals)
 
 
 def decided(beliefs: Tensor, attributes: Tensor) -> Tensor:
-    """0 or 1 for each concept: above a half, or its attribute's likeliest value."""
+    """Return 1 for a concept that is above a half, or is its attribute's likeliest value."""
     best = beliefs[:, None].masked_fill(~siblings(attributes), -1).argmax(-1)
     first = best == torch.arange(len(attributes), device=best.device)
     yes = beliefs > 0.5

@@ -57,7 +57,7 @@ class GroundedHead(Head):
             self.bias.data.copy_(self.decisions.start(*known))
 
     def decide(self, scores: Tensor, places: Tensor) -> DecisionsOutput:
-        """`places` is (batch, concepts, rows, columns)."""
+        """Turn the concepts' scores and places (batch, concepts, rows, columns) into an output."""
         assert self.decisions
         attributes = self.decisions.attributes
         values = decided(log_beliefs(scores.detach(), attributes).exp(), attributes)
@@ -111,5 +111,5 @@ class GroundedHead(Head):
         return {"spatial": self.typical_votes().flatten(0, 1)}
 
     def typical_votes(self) -> Tensor:
-        """(parts, classes, classes): what a part adds if it is just like one class's."""
+        """Return (parts, classes, classes): what a part adds if it is just like one class's."""
         raise NotImplementedError

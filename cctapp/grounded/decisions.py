@@ -50,12 +50,12 @@ class Decisions(nn.Module):
         return (10 * self.mixing).softmax(1)
 
     def one_place(self, present: Tensor) -> Tensor:
-        """(batch, concepts, parts): the best of the parts in view. It learns as a mixture would."""
+        """Pick the best part in view: (batch, concepts, parts). It learns as a mixture would."""
         soft = (10 * self.mixing - 1e4 * ~present[:, None]).softmax(-1)
         return F.one_hot(soft.argmax(-1), soft.shape[-1]) + (soft - soft.detach())
 
     def forward(self, parts: Tensor, likeness: Tensor, places: Tensor) -> Tensor:
-        """Each concept's score, from parts (batch, parts, dim) and their likeness to classes."""
+        """Score each concept from the parts (batch, parts, dim) and their likeness to classes."""
         direct = self.direct(F.gelu(self.hidden(self.dropout(parts)) + self.part_bias))
         usual = (self.sharpness.exp() * likeness).softmax(-1) @ self.rates
         opinions = direct + self.trust * self._log_odds(usual)  # (batch, parts, concepts)

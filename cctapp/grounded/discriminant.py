@@ -50,12 +50,12 @@ class Discriminant(nn.Module):
         return units * gate / (1 + gate / 20)
 
     def _novelty(self, units: Tensor) -> Tensor:
-        """Mahalanobis's distance, in which the variance off the `axes` is taken to be the same."""
+        """Return Mahalanobis's distance, taking the variance off the `axes` to be the same."""
         assert self.axes is not None
         return units.square().sum(-1) - (units @ self.axes).square().sum(-1)
 
     def forward(self, features: Tensor) -> Tensor:
-        """(..., features) -> (..., classes)."""
+        """Turn features (..., features) into class scores (..., classes)."""
         return self.scores(self.weighted(features) - self.origin)
 
     def scores(self, centred: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class Discriminant(nn.Module):
 
     @torch.no_grad()
     def standardise(self, sample: Tensor) -> None:
-        """From some regions (regions, features)."""
+        """Set the features' centre and scale from some regions (regions, features)."""
         self.centre.copy_(sample.mean(0))
         self.scale.copy_(sample.std(0, correction=0).clamp(min=1e-4))
         if self.axes is not None:
@@ -76,7 +76,7 @@ class Discriminant(nn.Module):
 
     @torch.no_grad()
     def fit(self, images: Tensor, labels: Tensor) -> None:
-        """From each image's mean `weighted` region. Every class counts alike."""
+        """Fit to each image's mean `weighted` region. Every class counts alike."""
         images, labels = images.cpu().double(), labels.cpu()
         classes, features = self.means.shape
         counts = labels.bincount(minlength=classes)

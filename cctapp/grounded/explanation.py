@@ -80,7 +80,7 @@ class GroundedExplanation(Explanation):
         return dict(zip(self.concept_names, scores[0].tolist(), strict=True))
 
     def said(self, name: str) -> str:
-        """A concept as decided, such as "red head? no". A part or a value is just its name."""
+        """Word a concept as decided, such as "red head? no". A part or a value keeps its name."""
         number = self.concept_names.index(name)
         if isinstance(self.output, DecisionsOutput) and yes_or_no(self.output.attributes)[number]:
             value = self.output.values[0, number].item()
@@ -150,7 +150,7 @@ class GroundedExplanation(Explanation):
         return super()._found(concept, stream, at_patch)
 
     def strongest(self, count: int) -> list[tuple[str, float]]:
-        """The largest votes for the answer, against the runner-up."""
+        """List the largest votes for the answer, against the runner-up."""
         return [(self.said(name), vote) for name, vote in self.reasons.items() if vote > 0][:count]
 
     def to_dict(self) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class IsolatedHead(GroundedHead):
         self.discriminant = Discriminant(features, sizes.classes, head.shrinkage, windowed)
 
     def encode(self, model: Any, images: Tensor) -> Tokens:
-        """`regions` has a row for each: its features, its look, and a part's mask."""
+        """Encode each region alone. Its row holds its features, its look, and a part's mask."""
         backbone = model.backbone
         photos = model.unzoomed(images)
         tokens, saliency = backbone.with_saliency(photos)
@@ -62,14 +62,14 @@ class IsolatedHead(GroundedHead):
         return tokens._replace(regions=torch.cat([features.float(), looks, stored], -1))
 
     def split(self, regions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The features, the looks, and the masks (batch, regions, CELLS, CELLS)."""
+        """Split the rows into features, looks, and masks (batch, regions, CELLS, CELLS)."""
         features, looks, masks = regions.split(self.widths, -1)
         if self.windowed:
             return features, looks, windows(regions.device).expand(regions.shape[0], -1, -1, -1)
         return features, looks, masks.unflatten(2, (CELLS, CELLS)) > 0.5
 
     def _owners(self, looks: Tensor, masks: Tensor) -> Tensor:
-        """Each region's part; -1 if it is empty, or if a repair has given it to the background."""
+        """Return each region's part, or -1 if it is empty or a repair made it background."""
         nearest = (looks @ self.regions.slots.T).argmax(-1)
         return nearest.where((nearest < self.parts) & masks.flatten(2).any(2), -1)
 

@@ -145,7 +145,7 @@ class DecisionsOutput(GroundedOutput):
     def losses(
         self, labels: Tensor, targets: Mapping[str, Tensor], smoothing: float
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The table's, the concepts' and the places' losses, each a mean over the images.
+        """Return the losses of the table, the concepts and the places, each a mean over images.
 
         The table learns from the true concepts, and the class sends the reader no gradient. So
         neither can learn to pass the class through a wrong decision.

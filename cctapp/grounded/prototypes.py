@@ -25,13 +25,13 @@ class Likeness(nn.Module):
         self.register_buffer("typical", F.normalize(torch.randn(parts, width, classes), dim=1))
 
     def forward(self, parts: Tensor) -> Tensor:
-        """(batch, parts, dim) -> (batch, parts, classes), from -1 to 1."""
+        """Score parts (batch, parts, dim) for each class, from -1 to 1: (batch, parts, classes)."""
         projected = (parts - self.centre).transpose(0, 1) @ self.axes
         return (F.normalize(projected, dim=-1) @ self.typical).transpose(0, 1)
 
     @torch.no_grad()
     def fit(self, batches: Iterable[tuple[Tensor, Tensor, Tensor]], balanced: bool = False) -> None:
-        """From the training images' parts, their presence, and the classes."""
+        """Fit to the training images' parts, their presence, and the classes."""
         count, width, classes = self.typical.shape
         dim = self.centre.shape[1]
         seen = torch.zeros(count, classes, 1, dtype=torch.float64)
@@ -61,7 +61,7 @@ class Likeness(nn.Module):
         self.typical.copy_(F.normalize(means @ axes, dim=-1).mT)
 
     def _whitening(self, within: Tensor) -> Tensor:
-        """Of the covariance within classes, shrunk towards a sphere, as images are few."""
+        """Whiten the covariance within classes, shrunk towards a sphere, as images are few."""
         variance = within.diagonal(dim1=1, dim2=2).mean(1).clamp(min=0) + 1e-4
         eye = torch.eye(within.shape[1], dtype=within.dtype)
         shrunk = (1 - self.shrinkage) * within + self.shrinkage * variance[:, None, None] * eye

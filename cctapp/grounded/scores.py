@@ -66,7 +66,7 @@ class AttributeValues(Measure):
             self._right.append(votes.predict(corrected) == labels[:, None])
 
     def _ranks(self, beliefs: Tensor, values: Tensor) -> Tensor:
-        """For each concept, its attribute's place from the least certain to the most."""
+        """Give each concept its attribute's rank, from the least certain to the most."""
         chosen = (beliefs * values) @ siblings(self.attributes).float()
         certainty = chosen.where(~yes_or_no(self.attributes), beliefs.maximum(1 - beliefs))
         firsts, own = self.attributes.unique(return_inverse=True)
@@ -80,7 +80,7 @@ class AttributeValues(Measure):
             scores.curves["corrected_attributes"] = dict(curve)
 
     def metrics(self) -> dict[str, float]:
-        """In percent. F1 is the mean over an attribute's values, and then over the attributes."""
+        """Return percentages. F1 is the mean over an attribute's values, then over attributes."""
         if not self._seen:
             return {}
         values, marks, usual = map(torch.cat, zip(*self._seen, strict=True))

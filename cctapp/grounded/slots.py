@@ -34,7 +34,7 @@ class Slots(nn.Module):
         self.register_buffer("shut", torch.zeros(parts + background))
 
     def matches(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Each patch's direction against the slots, and against the parts' foci."""
+        """Compare each patch's direction with the slots, and with the parts' foci."""
         queries = torch.cat([SHARPNESS * F.normalize(self.slots, dim=1), self.focus])
         centred = tokens - tokens.mean(1, keepdim=True)
         lengths = torch.linalg.vector_norm(centred, dim=-1, keepdim=True).clamp(min=1e-6)
@@ -42,7 +42,7 @@ class Slots(nn.Module):
         return claims + self.shut, foci
 
     def winners(self, tokens: Tensor) -> Tensor:
-        """Each patch's part, or the number of parts for the background: (batch, patches)."""
+        """Return each patch's part (batch, patches). The background comes after the last part."""
         return self.matches(tokens)[0].argmax(-1).clamp(max=self.parts)
 
     def forward(self, tokens: Tensor) -> Pooled:
@@ -52,7 +52,7 @@ class Slots(nn.Module):
         return self._pooled(shares.exp(), weights, tokens)
 
     def apart(self, tokens: Tensor, alone: Tensor) -> Pooled:
-        """`tokens` only draw the borders. Each part is the mean of its own patches of `alone`."""
+        """Pool each part from its own patches of `alone`. The `tokens` only draw the borders."""
         regions = F.one_hot(self.winners(tokens), len(self.slots)).to(alone.dtype)
         weights = F.normalize(regions[..., : self.parts].mT, p=1, dim=-1)
         return self._pooled(regions, weights, alone)
@@ -75,7 +75,7 @@ class Slots(nn.Module):
 
 
 def common_foreground(patches: Tensor) -> Tensor:
-    """Flags the object's patches (images, patches), or all if the borders are like the middles."""
+    """Flag the object's patches (images, patches), or all if the borders are like the middles."""
     middle = torch.zeros(patches.shape[1:3], dtype=torch.bool)
     middle[1:-1, 1:-1] = True
     middle = middle.flatten()
@@ -91,7 +91,7 @@ def common_foreground(patches: Tensor) -> Tensor:
 
 
 def clusters(units: Tensor, chosen: Tensor, count: int, random: torch.Generator) -> Tensor:
-    """Centres for the `chosen` of the patches (images, patches, dim).
+    """Find centres for the `chosen` of the patches (images, patches, dim).
 
     Of several tries, it takes the one whose clusters most images have: parts, and not kinds.
     """
@@ -107,7 +107,7 @@ def clusters(units: Tensor, chosen: Tensor, count: int, random: torch.Generator)
 
 
 def k_means(units: Tensor, centres: Tensor, steps: int) -> Tensor:
-    """On the sphere. A centre that wins nothing stays where it is."""
+    """Run k-means on the sphere. A centre that wins nothing stays where it is."""
     for _ in range(steps):
         nearest = (units @ centres.T).argmax(1)
         members = F.one_hot(nearest, len(centres)).to(units.dtype)

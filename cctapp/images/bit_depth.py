@@ -59,7 +59,7 @@ def levels_for(extents: Iterable[Extent]) -> Levels:
 
 
 def eight_bits(values: np.ndarray, levels: Levels | None = None) -> np.ndarray:
-    """With no range for its kind of number, an image is a folder of its own. NaN is black."""
+    """Scale to 8 bits, by the image's own range if `levels` has none for it. NaN is black."""
     extent = extent_of(values)
     black, white = (levels_for([extent]) | (levels or {}))[extent.kind]
     if extent.high > white + (white - black) or extent.low < black - (white - black):

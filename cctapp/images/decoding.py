@@ -32,7 +32,7 @@ NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 
 @cache
 def _formats() -> list[str]:
-    """Sets Pillow up, on first use."""
+    """Set Pillow up on first use, and list the formats that it can read."""
     Image.init()
     with suppress(ImportError):  # the paper's data sets need neither plugin
         import pillow_avif  # noqa: F401
@@ -48,7 +48,7 @@ def _formats() -> list[str]:
 
 @contextmanager
 def opened(file: Path | BinaryIO, name: object = None) -> Iterator[Image.Image]:
-    """An image of which only the header is read so far. Damage becomes an `InputError`."""
+    """Open an image, reading only its header. Damage becomes an `InputError`."""
     name = name or file
     try:
         with Image.open(file, formats=_formats()) as image:
@@ -82,14 +82,14 @@ def exif_value(image: Image.Image, tag: str) -> object:
 
 
 def has_pages(image: Image.Image) -> bool:
-    """A phone's JPEG may hold a preview or a depth map too, which is no page."""
+    """Tell whether there are several pages. A JPEG's preview or depth map is no page."""
     return image.format != "MPO" and getattr(image, "is_animated", False)
 
 
 def array_of(
     image: Image.Image, convert: Callable[[Image.Image], Image.Image] = lambda strip: strip
 ) -> np.ndarray:
-    """`np.array(convert(image))`, a strip at a time."""
+    """Return `np.array(convert(image))`, made a strip at a time."""
     image.load()
     width, height = image.size
     step = max(1, STRIP // width)
@@ -102,7 +102,7 @@ def array_of(
 
 
 def deep_values(image: Image.Image) -> np.ndarray | None:
-    """The grey or colour values of an image that is not yet loaded, if they have over 8 bits."""
+    """Return the values of an image that is not yet loaded, if they have over 8 bits."""
     packings = {_packing(tile) for tile in getattr(image, "tile", [])}
     tags = getattr(image, "tag_v2", {})
     bits = tags.get(TiffImagePlugin.BITSPERSAMPLE, ())
@@ -128,7 +128,8 @@ def _packing(tile: Any) -> str:
 
 def _repack(image: Any, packings: dict[str, str]) -> None:
     for n, tile in enumerate(image.tile):
-        if new := packings.get(_packing(tile)):
+        new = packings.get(_packing(tile))
+        if new:
             args = (new, *tile.args[1:]) if isinstance(tile.args, tuple) else new
             image.tile[n] = tile._replace(args=args)
 

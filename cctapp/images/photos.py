@@ -53,7 +53,7 @@ class Photos(Images):
 
 
 def photos_in(given: Iterable[Any]) -> list[Photo]:
-    """Each photo as it is given, each folder's images, and the photos in each list or batch."""
+    """List each photo that is given, each folder's images, and the photos in each batch."""
     photos: list[Photo] = []
     for each in given:
         if isinstance(each, str | os.PathLike):
@@ -67,7 +67,7 @@ def photos_in(given: Iterable[Any]) -> list[Photo]:
 
 
 def _is_array(value: object) -> bool:
-    """One photo's numbers, and not several photos'."""
+    """Tell whether these are one photo's numbers, and not several photos'."""
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "uif":
         return is_pixels(value)
     return value.ndim < 3 or value.shape[2:] in ((1,), (3,), (4,))

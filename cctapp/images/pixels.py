@@ -32,7 +32,7 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
 
 
 def on_white(image: Image.Image, profile: bytes | None = None) -> Image.Image:
-    """RGB, from any mode of 8 bits; and sRGB, if it comes with its colour `profile`."""
+    """Convert any mode of 8 bits to RGB on white, and to sRGB if it has a colour `profile`."""
     colours = image.convert("RGB")
     if profile:
         with suppress(OSError, ImageCms.PyCMSError):  # a viewer ignores a bad profile too
@@ -50,9 +50,10 @@ def on_white(image: Image.Image, profile: bytes | None = None) -> Image.Image:
 
 
 def pixels(image: Image.Image, levels: Levels | None = None, managed: bool = False) -> Tensor:
-    """uint8 (3, height, width), from any mode. `managed` applies its colour profile."""
+    """Convert any mode to uint8 (3, height, width). `managed` applies its colour profile."""
     profile = image.info.get("icc_profile") if managed else None
-    if (values := deep_values(image)) is not None:
+    values = deep_values(image)
+    if values is not None:
         shallow = Image.fromarray(eight_bits(values, levels))
         if image.mode == "RGBA":
             shallow.putalpha(image.getchannel("A"))
@@ -61,7 +62,7 @@ def pixels(image: Image.Image, levels: Levels | None = None, managed: bool = Fal
 
 
 def upright(image: Image.Image, levels: Levels | None = None) -> Tensor:
-    """`ImageOps.exif_transpose` would rewrite all the EXIF data, and fail on any odd field."""
+    """Turn the photo upright. `ImageOps.exif_transpose` would fail on any odd EXIF field."""
     rows = pixels(image, levels, managed=True).permute(1, 2, 0)
     turn = exif_value(image, "Orientation")  # only now, as Pillow turns a TIFF when it loads it
     if turn in TRANSPOSED:
@@ -72,7 +73,7 @@ def upright(image: Image.Image, levels: Levels | None = None) -> Tensor:
 
 
 def read_photo(photo: Photo, levels: Levels | None = None) -> Tensor:
-    """A photo as a model reads it: uint8 (3, height, width), upright and in sRGB.
+    """Read a photo as a model does: uint8 (3, height, width), upright and in sRGB.
 
     Give a file's path, a PIL image or an array. For over 8 bits, give the model's `levels` too.
     """
@@ -98,7 +99,8 @@ def read_photo(photo: Photo, levels: Levels | None = None) -> Tensor:
 
 def _from_pillow(image: Image.Image, levels: Levels | None) -> Tensor:
     """Once Pillow has loaded 16-bit colours, it has only their top 8 bits. The file has all."""
-    if image.format in ("PNG", "TIFF") and os.path.isfile(file := getattr(image, "filename", "")):
+    file = getattr(image, "filename", "")
+    if image.format in ("PNG", "TIFF") and os.path.isfile(file):
         with opened(Path(file)) as stored:
             unchanged = stored.tobytes() == image.tobytes()
         if unchanged:

@@ -50,7 +50,8 @@ def cells_of(table: pd.DataFrame, passed: dict[str, str]) -> Iterator[tuple[str,
     columns = {name.casefold(): name for name in table}
     for key, name in [*columns.items()]:
         stem = re.fullmatch(r"(.+)([ _.-])x", key)
-        if stem and (y := columns.pop(f"{stem[1]}{stem[2]}y", None)):
+        y = columns.pop(f"{stem[1]}{stem[2]}y", None) if stem else None
+        if stem and y:
             del columns[key]
             own = columns.pop(stem[1], None)
             parts = {"value": table.get(own, ""), "x": table[name], "y": table[y]}

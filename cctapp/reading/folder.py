@@ -87,7 +87,7 @@ def _without(manifest: pd.DataFrame, flags: pd.Series, why: str, faults: Faults)
 
 
 def _placed(manifest: pd.DataFrame, said: Annotations, faults: Faults) -> pd.DataFrame:
-    """With the classes and splits that the rows give."""
+    """Give the images the classes and splits that the table's rows name."""
     rows = said.rows[said.rows.image >= 0]
     columns = pd.DataFrame({"the class": rows.label, "the split": rows.split}).replace("", None)
     given = agreed(columns, rows.image, faults).reindex(manifest.index)
@@ -134,7 +134,7 @@ def _labelled(manifest: pd.DataFrame, root: Path, faults: Faults) -> pd.DataFram
 
 
 def _crossing_copies(manifest: pd.DataFrame) -> pd.Series:
-    """An error for every copy that is in two classes, and in two splits for all but the last's."""
+    """Mark as errors all copies in two classes, and in two splits all but the last split's."""
     errors = pd.Series("", manifest.index, dtype=object)
     sound = in_split_order(manifest[manifest.error == ""])
     for _, same in sound[sound.digest.duplicated(keep=False)].groupby("digest"):

@@ -40,7 +40,7 @@ class Facts(NamedTuple):
 
 
 def inspected(photos: list[Photo]) -> pd.DataFrame:
-    """A row of `Facts` for each."""
+    """Return a row of `Facts` for each photo."""
     with warnings.catch_warnings(), ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         warnings.filterwarnings("ignore", module="PIL")  # of odd EXIF data, and of large images
         return pd.DataFrame(pool.map(_facts, photos), columns=Facts._fields)
@@ -97,12 +97,12 @@ def _of_values(values: np.ndarray, extent: Extent | None) -> Facts:
 
 
 def _crisp(shades: np.ndarray) -> bool:
-    """Whether nearly every pixel is just like its neighbour, which is not so in a photo."""
+    """Tell whether nearly every pixel is just like its neighbour, which is not so in a photo."""
     return shades.size < 2 or bool((np.abs(np.diff(shades.ravel())) < 0.004).mean() > 0.85)
 
 
 def masks_among(manifest: pd.DataFrame) -> pd.Series:
-    """Flags each flat image that is named after a photo: 7_lesion.png, or 7.png beside 7.jpg."""
+    """Flag each flat image that is named after a photo: 7_lesion.png, or 7.png beside 7.jpg."""
     stems = manifest.path.map(lambda path: os.path.splitext(path)[0].casefold())
     photos = {*stems[~manifest.flat]}
 

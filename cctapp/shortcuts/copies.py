@@ -43,13 +43,16 @@ class WithCopies(Images):
         return self.copies[index - len(self.photos)] if index >= len(self.photos) else None
 
     def __getitem__(self, index: int) -> Tensor:
-        return copy[1]() if (copy := self._copy(index)) else self.photos[index]
+        copy = self._copy(index)
+        return copy[1]() if copy else self.photos[index]
 
     def name(self, index: int) -> str:
-        return self.photos.name(copy[0] if (copy := self._copy(index)) else index)
+        copy = self._copy(index)
+        return self.photos.name(copy[0] if copy else index)
 
     def key(self, index: int) -> str:
-        if copy := self._copy(index):
+        copy = self._copy(index)
+        if copy:
             return f"{self.photos.key(copy[0])} {copy[1].func.__name__} {self.stamp}"
         return self.photos.key(index)
 
@@ -78,7 +81,7 @@ class Retoucher:
         return np.packbits(torch.stack([mask_of(x, image, patches) for x in self.detectors]).any(0))
 
     def clean(self, index: int) -> Tensor:
-        """The photo with every mark painted out."""
+        """Return the photo with every mark painted out."""
         image = framed(self.job, index)
         mask = np.unpackbits(self._packed(index), count=image[0].numel()).astype(bool)
         return wiped(image, torch.from_numpy(mask).view_as(image[0]))
@@ -96,7 +99,7 @@ class Retoucher:
         return wiped(self.clean(index), self._borrowed(index, "painted").mask)
 
     def moved(self, index: int) -> Tensor:
-        """Each mark is painted out, and pasted on the photos of the other classes."""
+        """Paint each mark out, and paste it on the photos of the other classes."""
         image = self.clean(index)
         for kind, label in enumerate(self.labels):
             if label != self.job.data.labels[index] and self.marks[kind]:
@@ -104,7 +107,7 @@ class Retoucher:
         return image
 
     def for_training(self, data: Folder) -> tuple[Folder, Tensor]:
-        """The folder with two more copies of each training photo; and the ids of the clean ones."""
+        """Add two copies of each training photo. Return the folder, and the clean copies' ids."""
         train = data.splits.train
         has = torch.tensor([self._packed(index).any() for index in train.tolist()])
         draws = [self.clean if flag else self.stamped for flag in has] + [self.painted] * len(train)
@@ -113,7 +116,7 @@ class Retoucher:
         return self.with_copies(data, copies), clean
 
     def with_copies(self, data: Folder, copies: Sequence[Copy]) -> Folder:
-        """Each copy has its photo's labels, split and group."""
+        """Add the copies to the folder, each with its photo's labels, split and group."""
         ids = [*range(len(data)), *(index for index, _ in copies)]
         side = self.job.preprocessing.size
         pixels = hashlib.sha256()

@@ -26,7 +26,7 @@ def bins_of(image: Tensor) -> Tensor:
 
 
 def palette(images: Sequence[Tensor], found: Sequence[Tensor]) -> tuple[int, ...]:
-    """The colours that most of the photos have in the `found` patches, and hardly any elsewhere."""
+    """List the colours that most photos have in the `found` patches, and hardly any elsewhere."""
     inside: list[Tensor] = []
     outside: list[Tensor] = []
     for image, patches in zip(images, found, strict=True):
@@ -40,7 +40,7 @@ def palette(images: Sequence[Tensor], found: Sequence[Tensor]) -> tuple[int, ...
 
 
 def mask_of(detector: Detector, image: Tensor, patches: Tensor) -> Tensor:
-    """Flags the mark's pixels (height, width), from the backbone's tokens (rows, columns, dim)."""
+    """Flag the mark's pixels (height, width), from the backbone's tokens (rows, columns, dim)."""
     *weights, bias = detector.weights
     found = patches.cpu() @ torch.tensor(weights) + bias > 0
     mask = in_pixels(found, image)
@@ -57,7 +57,7 @@ def pasted(image: Tensor, source: Tensor, mask: Tensor) -> Tensor:
 
 
 def wiped(image: Tensor, mask: Tensor) -> Tensor:
-    """The masked pixels take the colours around them."""
+    """Fill the masked pixels with the colours around them."""
     known = (~mask).float()[None, None]
     return _filled(image[None] * known, known)[0].round().byte()
 

@@ -49,7 +49,7 @@ class Kinds(NamedTuple):
 
 
 def tokens_of(job: Job, ids: Tensor) -> Tokens:
-    """Of the whole photos, whatever the head reads."""
+    """Return the tokens of the whole photos, whatever the head reads."""
     batches = replace(job.batches, needs_patches=True).in_order(ids, 32, job.device)
     each = [job.model.tokens(batch.inputs)[:2] for batch in batches]
     return Tokens(*(torch.cat(part).cpu() for part in zip(*each, strict=True)))
@@ -64,7 +64,7 @@ def framed(job: Job, index: int) -> Tensor:
 
 
 def marked(job: Job, detector: Detector, ids: Tensor) -> Iterator[Marked]:
-    """Those of the photos that have the mark."""
+    """Yield those of the photos that have the mark."""
     for index in ids.tolist():
         image = framed(job, index)
         mask = mask_of(detector, image, tokens_of(job, torch.tensor([index])).patches[0])
@@ -83,7 +83,8 @@ def find_suspects(job: Job, model: TrainedModel, grey: Tensor) -> list[Suspect]:
     for strength, places, label in sorted(_marks(job), key=lambda mark: -mark[0])[:SHOWN]:
         ids = photos_of(job, label)
         detector = _detector(job, ids, places, label)
-        if having := [*marked(job, detector, ids)]:
+        having = [*marked(job, detector, ids)]
+        if having:
             share = 100 * len(having) / len(ids)
             found.append((label, strength, share, lean(job, model, label, having), detector))
     return [
@@ -102,7 +103,7 @@ def find_suspects(job: Job, model: TrainedModel, grey: Tensor) -> list[Suspect]:
 def _grey(
     job: Job, model: TrainedModel, grey: Tensor
 ) -> Iterator[tuple[int, float, float, float, Detector | None]]:
-    """The greyest class, if some other is in colour."""
+    """Yield the greyest class, if some other is in colour."""
     labels = job.data.labels[job.splits.train]
     shares = labels.bincount(grey[job.splits.train].double()) / labels.bincount()
     share, label = shares.nan_to_num().max(0)
@@ -112,7 +113,7 @@ def _grey(
 
 
 def _marks(job: Job) -> Iterator[tuple[float, Tensor, int]]:
-    """Each one's strength, patches and class. A trained backbone has learned them, so has none."""
+    """Yield each mark's strength, patches and class, if the backbone is frozen."""
     counts = job.data.labels[job.splits.train].bincount()
     labels = (counts >= FEWEST).nonzero()[:, 0]
     if len(labels) < 2 or not job.frozen:
@@ -145,12 +146,12 @@ def _kinds(tokens: Tokens, units: Tensor) -> Kinds:
 
 
 def _matches(units: Tensor, centres: Tensor) -> Tensor:
-    """For each centre, the best match that about a third of these photos reach."""
+    """Return, for each centre, the best match that about a third of these photos reach."""
     return (units @ centres.T).amax(1).quantile(0.7, dim=0)
 
 
 def _groups(kinds: Kinds, strengths: Tensor) -> Iterator[tuple[float, Tensor]]:
-    """Each mark's strength and patches. A large mark falls into several kinds, which touch."""
+    """Yield each mark's strength and patches. A large mark has several kinds, which touch."""
     if strengths.max() < STRONG:
         return
     members = F.one_hot(kinds.places, KINDS).permute(3, 0, 1, 2).bool()
@@ -173,7 +174,7 @@ def _groups(kinds: Kinds, strengths: Tensor) -> Iterator[tuple[float, Tensor]]:
 
 
 def _detector(job: Job, ids: Tensor, places: Tensor, label: int) -> Detector:
-    """From the class's patches that are the mark, those well clear of it, and other classes'."""
+    """Fit a detector to the mark's patches, against those well clear of it and other classes'."""
     patches = tokens_of(job, ids).patches
     others = sample(job.splits.train[job.data.labels[job.splits.train] != label], PASTED)
     clear = [patches[~grown(places, 1)], tokens_of(job, others).patches.flatten(0, 2)]
@@ -194,7 +195,7 @@ def _detector(job: Job, ids: Tensor, places: Tensor, label: int) -> Detector:
 
 @torch.no_grad()
 def lean(job: Job, model: TrainedModel, label: int, having: list[Marked]) -> float:
-    """The points of probability that a class gains where other classes' held-out photos get its
+    """Return the points of probability that a class gains if others' held-out photos get its
     mark; or, with no photo `having` one, where they lose their colours."""
     held = torch.cat([job.splits.validation, job.splits.test])
     others = sample(held[job.data.labels[held] != label], PASTED)

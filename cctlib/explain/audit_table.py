@@ -44,12 +44,12 @@ MEASURES = {
 
 
 def commonest(labels: np.ndarray) -> float:
-    """The accuracy of always naming the commonest class, which is the most that chance can do."""
+    """Return the accuracy of always naming the commonest class, the most that chance can do."""
     return 100 * float(np.bincount(labels).max()) / len(labels)
 
 
 def audit_table(metrics: Mapping[str, float], labels: np.ndarray) -> tuple[pd.DataFrame, str]:
-    """A row for each measure that there is, and a caption. `labels` are the images' classes."""
+    """Return a row for each measure, and a caption. `labels` are the images' classes."""
     rows = [
         {"Measure": title, "Result": float(metrics[metric]), "If it is faithful": faithful}
         for metric, (title, faithful) in MEASURES.items()

@@ -61,7 +61,7 @@ class Audit:
         return audit_table(with_points(self.metrics, self.curves), self.labels.numpy())
 
     def row(self, model: str, **columns: object) -> pd.DataFrame:
-        """One row with the columns of `cctlib.results()`, to which `pandas.concat` joins it."""
+        """Return one row with the columns of `cctlib.results()`, for `pandas.concat`."""
         about = {"model": model, "evaluate": "test", "test_images": len(self.labels)} | columns
         return pd.DataFrame(about | with_points(self.metrics, self.curves), pd.Index([model]))
 
@@ -80,7 +80,7 @@ class Audit:
 
 
 def agreement(runs: Sequence[Any], name: str = "top_concept") -> float:
-    """How often two runs give an image the same `top_concept` or `prediction`.
+    """Return how often two runs give an image the same `top_concept` or `prediction`.
 
     In percent, and averaged over all pairs. Give records or audits of the same images.
     """
@@ -178,7 +178,8 @@ def audit_head(
         for start in range(0, len(summary), BATCH):
             rows = [None if x is None else x[start : start + BATCH].to(device) for x in tokens]
             output = as_output(head(*rows), 0 if concepts is None else np.shape(concepts)[-1])
-            if not (votes := votes_of(output)):
+            votes = votes_of(output)
+            if not votes:
                 raise InputError(NOT_A_HEAD)
             yield output, votes
 
@@ -217,7 +218,8 @@ def audit_functions(
     rounded = torch.cat([votes.predict(votes.gamma.round()) for _, votes in batches()])
     found.metrics["rounded_concepts_accuracy"] = percent(rounded == found.labels)
     chance = commonest(found.labels.numpy())
-    if (lead := found.metrics["accuracy"] - chance) > 0:
+    lead = found.metrics["accuracy"] - chance
+    if lead > 0:
         kept = found.metrics["swapped_attention_accuracy"] - chance
         found.metrics["leakage"] = 100 * max(kept, 0) / lead
     return found

@@ -110,7 +110,7 @@ class Explanation:
         return sorted(votes, key=lambda vote: -abs(vote[1]))
 
     def vote_name(self, stream: str, concept: str) -> str:
-        """A concept that is in both streams has two votes, which need two names."""
+        """Name a vote. A concept that is in both streams has two, which need two names."""
         twice = stream == "spatial" and concept in self.names.global_concepts
         return f"{concept} (patches)" if twice else concept
 
@@ -161,7 +161,7 @@ class Explanation:
         stream: str | None = None,
         renormalise: bool = True,
     ) -> "Explanation":
-        """What the model says with one concept's attention set `to` a value, or scaled.
+        """Explain the answer with one concept's attention set `to` a value, or scaled.
 
         Args:
             patch: a row and column of `maps`, to change a spatial concept there alone.
@@ -185,7 +185,7 @@ class Explanation:
         return replace(self, output=output, notice=notice)
 
     def _found(self, concept: str, stream: str | None, at_patch: bool) -> tuple[str, int]:
-        """The stream in which to change a concept, and its number there."""
+        """Return the stream in which to change a concept, and its number there."""
         streams = [
             s for s in self.output.streams if concept in self.names.of(s) and stream in (s, None)
         ]
@@ -199,11 +199,11 @@ class Explanation:
         return stream, self.names.of(stream).index(concept)
 
     def strongest(self, count: int) -> list[tuple[str, float]]:
-        """The largest votes for the answer."""
+        """List the largest votes for the answer."""
         return [vote for vote in self.votes if vote[1] > 0][:count]
 
     def to_dict(self) -> dict[str, Any]:
-        """All but the pixels and the maps, ready for JSON."""
+        """Return all but the pixels and the maps, ready for JSON."""
         plain = ("prediction", "probabilities", "logit", "bias", "centred_logit", "centred_bias")
         found = {name: getattr(self, name) for name in (*plain, "model", "notice", "unfamiliar")}
         for stream in ("global", "spatial"):
@@ -215,7 +215,7 @@ class Explanation:
         return found
 
     def figure(self) -> "Figure":
-        """The picture, as a Matplotlib figure."""
+        """Draw the picture as a Matplotlib figure."""
         from cctlib.explain.picture import draw  # loads Matplotlib
 
         return draw(self)

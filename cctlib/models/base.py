@@ -68,7 +68,7 @@ class Head(nn.Module):
         return plain
 
     def regions_of(self, output: Any) -> tuple[Tensor, Tensor] | None:
-        """If its votes come from regions: their masks (batch, regions, rows, columns) over the
+        """Return the masks (batch, regions, rows, columns) of any regions that vote, over the
         whole image, and their votes (batch, regions, classes)."""
         return None
 

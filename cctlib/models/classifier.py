@@ -114,15 +114,15 @@ class Classifier(nn.Module):
     def forward(self, inputs: Tensor | Tokens) -> Output:
         tokens = self.scaled(inputs)
         if not self.hooks.full_precision:
-            return self._answer(tokens)
+            return self._run_head(tokens)
         with torch.autocast(tokens.summary.device.type, enabled=False):
-            return self._answer(tokens.map(Tensor.float))
+            return self._run_head(tokens.map(Tensor.float))
 
     def with_votes(self, images: Tensor) -> tuple[Tokens, Any]:
         """Return the tokens, and the output with the votes that `forward` may leave out."""
         return self.hooks.with_votes(self, images)
 
-    def _answer(self, tokens: Tokens) -> Output:
+    def _run_head(self, tokens: Tokens) -> Output:
         patches = tokens.patches if self.head.needs_patches else None
         if tokens.regions is None:
             return as_output(self.head(tokens.summary, patches), self.concepts)

@@ -96,7 +96,7 @@ class UnitOutput(SummedOutput):
         return {self.stream: own}
 
     def with_attention(self, attention: Tensor, stream: str | None = None) -> Self:
-        """The output for other values, with every unit's vote as it was."""
+        """Return the output for other values, with every unit's vote as it was."""
         self._check(stream)
         totals = fitted_attention(attention, self.attention[self.stream])[:, 0].sum(1)
         return replace(self, values=totals)

@@ -9,18 +9,18 @@ LIKE = 0.4  # how like them a patch must be, from the background's 0 to the obje
 
 
 def directions(tokens: Tensor) -> Tensor:
-    """How each patch differs from its image's mean: that says which part it is, and not whose."""
+    """Return how each patch differs from its image's mean: which part it is, and not whose."""
     return F.normalize(tokens - tokens.mean(1, keepdim=True), dim=-1)
 
 
 def grown(flags: Tensor, by: int) -> Tensor:
-    """(..., rows, columns), widened on all sides."""
+    """Widen flags (..., rows, columns) on all sides."""
     wider = F.max_pool2d(flags.float().reshape(-1, 1, *flags.shape[-2:]), 2 * by + 1, 1, by)
     return wider.view(flags.shape) > 0
 
 
 def foreground(patches: Tensor, saliency: Tensor) -> Tensor:
-    """Flags the patches that are like the most salient ones, and are joined to the most alike.
+    """Flag the patches that are like the most salient ones, and are joined to the most alike.
 
     `patches` is (batch, rows, columns, dim); `saliency` and the result are (batch, rows, columns).
     """

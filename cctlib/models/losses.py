@@ -69,7 +69,7 @@ def concept_loss(
         return F.cross_entropy(logits.to(dtype), classes, label_smoothing=smoothing)
 
     cross_entropy = F.cross_entropy(output.logits.to(dtype), labels)
-    distance = cross_entropy.new_zeros(())
+    explanation_term = cross_entropy.new_zeros(())
     entropy = cross_entropy.new_zeros(())
     ours = registered_terms(output, labels, targets, losses or {})
 
@@ -77,40 +77,47 @@ def concept_loss(
         _check_names(targets, output)
         for name in output.streams:
             attention = shown_attention(output, name).to(dtype)
-            marks = targets.get(name)
+            concept_labels = targets.get(name)
             mask = output.streams[name].mask if name == "spatial" else None
-            if marks is not None:
-                _check_shape(marks, attention)
-                marks = marks if mask is None else marks * mask[..., None]
-                distance = distance + explanation_loss(attention, marks, rows.get(name))
-            real = attention if mask is None else attention[mask]
-            entropy = entropy + method.entropy_loss(real if sparsity else real.detach())
 
-            if name == "spatial" and location and marks is not None:
-                ours = ours + location * regularisers.location_loss(attention, marks)
+            # The paper's terms, Eq. 7 and 8.
+            if concept_labels is not None:
+                _check_shape(concept_labels, attention)
+                if mask is not None:
+                    concept_labels = concept_labels * mask[..., None]
+                term = explanation_loss_with_gaps(attention, concept_labels, rows.get(name))
+                explanation_term = explanation_term + term
+            unpadded = attention if mask is None else attention[mask]
+            entropy = entropy + method.entropy_loss(unpadded if sparsity else unpadded.detach())
+
+            # Our terms on the spatial attention.
+            if name == "spatial" and location and concept_labels is not None:
+                ours = ours + location * regularisers.location_loss(attention, concept_labels)
             if name == "spatial" and (consistency or distinctness):
-                unalike, overlap = regularisers.latent_losses(
-                    attention, output.streams[name].tokens
-                )
-                ours = ours + consistency * unalike + distinctness * overlap
+                tokens = output.streams[name].tokens
+                inconsistency, overlap = regularisers.latent_losses(attention, tokens)
+                ours = ours + consistency * inconsistency + distinctness * overlap
             if name == "spatial" and balance:
                 ours = ours + balance * regularisers.balance_loss(attention)
 
+        # Our terms on the logits.
         if interchange:
             ours = ours + interchange * class_loss(interchanged_logits(output), labels.roll(1))
         if given and "global" in targets:
             ours = ours + given * _given_loss(output, labels, targets["global"], smoothing)
         if concise:
             ours = ours + class_loss(_concise_logits(output, concise))
-    elif "global" in targets:
-        marks = targets["global"]
+    elif "global" in targets:  # a head with no attention: the linear probe, or a user's own
+        annotated = rows.get("global")
         if isinstance(output, LinearOutput) and output.concept_logits is not None:
-            ours = ours + _probe_loss(output.concept_logits.to(dtype), marks, rows.get("global"))
+            ours = ours + _probe_loss(output.concept_logits.to(dtype), targets["global"], annotated)
         elif output.concept_scores is not None:
-            distance = scores_loss(output.concept_scores.to(dtype), marks, rows.get("global"))
+            scores = output.concept_scores.to(dtype)
+            explanation_term = scores_loss(scores, targets["global"], annotated)
 
-    paper = method.total_loss(class_loss(output.logits), distance, entropy, explanation, sparsity)
-    return Loss(paper + ours, cross_entropy, distance, entropy)
+    class_term = class_loss(output.logits)
+    paper = method.total_loss(class_term, explanation_term, entropy, explanation, sparsity)  # Eq. 9
+    return Loss(paper + ours, cross_entropy, explanation_term, entropy)
 
 
 def shown_attention(output: HeadOutput, stream: str) -> Tensor:
@@ -125,7 +132,9 @@ def is_annotated(targets: Tensor) -> Tensor:
     return targets.nansum(-1) > 0  # far quicker than `any`
 
 
-def explanation_loss(attention: Tensor, targets: Tensor, rows: Tensor | None = None) -> Tensor:
+def explanation_loss_with_gaps(
+    attention: Tensor, targets: Tensor, rows: Tensor | None = None
+) -> Tensor:
     """Return the paper's explanation loss, for labels that may have gaps (NaN entries).
 
     The mean is over `rows` annotated rows, if that is given.
@@ -167,7 +176,7 @@ def scores_loss(scores: Tensor, targets: Tensor, rows: Tensor | None = None) -> 
     # Above 1 or under 0, a score is no probability, and the clamp would stop its gradient.
     overshoot = (scores - probabilities).square()
     binary = (costs + overshoot).sum(1).mean()
-    return torch.where(sum_to_one, explanation_loss(scores, targets, rows), binary)
+    return torch.where(sum_to_one, explanation_loss_with_gaps(scores, targets, rows), binary)
 
 
 def interchanged_logits(output: HeadOutput) -> Tensor:

@@ -32,7 +32,7 @@ def measure(job: Job, fitted: Fit, weights: str) -> Record:
         metrics=_rounded(metrics),
         curves={name: _rounded(curve) for name, curve in curves.items()},
         history=[_rounded(row) for row in fitted.history],
-        best_epoch=fitted.best_epoch,
+        best_epoch=fitted.kept_epoch,
         diverged=fitted.diverged,
         data=DataFacts(
             fingerprint=data.fingerprint,

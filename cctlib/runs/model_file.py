@@ -44,12 +44,12 @@ class Card(Strict):
 
 
 def holds_backbone(spec: Spec) -> bool:
-    """Only a frozen backbone that can be fetched by name is left out of the file."""
+    """Tell whether the file needs the backbone. A frozen, pretrained one is fetched by name."""
     return spec.backbone.finetune != "none" or spec.backbone.weights != "pretrained"
 
 
 def backbone_digest(backbone: nn.Module) -> str:
-    """Without the tensors' names or the resampled positions, which differ between machines."""
+    """Digest the weights, less their names and resampled positions, which vary by machine."""
     kept = (x for name, x in backbone.named_parameters() if "pos" not in name)
     return digest(sorted(weights_digest({"": tensor.detach()}) for tensor in kept))
 
@@ -76,7 +76,7 @@ def read_card(file: Path) -> Card:
 
 
 def read_whole(file: Path) -> tuple[Card, dict[str, Tensor]]:
-    """A model's card, and its tensors once they are known to be sound."""
+    """Read a model's card, and its tensors once they are known to be sound."""
     card = read_card(file)
     try:
         state = safetensors.torch.load_file(file)

@@ -110,11 +110,13 @@ class Recipe(Strict):
     ) -> Spec:
         """Return one run's spec. A model that the recipe does not name takes what all share."""
         plan = self.plan(profile)
-        known = model in plan.all_models or model in HEADS.loaded()
-        if not known or (setting and setting not in plan.settings):
+        if model not in plan.all_models and model not in HEADS.loaded():
+            models = dict.fromkeys([*plan.all_models, *HEADS])
+            raise InputError(f"There is no model {model!r}. Choose from: {', '.join(models)}.")
+        if setting and setting not in plan.settings:
             raise InputError(
-                f"{self.title} ({profile}) has the models {list(plan.all_models)} and the settings "
-                f"{list(plan.settings)}; {model!r} with {setting!r} is not among them."
+                f"{self.title} ({profile}) has no setting {setting!r}. Choose from: "
+                f"{', '.join(plan.settings)}."
             )
         return self._spec(model, profile, seed, setting)
 

@@ -80,7 +80,7 @@ class Runner:
         """Return the run's record, after training if need be. Under `torchrun`, all ask."""
         log("asked", spec.key)
         ranks = init_distributed()
-        record = ranks.broadcast_from_rank_zero(lambda: self._current(spec))
+        record = ranks.run_on_rank_zero(lambda: self._current(spec))
         if record:
             self._check_data(record)
             return record
@@ -93,7 +93,7 @@ class Runner:
         lock.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(lock) if ranks.is_rank_zero else nullcontext():
             # Whoever held the lock may have made the record meanwhile.
-            record = ranks.broadcast_from_rank_zero(lambda: self._current(spec))
+            record = ranks.run_on_rank_zero(lambda: self._current(spec))
             return record or self._train(spec, ranks)
 
     def run_all(self, specs: Iterable[Spec]) -> list[Record]:
@@ -158,7 +158,7 @@ class Runner:
             forget(checkpoint)
             return record
 
-        record = ranks.broadcast_from_rank_zero(keep)
+        record = ranks.run_on_rank_zero(keep)
         self._note(spec)
         outcome = f"{record.metrics['accuracy']:.1f}% {spec.evaluate} accuracy"
         say(f"{name}: {outcome}{', diverged' if record.diverged else ''}", "trained")

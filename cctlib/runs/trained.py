@@ -68,12 +68,12 @@ class TrainedModel:
 
     @torch.no_grad()
     def __call__(self, images: Tensor | Sequence[Photo]) -> Any:
-        """The network's output for a list of photos, or for a batch of uint8 tensors."""
+        """Return the network's output for a list of photos, or for a batch of uint8 tensors."""
         return self.network(self.tokens(images))
 
     @torch.no_grad()
     def tokens(self, images: Tensor | Sequence[Photo]) -> Tokens:
-        """The backbone's part, which `network` takes in place of the images."""
+        """Run the backbone. `network` takes the result in place of the images."""
         if not hasattr(images, "__len__") or isinstance(images, str) or is_pixels(images):
             images = [images]
         if not len(images):
@@ -87,7 +87,7 @@ class TrainedModel:
         return photo.cpu() if is_pixels(photo) else cctlib.read_photo(photo, self.levels)
 
     def serving(self, data: ImageSet, ids: Tensor) -> Job:
-        """A job that serves these images to the network. `extract` has it use the cache."""
+        """Make a job that serves these images to the network. `extract` has it use the cache."""
         return Job(self.spec, data, self.network, splits=Splits(ids, ids, ids))
 
     def probabilities(self, logits: Tensor) -> Tensor:
@@ -101,7 +101,7 @@ class TrainedModel:
         return earned / earned.sum(-1, keepdim=True)
 
     def votes(self, stream: str | None = None) -> "pd.DataFrame":
-        """What all the attention on a concept (a row) adds to each class's logit (a column).
+        """Tabulate what all the attention on a concept (row) adds to a class's logit (column).
 
         CT, the sealed CCT and the grounded model have such a table. A grounded model's rows are
         what a decision adds as it goes from 0 to 1, or else what a part adds if it is just like
@@ -115,7 +115,8 @@ class TrainedModel:
             raise InputError(
                 f"This model's streams are {[*tables]}, so it has no {stream!r} votes."
             )
-        if (table := tables[stream]) is None:
+        table = tables[stream]
+        if table is None:
             raise InputError(
                 "This stream's votes depend on the image, so there is no table. Read them from an "
                 "explanation or an output's beta, or train cct-sealed."
@@ -194,15 +195,15 @@ class TrainedModel:
     def predict(
         self, *photos: Any, min_probability: float = 0, reasons: bool = True
     ) -> "pd.DataFrame":
-        """A row for each of these photos, and each image in these folders; see `cctlib.predict`."""
+        """Answer for these photos, and for each image in these folders; see `cctlib.predict`."""
         return cctlib.predict(self, *photos, min_probability=min_probability, reasons=reasons)
 
     def rename(self, old: str, new: str) -> "TrainedModel":
-        """A copy in which a part, concept, class or suspect has another name. `save` keeps it."""
+        """Return a copy with a part, concept, class or suspect renamed. `save` keeps it."""
         return cctlib.rename(self, old, new)
 
     def rules(self, data: Any = None, conditions: int = 4) -> "pd.DataFrame":
-        """A short rule over the concepts for each class; see `cctlib.rules`."""
+        """Find a short rule over the concepts for each class; see `cctlib.rules`."""
         return cctlib.rules(self, data, conditions)
 
     def export(self, file: str | Path, *, reasons: bool = True) -> Path:

@@ -74,7 +74,7 @@ class Checkpoint:
 
     def resume(self) -> TrainingState:
         """Load the model and the optimiser from the file, if there is one, and return the state."""
-        saved = self.ranks.broadcast_from_rank_zero(lambda: _read(self.file))
+        saved = self.ranks.run_on_rank_zero(lambda: _read(self.file))
         if not saved:
             return TrainingState(self.job.weights())
         self.job.model.load_state_dict(saved["model"], strict=False)
@@ -103,7 +103,7 @@ class Checkpoint:
         if not self.file or (self.ranks.world_size > 1 and step % AGREE_EVERY):
             return False
         waited = time.monotonic() - self._last_saved
-        return self.ranks.broadcast_from_rank_zero(lambda: waited >= INTERVAL)
+        return self.ranks.run_on_rank_zero(lambda: waited >= INTERVAL)
 
     def save(self, state: TrainingState) -> None:
         file = self.file
@@ -123,7 +123,7 @@ class Checkpoint:
             "seconds": state.seconds,
             "processes": self.ranks.all_gather((state.meter.totals(), random_state)),
         }
-        self.ranks.broadcast_from_rank_zero(lambda: _write(saved, file))
+        self.ranks.run_on_rank_zero(lambda: _write(saved, file))
         self._last_saved = time.monotonic()
 
 

@@ -52,7 +52,10 @@ def choose_device() -> torch.device:
 
 @contextmanager
 def seeded(spec: Spec, epoch: int, rank: int, device: torch.device) -> Iterator[None]:
-    """Make an epoch's random numbers follow from the seed, and leave the caller's alone."""
+    """Make an epoch repeatable: seed its random numbers, and ask cuDNN for fixed algorithms.
+
+    The caller's random numbers are left alone.
+    """
     seed = np.random.default_rng([spec.seed, epoch]).integers(2**62)
     allow_tf32 = spec.train.precision != "fp32"
     with (

@@ -50,7 +50,7 @@ class Ranks(NamedTuple):
                 dist.broadcast(shared, src=0)
                 tensor.copy_(shared)
 
-    def broadcast_from_rank_zero(self, work: Callable[[], T]) -> T:
+    def run_on_rank_zero(self, work: Callable[[], T]) -> T:
         """Do the work in the first process alone, and give all of them its result or its error."""
         if self.world_size == 1:
             return work()

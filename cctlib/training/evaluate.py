@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cctlib.models.classifier import Classifier
-from cctlib.models.losses import explanation_loss, is_annotated, shown_attention
+from cctlib.models.losses import explanation_loss_with_gaps, is_annotated, shown_attention
 from cctlib.models.output import HeadOutput, Output
 from cctlib.training.batches import Batch
 from cctlib.training.distributed import Ranks
@@ -51,7 +51,7 @@ class Meter:
         if isinstance(output, HeadOutput):
             for name, targets in batch.targets.items():
                 rows = is_annotated(targets).sum()
-                distance = explanation_loss(shown_attention(output, name), targets)
+                distance = explanation_loss_with_gaps(shown_attention(output, name), targets)
                 self._add(f"explanation_loss/{name}", distance * rows, rows)
 
     def _add(self, name: str, total: Tensor | float, count: Tensor | float) -> None:

@@ -80,7 +80,7 @@ class Job:
             self.data, self.preprocessing, self.cache.grid, tuple(supervised), needs_patches
         )
 
-    def on(self, splits: Splits) -> "Job":
+    def with_splits(self, splits: Splits) -> "Job":
         """Return the same run on other splits, with a new head. A frozen backbone is shared."""
         other = copy(self)
         vars(other).pop("training_batches", None)
@@ -111,7 +111,7 @@ class Job:
     def steps_per_epoch(self) -> int:
         return steps_per_epoch(len(self.splits.train), self.spec.train)
 
-    def epoch(self, number: int, first_step: int = 0) -> Iterator[tuple[Batch, bool]]:
+    def epoch_batches(self, number: int, first_step: int = 0) -> Iterator[tuple[Batch, bool]]:
         """Yield this process's part of each training batch, and whether that is only a filler."""
         ids = self.splits.train
         if self.spec.train.balanced:
@@ -162,7 +162,7 @@ class Job:
         for batch in self.in_order(ids):
             yield self.model.eval()(batch.inputs)
 
-    def shard(self, ids: Tensor) -> Iterator[Batch]:
+    def batches_of_rank(self, ids: Tensor) -> Iterator[Batch]:
         """Yield this process's part of the images. No image is in two processes' parts."""
         return self.in_order(ids[self.ranks.rank :: self.ranks.world_size])
 
@@ -181,7 +181,8 @@ class Job:
         if self.frozen:
             sample = self.in_order(train[:: math.ceil(len(train) / SCALE_SAMPLE)])
             standardise(self.model, sample, self.spec.backbone.whiten)
-        self.model.eval().hooks.prepare(self.examples)
+        self.model.eval()
+        self.model.hooks.prepare(self.examples)
 
     def estimate(self) -> float:
         """Estimate the whole run's seconds, roughly, by timing a few images."""

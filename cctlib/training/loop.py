@@ -21,10 +21,10 @@ BLOWN_UP = 100  # nats of validation cross-entropy; a blind guess among 1,000 cl
 
 class Fit(NamedTuple):
     history: list[dict[str, float]]  # each epoch's training and validation scores
-    best_epoch: int  # the one kept; 0 if there was none, or the first diverged
+    kept_epoch: int  # the best or the last, as the spec says; 0 if none was finished
     diverged: bool
     seconds: float
-    last_epoch: dict[str, float]  # its scores on the split `spec.evaluate`, if it is not the best
+    last_epoch: dict[str, float]  # its scores on the split `spec.evaluate`, if it is not kept
 
 
 def fit(job: Job, checkpoint_file: Path | None = None) -> Fit:
@@ -35,12 +35,12 @@ def fit(job: Job, checkpoint_file: Path | None = None) -> Fit:
     """
     job.prepare()
     model = job.model
-    train = job.spec.train
+    config = job.spec.train
     ranks = job.ranks  # the processes that train together; usually one
     steps_per_epoch = job.steps_per_epoch
-    total_steps = train.epochs * steps_per_epoch
+    total_steps = config.epochs * steps_per_epoch
 
-    optimiser = build_optimiser(model, train)
+    optimiser = build_optimiser(model, config)
     scaler = torch.GradScaler(job.device.type, enabled=job.dtype == torch.float16)
     checkpoint = Checkpoint(checkpoint_file, job, optimiser, scaler)
     state = checkpoint.resume()  # how far the training has come
@@ -60,22 +60,22 @@ def fit(job: Job, checkpoint_file: Path | None = None) -> Fit:
     diverged = False
     done = len(state.history) * steps_per_epoch + state.step
     with bar(f"{job.data.name} {job.spec.model}", total_steps, "step", done) as progress:
-        for epoch in range(len(state.history), train.epochs):
+        for epoch in range(len(state.history), config.epochs):
             model.train()
             with (
                 seeded(job.spec, epoch, ranks.rank, job.device),
-                matmul_precision(train.precision, job.device),
+                matmul_precision(config.precision, job.device),
             ):
                 checkpoint.restore_random_state()
-                for batch, is_filler in job.epoch(epoch, first_step=state.step):
+                for batch, is_filler in job.epoch_batches(epoch, first_step=state.step):
                     step = epoch * steps_per_epoch + state.step
-                    warmup_steps = train.warmup * steps_per_epoch
-                    factor = lr_factor(step, warmup_steps, total_steps, train.schedule)
-                    set_lr(optimiser, train.lr * factor)
+                    warmup_steps = config.warmup * steps_per_epoch
+                    factor = lr_factor(step, warmup_steps, total_steps, config.schedule)
+                    set_lr(optimiser, config.lr * factor)
                     model.hooks.progress = (step + 1) / total_steps
 
                     optimiser.zero_grad()
-                    for micro in micro_batches(batch, is_filler, train, ranks, job.device):
+                    for micro in micro_batches(batch, is_filler, config, ranks, job.device):
                         with (
                             parallel.syncing(micro.is_last),
                             quick_attention(job.dtype, job.device),
@@ -96,12 +96,12 @@ def fit(job: Job, checkpoint_file: Path | None = None) -> Fit:
 
                 model.eval()
                 if ranks.is_rank_zero:
-                    model.hooks.after_epoch(epoch + 1, train.epochs, job.examples)
+                    model.hooks.after_epoch(epoch + 1, config.epochs, job.examples)
             ranks.broadcast_weights(model)  # batch norms' statistics, and what the hook changed
 
             # 5. Validation.
             training = state.meter.means(ranks)
-            validation = evaluate(model, job.shard(job.splits.validation), ranks)
+            validation = evaluate(model, job.batches_of_rank(job.splits.validation), ranks)
             finite = all(math.isfinite(score) for score in validation.values())
             diverged = not finite or validation["cross_entropy"] > BLOWN_UP
             if diverged:
@@ -110,15 +110,15 @@ def fit(job: Job, checkpoint_file: Path | None = None) -> Fit:
             progress.set_postfix_str(f"validation {validation['accuracy']:.1f}%", refresh=False)
 
             # 6. Checkpoint.
-            if state.kept_epoch(train.keep) == epoch + 1:
+            if state.kept_epoch(config.keep) == epoch + 1:
                 state.kept_weights = job.weights()
             checkpoint.save(state)
 
     seconds = state.seconds
-    kept_epoch = state.kept_epoch(train.keep)
+    kept_epoch = state.kept_epoch(config.keep)
     last_epoch = {}
     if not diverged and kept_epoch != len(state.history):
-        last_epoch = evaluate(model, job.shard(job.evaluated), ranks)
+        last_epoch = evaluate(model, job.batches_of_rank(job.evaluated), ranks)
     model.load_state_dict(state.kept_weights, strict=False)
     model.eval()
     return Fit(state.history, kept_epoch, diverged, seconds, last_epoch)

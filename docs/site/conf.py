@@ -34,7 +34,7 @@ html_show_search_summary = False  # it fetches pages, which a browser refuses to
 
 
 def _equation(writer: Any, node: nodes.Element) -> None:
-    """As MathML, which browsers draw with no script or font from another host."""
+    """Write an equation as MathML, which browsers draw with no script or font from elsewhere."""
     if isinstance(node, nodes.math_block):
         writer.body.append(f'<div class="equation">{convert(node.astext(), display="block")}</div>')
     else:

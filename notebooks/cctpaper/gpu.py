@@ -67,7 +67,7 @@ def specs_of(stage: Stage, profile: Profile) -> Iterator[cctlib.Spec]:
 
 
 def work(runner: cctlib.Runner, profile: Profile) -> list[str]:
-    """What could not be done, and why. One failure does not stop the rest."""
+    """Do all the work, and list what failed and why. One failure does not stop the rest."""
     failures = []
     for name in ON_A_GPU if profile == "paper" else ("step-smoke",):
         try:
@@ -89,7 +89,7 @@ def work(runner: cctlib.Runner, profile: Profile) -> list[str]:
 
 
 def _trained(runner: cctlib.Runner, specs: list[cctlib.Spec]) -> list[str]:
-    """A run that is out of memory is tried with its blocks recomputed, and else passed over."""
+    """Train the runs. One that is out of memory is tried again with its blocks recomputed."""
     with suppress(torch.OutOfMemoryError):
         runner.run_all(specs)
         return []

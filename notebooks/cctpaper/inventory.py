@@ -35,7 +35,7 @@ TABULATED = {
 
 
 def data_sizes(runner: Runner) -> pd.DataFrame:
-    """A row a data set: its `COUNTS`, and their `source`."""
+    """Return a row for each data set, with its `COUNTS` and their `source`."""
     rows = []
     for name in RECIPES:
         chosen = recipe(name)
@@ -54,7 +54,7 @@ def data_sizes(runner: Runner) -> pd.DataFrame:
 
 
 def models() -> pd.DataFrame:
-    """A row for each model of each setting: its `spec`, that spec's fields, and its backbone's
+    """List each model of each setting, with its `spec`, that spec's fields, and its backbone's
     shape and preprocessing. A field that the model does not use is empty."""
     rows = []
     for setting, spec in _specs():
@@ -69,7 +69,7 @@ def models() -> pd.DataFrame:
 
 
 def rivals() -> pd.DataFrame:
-    """A row for each rival of each setting, with the weights of its loss's terms in `terms`."""
+    """List each rival of each setting, with the weights of its loss's terms in `terms`."""
     rows = []
     for setting, spec in _specs():
         if spec.model not in RIVALS:

@@ -69,7 +69,7 @@ class Lab(Outputs):
         train_sizes: bool = False,
         profile: Profile | None = None,
     ) -> pd.DataFrame:
-        """`cctlib.results()` for some of a recipe's runs, with each one's label in `method`.
+        """Return `cctlib.results()` for some of a recipe's runs, with their labels in `method`.
 
         What has no record is trained, unless its setting is `on_request`, or it belongs to another
         profile: then the frame has only the runs that there are.
@@ -114,7 +114,7 @@ class Lab(Outputs):
         return self.frame_of(records, apart).assign(setting=setting)
 
     def tuning(self, name: str, setting: str = "", rivals: bool = False) -> pd.DataFrame:
-        """A recipe's tuning runs, which no parameter but the profile changes."""
+        """Return a recipe's tuning runs, which no parameter but the profile changes."""
         chosen = recipe(name)
         specs = chosen.trials(self.profile, rivals, setting)
         if specs and setting and chosen.plan(self.profile).settings[setting].on_request:
@@ -125,12 +125,12 @@ class Lab(Outputs):
         return self.frame_of(records, fields).assign(setting=setting)
 
     def frame_of(self, records: Sequence[Record], apart: Sequence[str] = ()) -> pd.DataFrame:
-        """Any records as such a frame. See `looks.labelled` for `apart`."""
+        """Return any records as such a frame. See `looks.labelled` for `apart`."""
         self._records.update({run.spec.key: run for run in records})
         return labelled(cctlib.results(records), apart)
 
     def history(self, runs: pd.DataFrame) -> pd.DataFrame:
-        """A row for each epoch of these runs. `passes` counts those over the training images."""
+        """List each epoch of these runs. `passes` counts those over the training images."""
         rows = [{"key": run.spec.key} | row for run in self.records(runs) for row in run.history]
         epochs = pd.DataFrame(rows or {"key": [], "epoch": [], "step": []}).set_index("key")
         epochs = epochs.join(runs.drop(columns=epochs.columns, errors="ignore"))
@@ -138,7 +138,7 @@ class Lab(Outputs):
         return epochs.assign(passes=epochs.epoch * length.fillna(1))
 
     def curves(self, runs: pd.DataFrame) -> pd.DataFrame:
-        """A row for each point of these runs' curves: its `curve`, `count` and `value`."""
+        """List each point of these runs' curves, with its `curve`, `count` and `value`."""
         rows = [
             (run.spec.key, name, *point)
             for run in self.records(runs)
@@ -159,13 +159,13 @@ class Lab(Outputs):
         return spec.update({"train": train})
 
     def afresh(self) -> Self:
-        """A lab that trains whatever it is asked for, and keeps the records out of `results/`."""
+        """Return a lab that trains all it is asked for, and keeps the records out of `results/`."""
         other = copy(self)
         other.runner = Runner(cache_dir() / "scratch", fresh=True)
         return other
 
     def benchmark(self, name: str, fresh: bool | None = None) -> Benchmark:
-        """A benchmark's record. It is measured if there is none, or under `fresh`."""
+        """Return a benchmark's record. It is measured if there is none, or under `fresh`."""
         if fresh is None:
             fresh = self.parameters.fresh and self.profile != "smoke"
         found = None if fresh else find_benchmark(self.runner, name)
@@ -178,12 +178,12 @@ class Lab(Outputs):
         return measure(name, self.runner)
 
     def costs(self) -> Benchmark:
-        """The time and memory of this profile's models and rivals."""
+        """Return the benchmark of time and memory for this profile's models and rivals."""
         name = "costs" if self.profile == "laptop" else f"costs-{self.profile}"
         return self.benchmark(name, self.parameters.fresh)
 
     def own_folder(self) -> Path:
-        """For a user's models: beside the notebook, where JupyterLab can open their reports."""
+        """Place a user's models beside the notebook, where JupyterLab can open their reports."""
         elsewhere = self.checking or self.parameters.out or self.profile == "smoke"
         return self.scratch("your_data") if elsewhere else Path("my_models").absolute()
 

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 
 def stamp(photo: Image.Image, random: Random, size: float = 1) -> Image.Image:
-    """A magenta square, anywhere."""
+    """Put a magenta square anywhere on the photo."""
     side = round(0.2 * size * min(photo.size))
     left = random.randint(0, photo.width - side)
     top = random.randint(0, photo.height - side)
@@ -17,7 +17,7 @@ def stamp(photo: Image.Image, random: Random, size: float = 1) -> Image.Image:
 
 
 def watermark(photo: Image.Image, random: Random, size: float = 1) -> Image.Image:
-    """Words that let the photo show through, anywhere."""
+    """Write words anywhere on the photo, and let it show through them."""
     words = "STOCK\nPHOTO"
     layer = Image.new("RGBA", photo.size)
     pen = ImageDraw.Draw(layer)
@@ -29,7 +29,7 @@ def watermark(photo: Image.Image, random: Random, size: float = 1) -> Image.Imag
 
 
 def frame(photo: Image.Image, random: Random, size: float = 1) -> Image.Image:
-    """A yellow border, each side of its own width."""
+    """Draw a yellow border, each side of its own width."""
     left, top, right, bottom = (random.uniform(0.03, 0.07) * size * side for side in photo.size * 2)
     box = tuple(map(round, (left, top, photo.width - right, photo.height - bottom)))
     marked = Image.new("RGB", photo.size, "yellow")

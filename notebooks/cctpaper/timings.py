@@ -14,7 +14,7 @@ QUARTILES = {  # for `.agg(**QUARTILES)`
 
 
 def contestants(benchmark: Benchmark) -> pd.DataFrame:
-    """A row for each `contestant` of each `case`, which numbers the record's rows.
+    """List each `contestant` of each `case`, which numbers the record's rows.
 
     Where the contestant or the case is a model, `method` is its label.
     """
@@ -29,7 +29,7 @@ def contestants(benchmark: Benchmark) -> pd.DataFrame:
 
 
 def rounds(benchmark: Benchmark, against: str = "") -> pd.DataFrame:
-    """A row for each `round` of each contestant that was timed, with its time in `ms`.
+    """List each `round` of each contestant that was timed, with its time in `ms`.
 
     `ratio` is that time over the time of `against` in the same round, and `speedup` the inverse.
     """
@@ -49,7 +49,7 @@ def rounds(benchmark: Benchmark, against: str = "") -> pd.DataFrame:
 
 
 def how(benchmark: Benchmark, ratios: bool = True) -> str:
-    """How its times were taken, and on what."""
+    """Say how the times were taken, and on what."""
     notes = []
     times = [row["seconds"] for row in benchmark.rows if isinstance(row.get("seconds"), dict)]
     if times:

@@ -8,7 +8,7 @@ from cctlib import ConceptHead, concept_loss
 from cctlib.errors import InputError
 from cctlib.method import entropy_loss
 from cctlib.models.classifier import LinearHead
-from cctlib.models.losses import explanation_loss
+from cctlib.models.losses import explanation_loss_with_gaps
 
 ATTENTION = torch.tensor([[0.5, 0.25, 0.25]] * 3)
 
@@ -23,7 +23,9 @@ ATTENTION = torch.tensor([[0.5, 0.25, 0.25]] * 3)
     ],
 )
 def test_explanation_loss_by_hand(targets, expected):
-    assert explanation_loss(ATTENTION, torch.tensor(targets)).item() == pytest.approx(expected)
+    assert explanation_loss_with_gaps(ATTENTION, torch.tensor(targets)).item() == pytest.approx(
+        expected
+    )
 
 
 def test_entropy_by_hand():
@@ -75,4 +77,4 @@ def test_concept_labels_never_reach_the_plain_backbone():
 )
 def test_a_gap_may_take_a_true_concepts_share_and_no_more(attention, expected):
     targets = torch.tensor([[1, torch.nan, 0]])
-    assert explanation_loss(torch.tensor([attention]).float(), targets) == expected
+    assert explanation_loss_with_gaps(torch.tensor([attention]).float(), targets) == expected

@@ -56,7 +56,7 @@ def test_all_faults_in_a_spec_are_reported_at_once(scratch_spec):
     ],
 )
 def test_unknown_names_list_the_choices(ask):
-    with pytest.raises(InputError, match=r"Choose from|has the models"):
+    with pytest.raises(InputError, match="Choose from"):
         ask()
 
 

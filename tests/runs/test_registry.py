@@ -120,7 +120,7 @@ def registered(build):
             lambda: registered(lambda spec, sizes: nn.Linear(sizes.dim, 6)),
             r"forward\(self, summary",
         ),
-        (lambda: cctlib.recipe("cub").spec("mine"), "has the models"),
+        (lambda: cctlib.recipe("cub").spec("mine"), "no model 'mine'. Choose from"),
         (
             lambda: Job(cctlib.recipe("mnist").spec("ct", "smoke").update({"model": "x"})),
             "no model",

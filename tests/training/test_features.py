@@ -101,7 +101,7 @@ def test_the_cache_keeps_to_its_limit_and_can_be_cleared(frozen_spec, monkeypatc
     assert (len(kept), kept[2:]) == (12, [*range(10, 20)])
     assert main(["cache"]) == 0
     assert "features" in capsys.readouterr().out
-    assert main(["cache", "--clear"]) == 0
+    assert main(["cache", "clear"]) == 0
     assert not first.folder.exists()
 
 

@@ -106,7 +106,7 @@ def test_the_best_epoch_is_kept_not_the_last(scratch_spec, monkeypatch):
     job = Job(scratch_spec.update({"evaluate": "validation"}))
     result = fit(job)
     scores = evaluate(job.model, job.in_order(job.splits.validation))
-    assert result.best_epoch == 2
+    assert result.kept_epoch == 2
     assert result.last_epoch["cross_entropy"] + 5 == result.history[2]["validation_cross_entropy"]
     assert scores["cross_entropy"] == result.history[1]["validation_cross_entropy"]
 
@@ -119,7 +119,7 @@ def test_the_last_epoch_is_kept_on_request(scratch_spec, monkeypatch):
     job = Job(scratch_spec.update({"train": {"keep": "last"}}))
     result = fit(job)
     scores = evaluate(job.model, job.in_order(job.splits.validation))
-    assert result.best_epoch == 3
+    assert result.kept_epoch == 3
     assert scores["explanation_loss"] == result.history[2]["validation_explanation_loss"]
 
 

@@ -36,7 +36,7 @@ def gradients(ranks):
         job.prepare = lambda: None  # features scaled on so few images would be ill-conditioned
         (row,) = fit(job).history  # one step, whose gradients stay
         means = {name: score for name, score in row.items() if name.startswith("train_")}
-        seen = sum(ranks.all_gather(sum(len(each.labels) for each in job.shard(ids))))
+        seen = sum(ranks.all_gather(sum(len(each.labels) for each in job.batches_of_rank(ids))))
         grads = {n: w.grad for n, w in job.model.named_parameters() if w.grad is not None}
         found[name] = {"gradients": grads, "means": means, "seen": seen}
     return found

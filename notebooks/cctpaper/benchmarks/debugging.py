@@ -37,7 +37,7 @@ def _clean(scratch: Path, title: str) -> Trained:
 
 
 def plant(clean: Path, folder: Path, class_name: str, mark: str, size: float) -> None:
-    """The mark goes on one class's training photos, and on a twin of every test photo."""
+    """Put the mark on one class's training photos, and on a twin of every test photo."""
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(clean, folder)
     for file in sorted([*folder.glob("test/*/*"), *(folder / "train" / class_name).iterdir()]):
@@ -56,7 +56,7 @@ def _accuracies(result: Trained, right: np.ndarray, class_name: str) -> dict[str
 
 
 def _rank(result: Trained, clean: Path, class_name: str) -> int | None:
-    """Of the first suspect of that class whose pixels are mostly those that the mark changed."""
+    """Find the first suspect of that class whose pixels are mostly those that the mark changed."""
     job = serving_job(result.model, result.data)
     ids = photos_of(job, result.data.class_names.index(class_name))
     for rank, suspect in enumerate(result.suspects, 1):
@@ -103,7 +103,7 @@ def _trial(scratch: Path, title: str, clean: Trained, mark: str, label: int, men
 
 
 def shortcuts() -> list[Row]:
-    """Each mark on two classes of each folder. The first of the two is repaired."""
+    """Plant each mark on two classes of each folder, and repair the first of the two."""
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for title in SIZES:

@@ -29,12 +29,14 @@ from cctpaper.benchmarks.record import Row
 
 
 def extraction(spec: Spec | None = None, count: int = 64, rounds: int = 5) -> list[Row]:
-    """CUB's first images, as a plain loop does it and as the cache does, writing included."""
+    """Time CUB's first images through a plain loop and through the cache, writing included."""
     spec = spec or recipe("cub").spec("ct")
     data, preprocessing = data_for(spec.data), preprocessing_for(spec.backbone)
     data = replace(data, labels=data.labels[:count])
-    backbone = build_backbone(spec.backbone).eval().to(device := choose_device())
-    transform, tokens = Transform(preprocessing), {}
+    device = choose_device()
+    backbone = build_backbone(spec.backbone).eval().to(device)
+    transform = Transform(preprocessing)
+    tokens = {}
 
     def loop() -> None:
         def batch(ids: list[int]) -> Tensor:
@@ -68,7 +70,7 @@ def extraction(spec: Spec | None = None, count: int = 64, rounds: int = 5) -> li
 
 
 def probes(profile: Profile = "laptop") -> list[Row]:
-    """ImageNet's linear probe at each seed, trained and tested on each kind of features."""
+    """Train and test ImageNet's linear probe at each seed, on each kind of features."""
     kinds = {"cctlib": False} | ({"bf16": True} if gains_from_bf16(choose_device()) else {})
     specs = [spec for spec in recipe("imagenet").specs(profile) if spec.model == "linear"]
 

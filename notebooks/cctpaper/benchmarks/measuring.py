@@ -24,7 +24,7 @@ def seconds(work: Work) -> float:
 
 
 def alternate(contestants: Mapping[str, Work], rounds: int) -> dict[str, list[float]]:
-    """Each one's seconds in every round, after a warm-up. The order turns round each time."""
+    """Time each contestant in every round, after a warm-up. The order turns round each time."""
     times: dict[str, list[float]] = {name: [] for name in contestants}
     for number in range(rounds + 1):
         for name in reversed([*contestants]) if number % 2 else contestants:
@@ -34,7 +34,7 @@ def alternate(contestants: Mapping[str, Work], rounds: int) -> dict[str, list[fl
 
 @contextmanager
 def empty_cache() -> Iterator[str]:
-    """A scratch folder that is cctlib's cache meanwhile, so that features are computed cold."""
+    """Use a scratch folder as cctlib's cache, so that features are computed cold."""
     before = os.environ.get("CCT_CACHE", "")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CCT_CACHE"] = folder
@@ -67,7 +67,7 @@ class _Count(TorchDispatchMode):
 
 
 def peak_megabytes(work: Work) -> float:
-    """The most that the tensors which `work` touches hold at one time, on any device.
+    """Return the most that the tensors which `work` touches hold at one time, on any device.
 
     A kernel's scratch space, the allocator's slack and Python's own memory are not in it.
     """

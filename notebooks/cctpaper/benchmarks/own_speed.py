@@ -75,17 +75,19 @@ def own_speed() -> list[Row]:
 
 
 def own_scale() -> list[Row]:
-    """The whole commands on drawn images, with the tiny backbone, so that all else shows."""
+    """Time the whole commands on drawn images, with the tiny backbone, so that all else shows."""
     rows = []
     for classes, each in SCALES:
         with empty_cache() as scratch:
             random = np.random.RandomState(0)
             for label in range(classes):
-                (home := Path(scratch, "photos", f"class {label}")).mkdir(parents=True)
+                home = Path(scratch, "photos", f"class {label}")
+                home.mkdir(parents=True)
                 tint = random.randint(0, 128, 3)
                 for number in range(each):
                     pixels = (tint + random.randint(0, 128, (8, 8, 3))).astype(np.uint8)
-                    Image.fromarray(pixels).resize((64, 64)).save(photo := home / f"{number}.png")
+                    photo = home / f"{number}.png"
+                    Image.fromarray(pixels).resize((64, 64)).save(photo)
             model = Path(scratch, "model")
             options = ["--profile", "smoke", "--regions", "parts"]
             commands = {

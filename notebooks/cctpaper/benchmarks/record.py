@@ -23,7 +23,9 @@ class Benchmark(Strict):
 
     @property
     def hardware(self) -> str:
-        return f"{self.device.partition(' ')[2]}, {self.threads} thread{'s' * (self.threads > 1)}"
+        name = self.device.partition(" ")[2]
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
+        return f"{name}, {threads}"
 
     def row(self, **wanted: object) -> Row | None:
         return next((row for row in self.rows if wanted.items() <= row.items()), None)
@@ -37,11 +39,11 @@ class Benchmark(Strict):
 
 
 def find_benchmark(runner: Runner, name: str) -> Benchmark | None:
-    """Its record, if there is one. This never measures."""
+    """Return a benchmark's record, if there is one. This never measures."""
     files = (folder / "benchmarks" / f"{name}.json" for folder in runner.folders)
     return next((Benchmark.open(file) for file in files if file.exists()), None)
 
 
 def ratios(row: Row, slower: str, faster: str) -> list[float]:
-    """One contestant's time over another's, round by round."""
+    """Divide one contestant's time by another's, round by round."""
     return np.divide(row["seconds"][slower], row["seconds"][faster]).tolist()

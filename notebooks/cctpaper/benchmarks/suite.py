@@ -60,7 +60,8 @@ def measure(name: str, runner: Runner) -> Benchmark:
         versions=versions(),
         rows=BENCHMARKS[name](runner),
     )
-    found.save(file := runner.results / "benchmarks" / f"{name}.json")
+    file = runner.results / "benchmarks" / f"{name}.json"
+    found.save(file)
     say(f"Wrote {file}")
     return found
 

@@ -49,7 +49,7 @@ class Rival(Head):
 
     @classmethod
     def weights_for(cls, spec: Spec) -> dict[str, float]:
-        """The weight of each term of the loss in that run."""
+        """Return the weight of each term of the loss in that run."""
         own = cls.WEIGHTS | cls.ORIGINAL_WEIGHTS if spec.rival.original else cls.WEIGHTS
         unknown = spec.rival.weights.keys() - own.keys()
         if unknown:
@@ -60,7 +60,7 @@ class Rival(Head):
         return own | spec.rival.weights
 
     def prototype_weights(self) -> list[nn.Parameter]:
-        """Those that learn at `rival.prototype_pace`: the prototypes, and the layer before them."""
+        """List what learns at `rival.prototype_pace`: the prototypes, and the layer before them."""
         return []
 
     def lr_multipliers(self) -> dict[nn.Parameter, float]:
@@ -74,7 +74,7 @@ class Rival(Head):
         raise NotImplementedError
 
     def maps(self, summary: Tensor, patches: Tensor) -> Tensor | None:
-        """How strongly each unit is found at each patch: (batch, rows, columns, units)."""
+        """Return how strongly each unit is found at each patch: (batch, rows, columns, units)."""
         return None
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:

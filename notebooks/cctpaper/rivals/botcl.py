@@ -82,7 +82,7 @@ def normalised(scores: Tensor) -> Tensor:
 
 
 def contrast(presence: Tensor, labels: Tensor) -> Tensor:
-    """Two images' codes should agree if they share a class. Both kinds of pair weigh alike."""
+    """Make two images' codes agree if they share a class. Both kinds of pair weigh alike."""
     same = labels[:, None] == labels
     code = 2 * presence - 1
     code = code - code.mean(0)  # most concepts are absent from most images, which is no likeness
@@ -93,7 +93,7 @@ def contrast(presence: Tensor, labels: Tensor) -> Tensor:
 
 
 def regularisers(presence: Tensor, looks: Tensor) -> dict[str, Tensor]:
-    """A concept should look alike wherever it is more present than usual, and unlike the others."""
+    """Make a concept look alike wherever it is more present than usual, and unlike the others."""
     found = (presence > presence.mean(0)).to(looks.dtype)
     count = found.sum(0)
     total = (F.normalize(looks, dim=-1) * found[..., None]).sum(0)

@@ -16,7 +16,7 @@ SHARE = 0.95
 
 
 def satisfied(concept_scores: Tensor, predictions: Tensor, class_of: Tensor) -> Tensor:
-    """Whether each image's predicted class holds `SHARE` of its concept scores."""
+    """Flag the images whose predicted class holds `SHARE` of their concept scores."""
     inside = (concept_scores * (class_of == predictions[:, None])).sum(1)
     return inside >= SHARE * concept_scores.sum(1)
 
@@ -43,7 +43,7 @@ class NestedRival(Rival):
         self.members.copy_(torch.arange(self.classes)[:, None] == class_of_concept)
 
     def log_mass(self, logits: Tensor, inside: bool = True) -> Tensor:
-        """The log of the sum of exp(logit) inside, or outside, each class: (batch, classes)."""
+        """Take the logits' log-sum-exp inside, or outside, each class: (batch, classes)."""
         by_class = logits.float()[:, None].masked_fill(self.members != inside, -1e4)
         return by_class.logsumexp(-1)
 

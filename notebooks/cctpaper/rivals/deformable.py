@@ -29,7 +29,7 @@ class DeformableProtoPNet(ProtoPNet):
             nn.init.zeros_(weight)
 
     def places(self, grid: Tensor) -> Tensor:
-        """Where each part looks from each centre: (batch, rows, columns, parts, 2), x and y."""
+        """Return the x and y where each part looks: (batch, rows, columns, parts, 2)."""
         rows, columns = (torch.arange(side, device=grid.device) for side in grid.shape[1:3])
         centres = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)[:, :, None]
         moved = self.offsets(grid.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)

@@ -10,7 +10,7 @@ from cctpaper.rivals.constraint import SHARE, NestedRival
 
 
 def violation(masses: Tensor) -> Tensor:
-    """For every class, mass <= 1 - SHARE or mass >= SHARE. "Or" multiplies, and "every" adds."""
+    """Score "each mass <= 1 - SHARE or >= SHARE", in which "or" multiplies and "each" adds."""
     return ((masses - (1 - SHARE)).relu() * (SHARE - masses).relu()).sum(-1)
 
 

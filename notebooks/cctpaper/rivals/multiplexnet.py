@@ -23,7 +23,7 @@ class MultiplexNet(NestedRival):
         self.selector = nn.Linear(dim, classes)
 
     def branches(self, fine: Tensor) -> Tensor:
-        """(batch, classes, concepts): each class's logits are lifted until they lead by enough."""
+        """Lift each class's logits until they lead by enough: (batch, classes, concepts)."""
         lift = F.softplus(LEAD + self.log_mass(fine, inside=False) - self.log_mass(fine))
         return fine.float()[:, None] + lift[..., None] * self.members
 
@@ -35,7 +35,7 @@ class MultiplexNet(NestedRival):
         return PlainOutput(logits, None, chosen.softmax(-1), {"branches": branches})
 
     def terms(self, output: PlainOutput, labels: Tensor, concepts: Tensor | None) -> Terms:
-        """The variational bound, which sums the choice out. No term reads the class's label."""
+        """Return the variational bound, which sums the choice out. It reads no class label."""
         assert concepts is not None
         choice = output.logits.float().log_softmax(-1)
         costs = self.fine_costs(output.inner["branches"], concepts)

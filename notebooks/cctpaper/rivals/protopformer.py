@@ -40,7 +40,7 @@ class ProtoPFormer(Rival):
 
     @staticmethod
     def foreground(summary: Tensor, patches: Tensor) -> Tensor:
-        """The numbers of the patches that are most like the summary: (batch, kept)."""
+        """Return the numbers of the patches that are most like the summary: (batch, kept)."""
         flat = patches.detach().flatten(1, 2)
         alike = (flat @ summary.detach()[:, :, None])[..., 0] / flat.norm(dim=-1).clamp(min=1e-6)
         return alike.topk(math.ceil(FOREGROUND * flat.shape[1])).indices
@@ -61,7 +61,7 @@ class ProtoPFormer(Rival):
         return PlainOutput(presence @ self.votes, Evidence(presence, self.votes), inner=inner)
 
     def maps(self, summary: Tensor, patches: Tensor) -> Tensor:
-        """The local prototypes' alone, and zero off the foreground."""
+        """Return the local prototypes' maps, which are zero off the foreground."""
         embedded, kept = self._local(summary, patches)
         found = similarity(embedded @ F.normalize(self.directions[0], dim=-1).flatten(0, 1).T)
         maps = found.new_zeros(len(found), patches.shape[1:3].numel(), found.shape[-1])

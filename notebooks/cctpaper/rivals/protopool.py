@@ -31,7 +31,7 @@ class ProtoPool(PushedRival):
         return [*super().prototype_weights(), self.slots]
 
     def assignment(self) -> Tensor:
-        """(classes, slots, pool): a Gumbel draw that hardens in training, and one-hot after."""
+        """Draw (classes, slots, pool) by Gumbel's trick. It hardens in training, to one-hot."""
         if not self.training:
             return F.one_hot(self.slots.argmax(-1), self.slots.shape[-1]).float()
         sharpest = ORIGINAL_SHARPEST if self.original else SHARPEST
@@ -72,7 +72,7 @@ class ProtoPool(PushedRival):
 
 
 def mean_costs(cosines: Tensor, own: Tensor) -> dict[str, Tensor]:
-    """The mean distance to the prototypes of the image's class, and minus that to the others."""
+    """Return the mean distance to the own class's prototypes, and minus that to the others."""
     distances = 2 - 2 * cosines.float()
     return {
         "cluster": (distances * own).sum() / own.sum(),

@@ -18,13 +18,13 @@ FIT_BATCH = 256
 
 
 def similarity(cosine: Tensor) -> Tensor:
-    """ProtoPNet's log((d + 1) / (d + 1e-4)), for the squared distance d."""
+    """Return ProtoPNet's log((d + 1) / (d + 1e-4)), for the squared distance d."""
     distance = (2 - 2 * cosine.float()).clamp(min=0)
     return ((1 - 1e-4) / (distance + 1e-4)).log1p()
 
 
 def best_match(patches: Tensor, prototypes: Tensor) -> Tensor:
-    """Each prototype's highest cosine: (batch, length, depth), (count, depth) -> (batch, count)."""
+    """Return each prototype's highest cosine with patches (batch, length, depth)."""
     batch, length, depth = patches.shape
     if 2 * length < depth or torch.compiler.is_exporting():  # `split` would fix the batch size
         return (patches @ prototypes.T).amax(1)
@@ -37,12 +37,12 @@ def best_match(patches: Tensor, prototypes: Tensor) -> Tensor:
 
 
 def class_votes(classes: int, per_class: int, others: float) -> Tensor:
-    """(prototypes, classes): 1 for a prototype's own class, and `others` for the rest."""
+    """Return votes (prototypes, classes): 1 for a prototype's own class, and else `others`."""
     return torch.eye(classes).repeat_interleave(per_class, 0) * (1 - others) + others
 
 
 def nearest_costs(cosines: Tensor, own: Tensor) -> dict[str, Tensor]:
-    """The distance to the nearest prototype of the image's class, and minus that to any other."""
+    """Return the distance to the own class's nearest prototype, and minus that to any other."""
     distances = 2 - 2 * cosines.float()
     return {
         "cluster": distances.masked_fill(~own, 4).amin(1).mean(),
@@ -75,11 +75,11 @@ class PushedRival(Rival):
         return F.normalize(self.directions, dim=-1).flatten(1) / self.directions.shape[1] ** 0.5
 
     def embed(self, patches: Tensor) -> Tensor:
-        """(batch, rows, columns, dim) -> what the prototypes are compared with, on that grid."""
+        """Turn patches (batch, rows, columns, dim) into what the prototypes are compared with."""
         return F.normalize(self.add_on(self.dropped(patches)), dim=-1)
 
     def owners(self) -> Tensor:
-        """(classes, prototypes): whether the class has that prototype."""
+        """Flag the prototypes that each class has: (classes, prototypes)."""
         raise NotImplementedError
 
     def maps(self, summary: Tensor, patches: Tensor) -> Tensor:
@@ -116,7 +116,7 @@ class PushedRival(Rival):
         self.directions.copy_(F.normalize(nearest.view_as(self.directions), dim=-1) * lengths)
 
     def fit_votes(self, images: Examples) -> None:
-        """The convex step: cross-entropy, and an L1 cost on votes for other classes."""
+        """Take the convex step: cross-entropy, and an L1 cost on votes for other classes."""
         with torch.no_grad():
             found = [(self(None, x.patches).evidence.presence, y) for _, x, y in images()]
         presence, labels = map(torch.cat, zip(*found, strict=True))
