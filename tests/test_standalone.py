@@ -70,7 +70,20 @@ def test_a_variant_that_is_added_to_method_py_alone_trains_from_the_command(tmp_
     shutil.copytree(PACKAGE, tmp_path / "cctlib", ignore=shutil.ignore_patterns("__pycache__"))
     with (tmp_path / "cctlib/method.py").open("a") as file:
         file.write(FOURTH)
-    words = "-m cctlib run mnist --profile smoke --models cct-zero --seeds 0 --out out".split()
+    words = [
+        "-m",
+        "cctlib",
+        "run",
+        "mnist",
+        "--profile",
+        "smoke",
+        "--models",
+        "cct-zero",
+        "--seeds",
+        "0",
+        "--out",
+        "out",
+    ]
     environment = os.environ | {"CCT_HOME": str(PACKAGE.parent)}
     done = subprocess.run(
         [sys.executable, *words], cwd=tmp_path, env=environment, capture_output=True, text=True
