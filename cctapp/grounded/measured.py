@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from cctapp.grounded.base import GroundedHead
 from cctapp.grounded.discriminant import Discriminant
 from cctapp.grounded.output import GroundedOutput, PartsOutput
+from cctapp.grounded.removal import painted_out
 from cctapp.grounded.slots import clusters
 from cctlib.data.splits import sample
 from cctlib.errors import InputError
 from cctlib.explain.shapley import shapley_votes
 from cctlib.models import Examples, PlainOutput, Tokens
-from cctlib.models.regions import divide, looks_of, resized
+from cctlib.models.regions import divide, looks_of
 from cctlib.registry import Sizes
 from cctlib.spec import Spec
 from cctlib.training import Job, frozen_pass
@@ -102,20 +103,18 @@ class MeasuredHead(GroundedHead):
         owners = nearest.clamp(max=self.parts - 1).where(kept, -1)
         return tokens, masks & kept[..., None, None], owners
 
-    def _without_removed_parts(self, images: Tensor, masks: Tensor) -> Tensor:
-        return images * resized(masks.any(1, keepdim=True), images.shape[2:])
-
     def encode(self, model: Any, images: Tensor) -> Tokens:
         if self.spec.head.background:
             _, masks, _ = self._named_regions(model, images)
-            images = self._without_removed_parts(images, masks)
+            images = painted_out(images, removed=~masks.any(1))
         return super().encode(model, images)
 
     def with_votes(self, model: Any, images: Tensor) -> tuple[Tokens, PartsOutput]:
         whole, masks, owners = self._named_regions(model, images)
         tokens = whole.pooled(model.pool)
         if self.spec.head.background:
-            tokens = super().encode(model, self._without_removed_parts(images, masks))
+            images = painted_out(images, removed=~masks.any(1))
+            tokens = super().encode(model, images)
         base = self.discriminant.offsets + self.bias  # the logits of the classes' mean photo
         votes = shapley_votes(model, images, masks, model(tokens).logits, base)
         return tokens, PartsOutput.of_regions(masks, owners, votes, base, self.gains)

@@ -69,8 +69,9 @@ def _examples(axes: Axes, shown: Any, rows: list[Any], count: int, slots: int) -
 def _bars(axes: Axes, shown: Any, rows: list[Any], labels: list[str], slots: int) -> None:
     votes = [row.vote for row in rows]
     base = "base" if shown.measured else "bias"
-    rest = {"the others": shown.margin - shown.margin_bias - sum(votes), base: shown.margin_bias}
-    rest = {name: vote for name, vote in rest.items() if abs(vote) >= 0.005}
+    others = shown.margin - shown.margin_bias - sum(votes)
+    rest = {"the others": others} if abs(others) >= 0.005 else {}
+    rest[base] = shown.margin_bias
     places = [*range(len(rows)), *(len(rows) - 0.2 + n / 2 for n in range(len(rest)))]
     votes += rest.values()
     colours = [FOR if vote >= 0 else AGAINST for vote in votes]

@@ -155,15 +155,18 @@ def _accuracy(result: Any) -> str:
 
 
 def _shortcuts(result: Any) -> str:
+    found = []
     leak = result.data.leak
     if leak:
-        return Markup(leak.evidence()).format(name(result.model.names.classes[leak.label]))
+        found.append(Markup(leak.evidence()).format(name(result.model.names.classes[leak.label])))
     strongest = max(result.suspects, key=lambda suspect: suspect.lean, default=None)
     if strongest and strongest.lean >= LEANS:
         change = "pasting that mark on other photos" if strongest.detector else "removing colour"
-        return Markup("It leans on {}: {} raises the probability of {} by {:.0f} points.").format(
-            name(strongest.name), change, name(strongest.class_name), strongest.lean
-        )
+        leaning = Markup("It leans on {}: {} raises the probability of {} by {:.0f} points.")
+        marked = name(strongest.class_name)
+        found.append(leaning.format(name(strongest.name), change, marked, strongest.lean))
+    if found:
+        return Markup(" ").join(found)
     giveaways = result.data.giveaways()
     if giveaways:
         listed = Markup(", ").join(map(name, giveaways))

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 import cctlib
 from cctapp.grounded.crops import box_of, crop_of
+from cctapp.grounded.removal import painted_out
 from cctlib.cli import main
 from cctlib.models.regions import grid_windows
 
@@ -116,7 +117,9 @@ def test_the_commands_leave_the_reasons_out_and_the_export_knows_an_unfamiliar_p
     assert unfamiliar.tolist() == rows.unfamiliar.tolist() == [False, False, True]
 
 
-def test_a_removed_background_no_longer_moves_the_answer(tmp_path, monkeypatch):
+def test_a_removed_background_no_longer_moves_the_answer(tmp_path, monkeypatch, optional):
+    optional(cctlib.load, "cub")  # only a pretrained backbone can tell an object from its ground
+
     def draw(number, ground):
         return disc(
             number,
@@ -129,7 +132,8 @@ def test_a_removed_background_no_longer_moves_the_answer(tmp_path, monkeypatch):
         (tmp_path / "set" / str(number % 2)).mkdir(parents=True, exist_ok=True)
         draw(number, number % 2).save(tmp_path / "set" / str(number % 2) / f"{number}.png")
     monkeypatch.setattr("cctapp.train.page", lambda *given: given[-1])
-    options = {"profile": "smoke", "regions": "parts"}
+    monkeypatch.setattr("cctapp.train.OCCLUDED", 2)
+    options = {"regions": "parts", "size": 112}
     old = cctlib.train(tmp_path / "set", out=tmp_path / "m", **options).model
     cctlib.repair(old, tmp_path / "set", remove="background", out=tmp_path / "n")
     new = cctlib.load(tmp_path / "n")
@@ -144,3 +148,18 @@ def test_a_removed_background_no_longer_moves_the_answer(tmp_path, monkeypatch):
     shown = new.explain(draw(100, 0))
     assert "background" not in shown.reasons
     assert shown.output.logits == pytest.approx(new([draw(100, 0)]).logits, abs=1e-3)
+    session = onnxruntime.InferenceSession(new.export(tmp_path / "n.onnx", reasons=False))
+    (exported,) = session.run(["probabilities"], {"pixels": np.stack([draw(100, 0)])})
+    assert exported == pytest.approx(new.probabilities(shown.output.logits).numpy(), abs=0.02)
+
+
+def test_a_removed_part_takes_its_rim_with_it_and_leaves_the_rest():
+    images = torch.tensor([-1.0, 1.0, -1.0])[:, None, None].repeat(2, 1, 112, 112)
+    images[:, :, 36:76, 36:76] = torch.tensor([2.0, -1.0, -1.0])[:, None, None]
+    removed = torch.zeros(2, 8, 8, dtype=torch.bool)  # nothing of the second photo
+    removed[0] = True
+    removed[0, 1:7, 1:7] = False  # the object, with 22 pixels of the ground around it
+    first, second = painted_out(images, removed)
+    assert not (first[1] == 1).any()
+    assert torch.equal(first[:, 38:74, 38:74], images[0, :, 38:74, 38:74])
+    assert torch.equal(second, images[1])

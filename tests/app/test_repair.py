@@ -38,8 +38,11 @@ def test_a_stamp_on_real_sparrows_is_found_shown_and_removed(real, optional, tmp
     folder = tmp_path / "sparrows"
     write_small_folder(folder, "cub", 114, 3, {"train": 10, "test": 4})
     marked = sorted(folder.glob("train/*"))[1].name
-    for file in folder.glob(f"*/{marked}/*"):
-        stamp(Image.open(file), Random(file.name), 2).save(file, quality=92)
+    for file in folder.glob("*/*/*"):  # all are saved alike, or the files would tell the class
+        photo = Image.open(file).copy()
+        if file.parent.name == marked:
+            photo = stamp(photo, Random(file.name), 2)
+        photo.save(file, quality=92)
     result = cctlib.train(folder, out=tmp_path / "m", changes={"backbone": {"size": 168}})
     first = result.suspects[0]
     assert (first.name, first.class_name, first.share) == ("suspect 1", marked, 100)
