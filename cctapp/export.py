@@ -5,6 +5,7 @@ import json
 import logging
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -40,9 +41,7 @@ def export(model: TrainedModel | str | Path, out: str | Path, *, reasons: bool =
     pixels = torch.zeros(2, 97, 131, 3, dtype=torch.uint8)
     free = torch.export.Dim.DYNAMIC
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    # opt_einsum orders products by their sizes, which would fix the size of the batch.
-    in_written_order = torch.backends.opt_einsum.flags(enabled=False)
-    with torch.no_grad(), in_written_order, warnings.catch_warnings(action="ignore"):
+    with torch.no_grad(), _plain_operators(), warnings.catch_warnings(action="ignore"):
         names = [*whole(pixels)]  # this also refuses a model that has no votes, in our own words
         program: Any = torch.onnx.export(
             whole,
@@ -64,6 +63,19 @@ def export(model: TrainedModel | str | Path, out: str | Path, *, reasons: bool =
     _check_runs(content)
     save(file, content)
     return file
+
+
+@contextmanager
+def _plain_operators() -> Iterator[None]:
+    """Turn off two of PyTorch's short cuts that cannot be exported."""
+    fused_attention = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no such operator
+    try:
+        # opt_einsum orders products by their sizes, which would fix the size of the batch.
+        with torch.backends.opt_einsum.flags(enabled=False):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused_attention)
 
 
 def _drop_empty_ellipses(node: Any) -> None:

@@ -85,6 +85,9 @@ def test_a_cut_model_is_trained_again_and_points_can_be_padded(root, tmp_path):
     (tmp_path / "m").write_bytes((tmp_path / "m").read_bytes()[:300])
     with pytest.raises(InputError, match="train again"):
         cctlib.load("m")
+    with pytest.raises(InputError, match="Move or delete it"):  # nothing shows that it is ours
+        train(root)
+    (tmp_path / "m").unlink()
     train(root, "image,concept,x,y train-a0,eye,5,9 train-b0,ear,9,5", data={"augment": "pad-flip"})
     assert cctlib.load("m").names.spatial_concepts[:2] == ("ear", "eye")
 

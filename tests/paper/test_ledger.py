@@ -142,7 +142,7 @@ def test_the_rule(notebook, ours, rule, expected):
 
 
 def test_the_committed_ledger_and_findings_are_those_of_the_records(notebook):
-    written = [*(notebook["out"] / "results" / "tables").iterdir()]
+    written = [*(notebook["out"] / "results" / "tables").glob("[!.]*")]
     assert {"ledger.md", "ledger_tally.md", "findings.md"} <= {file.name for file in written}
     for file in written:
         assert file.read_bytes() == (TABLES / file.name).read_bytes(), "run `make notebooks`"

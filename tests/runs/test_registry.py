@@ -45,9 +45,11 @@ def test_every_model_of_ours_is_in_the_registry():
         "cct-boqsa",
         "cct-sealed",
         "cct-grounded",
+        "cct-interchange",
+        "no-slots",
         *RIVALS,
     }
-    assert len(names) == 18
+    assert len(names) == 20
     assert registry.HEADS.keys() == names
 
 
