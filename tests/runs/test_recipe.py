@@ -16,7 +16,7 @@ def test_every_run_of_a_recipe_is_valid_and_named_by_its_setting(name):
             departs = own and (own.spec or any((own.models or {}).values()))
             for spec in specs:  # two settings may make the very same run, and share a name for it
                 named = setting_of(spec)
-                assert bool(named) == bool(departs)
+                assert departs or not named
                 assert recipe(name).spec(spec.model, profile, spec.seed, named) == spec
         assert {setting_of(spec) for spec in recipe(name).rivals(profile)} <= {""}
         assert all(recipe(name).sweep(sweep, profile) for sweep in plan.sweeps)

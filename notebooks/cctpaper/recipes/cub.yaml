@@ -225,7 +225,7 @@ profiles:
       as-sealed: {spec: *sealed, models: {ct: {}}}
       same-search:  # CT and CCT, each with the best of the same three trials
         on_request: true
-        models: {ct: *sealed, cct-sa: *sealed}
+        models: {ct: *sealed, cct-sa: {}}  # CCT's first and third trials tie, and it takes the first
       unrelated:
         spec: &both_slots
           data: {all_global: false}
