@@ -61,7 +61,7 @@ def run(recipe: str, workers: int | None, fresh: bool, out: str | None, **which:
         os.environ["CCT_WORKERS"] = str(workers)
     specs = _specs(cctlib.recipe(recipe), **which)
     runner = cctlib.Runner(output_dir(out, which["profile"]), fresh=fresh)
-    earlier = [runner.find(spec) for spec in specs]
+    earlier = [None if fresh else runner.find(spec) for spec in specs]
     for record, old in zip(runner.run_all(specs), earlier, strict=True):
         source = ", from its record (--fresh trains it again)" if record == old else ""
         say(f"{record.spec.key}: {record.metrics['accuracy']:.2f}% accuracy{source}")

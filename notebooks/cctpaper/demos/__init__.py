@@ -3,6 +3,10 @@
 Each demo is a function in its notebook, where it can be read and changed.
 """
 
+from cctapp.grounded.attributes import yes_or_no
+from cctapp.grounded.crops import crop_of
+from cctapp.reading.listing import images_in
+from cctlib.data.splits import sample
 from cctpaper.datasets.scenes import write_example
 from cctpaper.demos.exercises import check
 from cctpaper.demos.photos import PhotoPicker, held_out_images
@@ -16,12 +20,16 @@ __all__ = [
     "Sliders",
     "bars",
     "check",
+    "crop_of",
     "dimmed",
     "forced_concepts",
     "held_out_images",
     "hidden_parts",
+    "images_in",
     "panels",
+    "sample",
     "show_image",
     "show_row",
     "write_example",
+    "yes_or_no",
 ]
