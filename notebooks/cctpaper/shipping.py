@@ -22,7 +22,7 @@ from cctlib.training import Job
 
 PHOTOS = 6000  # test photos on which a head is checked, which is enough for all of CUB's
 # By how a head's name starts. The features of these take longest to extract.
-FEWER_PHOTOS = {"cifar100": 1000, "cub-isolated": 300, "wbcatt": 400}
+FEWER_PHOTOS = {"cifar100": 1000, "cub-isolated": 1000, "wbcatt": 400}
 
 
 def ship(source: Path, target: Path) -> None:
