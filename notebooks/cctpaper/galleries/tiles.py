@@ -8,7 +8,8 @@ from cctpaper.lab import Lab
 PHOTO = "tiles/photos/blowhole/exp1_num_40410.jpg"
 CAPTION = (
     "The first test photo of a blowhole that the default model gets right, on a tile that it has "
-    "not seen. The three windows with the largest measured votes are outlined."
+    "not seen. The three windows with the largest measured votes are outlined. The hole is the "
+    "dark spot in the middle, and only the second of them touches it."
 )
 
 
