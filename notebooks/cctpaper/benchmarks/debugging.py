@@ -57,7 +57,7 @@ def _accuracies(result: Trained, right: np.ndarray, class_name: str) -> dict[str
 
 def _rank(result: Trained, clean: Path, class_name: str) -> int | None:
     """Find the first suspect of that class whose pixels are mostly those that the mark changed."""
-    job = serving_job(result.model, result.data)
+    job = serving_job(result.model, result.data, result.data.splits.train)
     ids = photos_of(job, result.data.class_names.index(class_name))
     for rank, suspect in enumerate(result.suspects, 1):
         inside = []
