@@ -352,6 +352,7 @@ profiles:
       trials: {ct: [train: {lr: 2.0e-3}, train: {lr: 2.0e-2}]}
     sweeps:
       <<: *sweeps
+      interchange: {models: [cct-interchange], vary: {train: {interchange: [0, 1]}}}
       lambda: {<<: *sweep, vary: {train: {explanation: [0, 3]}}}
       rate: {<<: *sweep, vary: {train: {lr: [2.0e-2, 1.0e+20], explanation: [0, 3]}}}
       steps: {<<: *sweep, vary: {head: {steps: [1]}}}
