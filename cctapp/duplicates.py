@@ -30,6 +30,7 @@ MOST = 0.75  # of a class; photos that are alike in such numbers show what the c
 OTHERS = 1000  # photos of other classes that a photo is compared with
 CANDIDATES = 3  # pairs that each search proposes for a photo
 MIDDLE = 0.8  # the share of each side that is compared, as crops and turns spoil the edges
+SMALL_TREE = 24_000  # descriptors, which is about a thousand photos of one class
 BATCH = 256
 
 
@@ -126,10 +127,12 @@ def candidates(
     """Find each source's nearest targets by descriptor, and the two windows that match."""
     photo, window, descriptors = _describe(images, targets, indexed)
     tree = KDTree(descriptors)
+    # A larger tree is searched more loosely, which keeps the time of a query about level.
+    slack = 3 * max(1, math.sqrt(len(descriptors) / SMALL_TREE))
     found = []
     for batch in sources.split(BATCH):
         source, own_window, queries = _describe(images, batch, queried)
-        gaps, nearest = tree.query(queries, k=4, eps=3, workers=torch.get_num_threads())
+        gaps, nearest = tree.query(queries, k=4, eps=slack, workers=torch.get_num_threads())
         row, rank = np.isfinite(gaps).nonzero()
         hit = nearest[row, rank]
         hits = pd.DataFrame({"source": source[row], "target": photo[hit], "gap": gaps[row, rank]})
