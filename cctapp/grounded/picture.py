@@ -60,7 +60,7 @@ def _examples(axes: Axes, shown: Any, rows: list[Any], count: int, slots: int) -
         axes.plot([-0.1] * 2, [number - 0.44, number + 0.44], color=COLOURS[number], lw=4)
     titles = {x + count / 2: f"typical of {shown.names.classes[n]}" for n, x in starts.items()}
     for x, title in ({0.47: "this photo"} | titles).items():
-        wrapped = textwrap.fill(title, 22, max_lines=2, placeholder="…")
+        wrapped = textwrap.fill(title, 8 * count + 6, max_lines=3, placeholder="…")
         axes.text(x, -0.55, wrapped, ha="center", va="bottom", size=8)
     axes.set(xlim=(-0.2, 1.6 + 2 * count), ylim=(slots + 0.7, -0.5), aspect="auto")
     axes.set_axis_off()

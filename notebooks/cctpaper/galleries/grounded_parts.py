@@ -14,14 +14,14 @@ from cctapp.report.gallery import outlined
 from cctlib.data import ImageSet
 from cctlib.explain.measured import measured_votes
 from cctlib.explain.picture import show_photo
-from cctlib.explain.region_picture import show_votes, tint
+from cctlib.explain.region_picture import show_votes
 from cctlib.explain.style import styled
 from cctlib.models.foreground import grown
 from cctlib.runs import TrainedModel
 from cctpaper.galleries.drawing import WIDTH
 from cctpaper.galleries.examples import Case
 
-ACROSS = 7
+ACROSS = 4
 CLEAR = 0.9  # the presence from which a part is shown
 SIDE = 128
 
@@ -35,7 +35,7 @@ def rows(
     names = model.names.spatial_concepts
     photos: list[Any] = [model.explain(data.image(ids[at])) for at in cases[0].shown]
     down = math.ceil(len(names) / 2)
-    figure = Figure((10.4, 0.95 * down))
+    figure = Figure((WIDTH, 1.1 * down))
     panels = figure.subplots(down, 2, squeeze=False)
     for axes in panels.flat:
         axes.set_axis_off()
@@ -63,7 +63,9 @@ def beside_attention(
         photo = resize(data.image(ids[position]), [2 * SIDE] * 2)
         shown = model.explain(photo)
         show_photo(above, shown.image)
-        tint(above, shown.image, torch.stack([*shown.maps.values()]).amax(0))
+        peaks = torch.stack([*shown.maps.values()]).amax(0).numpy()
+        height, width = shown.image.shape[1:]
+        above.imshow(peaks, "inferno", vmin=0, vmax=1, alpha=0.65, extent=(0, width, height, 0))
         above.set_title(textwrap.fill(shown.prediction, 22), size=8.5)
         show_votes(below, measured_votes(model, photo))
     for axes, title in zip(panels[:, 0], ["CCT's attention", "Measured votes"], strict=True):
