@@ -62,11 +62,15 @@ def test_papermill_at_smoke_from_another_folder(
     (clone / "build" / "smoke" / "results").mkdir(parents=True)
     (clone / "build" / "smoke" / "results" / "runs").symlink_to(smoke_cache / "runs")
     before = contents(clone)
-    run_all(notebook, tmp_path, profile="smoke")
+    executed = run_all(notebook, tmp_path, profile="smoke")
     assert contents(clone) == before
     made = contents(clone / "build" / "smoke")
     reports = list(clone.glob("build/smoke/build/*/*.html"))
-    assert reports or any(name.endswith((".png", ".tex")) for name in made)
+    if notebook.stem.endswith("quickstart"):  # its plots vary by machine, so it only shows them
+        outputs = [x for cell in executed.cells for x in cell.get("outputs", ())]
+        assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
+    else:
+        assert reports or any(name.endswith((".png", ".tex")) for name in made)
     for name in made:
         for suffix, twins in {".png": [".pdf"], ".tex": [".csv", ".md"]}.items():
             assert all(name.replace(suffix, twin) in made for twin in twins)
