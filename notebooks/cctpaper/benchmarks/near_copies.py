@@ -24,7 +24,7 @@ def growth(counts: tuple[int, ...] = (2000, 20000), name: str = "cifar100") -> l
             height, width = photos[n - 1].shape
             photos[n] = photos[n - 1][: 3 * height // 4, : 3 * width // 4]
         thumbnails = [Image.fromarray(photo).resize((THUMBNAIL, THUMBNAIL)) for photo in photos]
-        took, pairs = _search(np.stack(thumbnails), labels)
+        took, pairs = _search(np.array(thumbnails), labels)
         planted = {(n - 1, n) for n in copies}
         rows.append(
             {
