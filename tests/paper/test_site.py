@@ -62,8 +62,8 @@ def test_every_link_leads_somewhere_and_nothing_is_fetched(pages):
 
 def test_the_first_page_is_the_short_report(site, pages):
     report = pages[site / "index.html"].article
-    assert "reproducibility report" in report.h1.text
-    assert len(report.select("img")) == 6
+    assert "A replication study" in report.h1.text
+    assert len(report.select("img")) == 2
     assert 1000 < len(report.text.split()) <= 2500
     assert "nan" not in report.text.replace("%", " ").split()
 
