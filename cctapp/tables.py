@@ -34,6 +34,7 @@ MARKDOWN = {character: f"\\{character}" for character in "\\`*[]|~"} | {
     "$": "&#36;",
 }
 NUMERIC = re.compile(r"[-+\d.,%± ]*")
+PLUS_OR_MINUS = ("_ci95", "_spread")  # our 95% interval, and whatever ± a paper prints
 ONE_COLUMN = 60  # characters of a LaTeX table that are legible in one column of two
 
 
@@ -118,13 +119,13 @@ class Table:
         titles, columns = [], []
         for name in numbers:
             stem = name.removesuffix("_mean")
-            if name.endswith("_ci95") or stem in without:
+            if name.endswith(PLUS_OR_MINUS) or stem in without:
                 continue
             digits = self.digits.get(stem, 2) if isinstance(self.digits, Mapping) else self.digits
             form = f".{digits}f" if isinstance(digits, int) else digits
             cells = [_cell(x, form) for x in numbers[name]]
-            if f"{stem}_ci95" in numbers:
-                halves = (_cell(x, form.lstrip("+")) for x in numbers[f"{stem}_ci95"])
+            for width in numbers.columns.intersection([stem + end for end in PLUS_OR_MINUS]):
+                halves = (_cell(x, form.lstrip("+")) for x in numbers[width])
                 pairs = zip(cells, halves, strict=True)
                 cells = [f"{mean} ± {half}" if half else mean for mean, half in pairs]
             titles.append(self._title(stem))

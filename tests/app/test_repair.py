@@ -58,9 +58,9 @@ def test_a_stamp_on_real_sparrows_is_found_shown_and_removed(real, optional, tmp
     def gain(file):
         """What the stamp adds to its class, on other classes' photos, in the saved model."""
         model = cctlib.load(file)
-        pairs = [(stamp(photo, Random(n), 2), photo) for n, photo in enumerate(photos)]
-        shares = [[model.explain(x).probabilities[marked] for x in pair] for pair in pairs]
-        return sum(stamped - plain for stamped, plain in shares)
+        stamped = [stamp(photo, Random(n), 2) for n, photo in enumerate(photos)]
+        with_it, without = (model.predict(*x, reasons=False) for x in (stamped, photos))
+        return (with_it[f"probability: {marked}"] - without[f"probability: {marked}"]).sum()
 
     assert gain(mended.file) < gain(result.file) / 3
     assert cctlib.load(mended.file).origin["removed"] == ["suspect 1"]

@@ -116,11 +116,13 @@ def test_a_mistyped_run_is_an_error_even_with_no_records(runs):
 def notebook(tmp_path_factory):
     """The names that notebook 13 defines, after it has judged the committed records."""
     names = {}
-    for cell in nbformat.read(project_dir() / "notebooks" / "13_ledger.ipynb", 4).cells:
-        if cell.cell_type == "code":
-            exec(cell.source, names)
-        if "parameters" in cell.metadata.get("tags", ()):
-            names["out"] = tmp_path_factory.mktemp("ledger")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("CCT_CHECK", raising=False)  # nbval sets it, and then nothing is written
+        for cell in nbformat.read(project_dir() / "notebooks" / "13_ledger.ipynb", 4).cells:
+            if cell.cell_type == "code":
+                exec(cell.source, names)
+            if "parameters" in cell.metadata.get("tags", ()):
+                names["out"] = tmp_path_factory.mktemp("ledger")
     return names
 
 

@@ -194,6 +194,7 @@ def test_tables_hold_numbers_and_have_labels():
         table = pd.read_csv(file, dtype=str).drop(columns="note")
         cells = table.stack().dropna()
         assert not cells.str.fullmatch(r"[-+']*[\d.]+ ± [\d.]+").any(), file.name
+        assert "_" not in file.with_suffix(".md").read_text("utf-8").splitlines()[0], file.name
         assert f"\\label{{tab:{file.stem}}}" in file.with_suffix(".tex").read_text("utf-8")
     for name in ("mnist", "cifar100", "cub", "imagenet"):  # these fit one column of two
         assert "\\begin{table}" in (PROJECT / f"results/tables/{name}_accuracy.tex").read_text(
