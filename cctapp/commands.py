@@ -48,7 +48,7 @@ CHANGES = {
     help="Put crops of training photos inside the model's file; or in no file, nor in the report.",
 )
 @click.option("--latent-concepts", type=int, metavar="N", help="How many parts, with no table.")
-@click.option("--epochs", type=int, metavar="N")
+@click.option("--epochs", type=int, metavar="N", help="An epoch is at least 25 steps.")
 @click.option("--backbone", metavar="NAME", help="Default: facebook/dinov2-small.")
 @click.option("--weights", metavar="FILE", help="The backbone's weights, in place of a download.")
 @click.option("--seed", default=0)

@@ -7,7 +7,7 @@ not wait for torch. It is the only place where the library names the packages th
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _MODULES = {
     "cctlib.errors": ["CCTError"],

@@ -255,11 +255,6 @@ def names() -> list[str]:
     return sorted(_files())
 
 
-def differences(spec: Spec, base: Spec) -> dict[str, Any]:
-    """Return the fields in which `spec` departs from `base`, the seed aside."""
-    return dict(_walk(_fields(spec), _fields(base)))
-
-
 def _fields(spec: Spec) -> Changes:
     return spec.model_dump(exclude={"seed"})
 

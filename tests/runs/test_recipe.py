@@ -1,9 +1,19 @@
+import pandas as pd
 import pytest
 
 from cctlib.errors import InputError
 from cctlib.files import PACKAGE
-from cctlib.runs.recipes import differences, names, recipe, setting_of
+from cctlib.runs.recipes import names, recipe, setting_of
 from cctlib.spec import HeadSpec, Spec
+
+
+def differences(spec, base):
+    ours, theirs = (pd.json_normalize(x.model_dump(exclude={"seed"})).iloc[0] for x in (spec, base))
+    return {
+        name: ours.get(name)
+        for name in {*ours.index, *theirs.index}
+        if ours.get(name) != theirs.get(name)
+    }
 
 
 @pytest.mark.parametrize("name", names())

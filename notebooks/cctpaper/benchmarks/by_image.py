@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from sklearn.linear_model import RidgeCV
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
@@ -21,7 +22,7 @@ SETTINGS = {"class": "", "image": "by-image"}  # by whose labels a model was tra
 def by_image(runner: Runner) -> list[Row]:
     """Score each run whose weights are shipped or cached, on the crowd's labels of test photos."""
     truth = catalog.load("cub", by_image=True).all_global
-    rows = []
+    rows = [_probe(truth)]
     for labelled_by, setting in SETTINGS.items():
         for spec in cctlib.recipe("cub").specs(setting=setting, models=MODELS):
             try:
@@ -30,11 +31,12 @@ def by_image(runner: Runner) -> list[Row]:
                 continue
             job = Job(spec, model=model.network)
             about = {"model": spec.model, "labelled_by": labelled_by, "seed": spec.seed}
-            rows.append(about | _scores(job, truth))
+            rows.append(about | _model(job, truth))
     return rows
 
 
-def _scores(job: Job, truth: ImageSet) -> Row:
+def _model(job: Job, truth: ImageSet) -> Row:
+    """Score what a model shows, and as a baseline its predicted class's usual attributes."""
     test = job.splits.test
     job.extract(test)
     shown = []
@@ -42,17 +44,30 @@ def _scores(job: Job, truth: ImageSet) -> Row:
     for output in job.outputs(test):
         shown.append(shown_concepts(output))
         predictions.append(output.logits.argmax(1))
+    usual = usual_attributes(truth)[torch.cat(predictions)]
+    return _aucs("model", torch.cat(shown), truth, test) | _aucs("usual", usual, truth, test)
+
+
+def _probe(truth: ImageSet) -> Row:
+    """Score a ridge regression on the summary token, which shows how much the labels can teach."""
+    job = Job(cctlib.recipe("cub").spec("linear", setting="by-image"))
+    train = job.splits.train
+    labelled = train[truth.concepts[train].isfinite().all(1)]
+    test = job.splits.test
+    job.extract(torch.cat([labelled, test]))
+    probe = RidgeCV(np.logspace(0, 6, 13))
+    probe.fit(job.cache.read(labelled, patches=False).summary, truth.concepts[labelled])
+    scores = probe.predict(job.cache.read(test, patches=False).summary)
+    about: Row = {"model": "linear", "labelled_by": "image", "seed": 0}
+    return about | _aucs("model", torch.from_numpy(scores), truth, test)
+
+
+def _aucs(name: str, scores: Tensor, truth: ImageSet, test: Tensor) -> Row:
     present = truth.concepts[test]
-    classes = truth.labels[test]
-    answers = {
-        "model": torch.cat(shown),
-        "usual": usual_attributes(truth)[torch.cat(predictions)],  # the trivial baseline
+    return {
+        f"{name}_auc": 100 * roc_auc_score(present, scores),
+        f"{name}_auc_within_class": 100 * auc_within_classes(present, scores, truth.labels[test]),
     }
-    row: Row = {"images": len(test)}
-    for name, scores in answers.items():
-        row[f"{name}_auc"] = 100 * roc_auc_score(present, scores)
-        row[f"{name}_auc_within_class"] = 100 * auc_within_classes(present, scores, classes)
-    return row
 
 
 def shown_concepts(output: Output) -> Tensor:

@@ -79,8 +79,9 @@ profiles:
         head: {parts: 4, width: 256, feature_dropout: 0.3}
         train: {epochs: 4, lr: 5.0e-3, weight_decay: 0.1, smoothing: 0.05, explanation: 1, sparsity: 0}
     settings:
+      # Two changes to CCT that the paper does not try; minutes of one core a run.
       controls: {on_request: true, models: {no-slots: {}, cct-interchange: {}}}
-      grounded:  # its regions want a finer grid than the others read
+      grounded:  # its regions want a finer grid than the others read; an hour or two for the features
         on_request: true
         spec: {backbone: {pool: 7, bf16: true}}
         models: {cct-grounded: {}}

@@ -153,6 +153,7 @@ profiles:
           {epochs: 2, warmup: 0.2, batch: 32, lr: 4.0e-2, weight_decay: 0, smoothing: 0.1,
            explanation: 0.03, sparsity: 0, location: 1}
     settings:
+      # Two changes to CCT that the paper does not try; minutes of one core a run.
       controls: {on_request: true, models: {no-slots: {}, cct-interchange: {}}}
       mean-patch: *mean
       parts:  # no concept labels
@@ -179,7 +180,7 @@ profiles:
       shuffled-whole:  # as `shuffled`, with the patches not pooled
         spec: {data: {shuffle_concepts: true}}
         models: &hard {cct-grounded: {}, cbm: {}}
-      base:  # one to two hours of one core for the features, if it has bfloat16
+      base:  # DINOv2-B; one to two hours of one core for the features, if it has bfloat16
         on_request: true
         spec: {backbone: {name: vit_base_patch14_reg4_dinov2.lvd142m, bf16: true}}
         models: {linear: {}, ct: {}, cct-sa: {}, cct-sealed: {}, cct-grounded: {}}

@@ -45,6 +45,7 @@ profiles:
         {setting: controls, models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0.1, 1, 10]}}}
     train_sizes: *sizes
     settings:
+      # Two changes to CCT that the paper does not try; minutes of one core a run.
       controls: {on_request: true, models: {no-slots: {}, cct-interchange: {}}}
       few-images:  # 1,000 steps at every size
         spec: {train: {epochs: 8, epoch_steps: 125, batch: 32}}
