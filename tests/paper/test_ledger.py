@@ -131,6 +131,8 @@ def notebook(tmp_path_factory):
     [
         (None, {}, "not run"),
         (Measurement(2, 1, 3, "frozen"), {"margin": 6}, "agrees"),
+        (Measurement(2, 1, 3, "frozen"), {"unequal": True}, "inconclusive, unequal sides"),
+        (Measurement(2, 1, 3), {"unequal": True}, "reproduced"),
         (Measurement(2, 1, 2), {}, "reproduced, two seeds"),
         (Measurement(2, 1, 3), {"margin": 2.5}, "reproduced"),
         (Measurement(0, 0.2, 3), {"margin": 1}, "inconclusive, smaller lead"),

@@ -136,6 +136,15 @@ def test_hiding_a_part_gives_the_models_own_answer(page, optional):
     assert float(total) == pytest.approx(without.margin / without.temperature, abs=0.06)
 
 
+def test_no_page_is_wider_than_the_window(page, site):
+    too_wide = []
+    for file in [site / "index.html", *site.glob("notebooks/*.html"), *site.glob("docs/*.html")]:
+        page.goto(file.as_uri())
+        if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
+            too_wide.append(file.name)
+    assert too_wide == []
+
+
 def test_the_search_finds_a_term(page, site):
     page.goto(f"{(site / 'search.html').as_uri()}?q=calibration")
     expect(page.locator("ul.search")).to_contain_text("Glossary")
