@@ -68,12 +68,12 @@ class Record(Strict):
         """
         return [_unpack(row).tolist() for row in self.rankings[name]]
 
-    def save(self, file: Path) -> None:
-        write_text(file, self.model_dump_json(indent=1) + "\n")
+    def save(self, file: str | Path) -> None:
+        write_text(Path(file), self.model_dump_json(indent=1) + "\n")
 
     @classmethod
-    def open(cls, file: Path) -> "Record":
-        return cls.parse(read_json(file, FORMAT), f"the record {file}")
+    def open(cls, file: str | Path) -> "Record":
+        return cls.parse(read_json(Path(file), FORMAT), f"the record {file}")
 
 
 def with_points(metrics: dict[str, float], curves: dict[str, dict[int, float]]) -> dict[str, float]:

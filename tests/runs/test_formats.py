@@ -20,7 +20,7 @@ RECORD, MODEL = FIXTURES / "record-format-1.json", FIXTURES / "model-format-1.sa
 
 
 def test_format_1_opens_whole_and_keeps_its_key():
-    record, model, data = Record.open(RECORD), cctlib.load(MODEL), catalog.load("digits")
+    record, model, data = Record.open(str(RECORD)), cctlib.load(MODEL), catalog.load("digits")
     assert record.spec.key == "digits-cct-sa-smoke-s0-b0aea20e77"
     assert (model.spec, model.names.classes) == (record.spec, ("even", "odd"))
     assert data.fingerprint == record.data.fingerprint
