@@ -8,7 +8,6 @@ from torch import Tensor
 
 import cctlib
 from cctlib.data import ImageSet
-from cctlib.errors import MissingWeightsError
 from cctlib.models import HeadOutput, Output
 from cctlib.runs import Runner
 from cctlib.training import Job
@@ -20,15 +19,12 @@ SETTINGS = {"class": "", "image": "by-image"}  # by whose labels a model was tra
 
 
 def by_image(runner: Runner) -> list[Row]:
-    """Score each run whose weights are shipped or cached, on the crowd's labels of test photos."""
+    """Score each model's first seed on the crowd's labels of the test photos."""
     truth = catalog.load("cub", by_image=True).all_global
     rows = [_probe(truth)]
     for labelled_by, setting in SETTINGS.items():
-        for spec in cctlib.recipe("cub").specs(setting=setting, models=MODELS):
-            try:
-                model = runner.model(runner.run(spec))
-            except MissingWeightsError:
-                continue
+        for spec in cctlib.recipe("cub").specs(setting=setting, seeds=[0], models=MODELS):
+            model = runner.model(runner.run(spec))
             job = Job(spec, model=model.network)
             about = {"model": spec.model, "labelled_by": labelled_by, "seed": spec.seed}
             rows.append(about | _model(job, truth))

@@ -203,6 +203,7 @@ profiles:
         models: {<<: *five, cct-sealed: {}}
       by-image:  # each image's own attributes, in a copy of CUB that has them for only some
         on_request: true
+        seeds: [0]
         spec: {data: {by_image: true}}
         models: {ct: {}, cct-sa: {}, cct-grounded: {}}
       located: *located
