@@ -29,8 +29,8 @@ def test_cct_interchange_has_its_loss_unless_the_spec_says_otherwise():
 def test_knowing_only_the_class_scores_chance_within_classes():
     classes = torch.arange(40) // 10
     present = (torch.rand(40, 3, generator=torch.Generator().manual_seed(0)) < 0.4).float()
-    assert auc_within_classes(present, torch.rand(4, 3)[classes], classes) == 0.5
-    assert auc_within_classes(present, present + classes[:, None], classes) == 1
+    assert auc_within_classes(present, torch.rand(4, 3)[classes], classes) == (0.5, 0)
+    assert auc_within_classes(present, present + classes[:, None], classes) == (1, 0)
     scores = torch.rand(10, 3)
     expected = roc_auc_score(present[:10], scores)
-    assert auc_within_classes(present[:10], scores, classes[:10]) == pytest.approx(expected)
+    assert auc_within_classes(present[:10], scores, classes[:10]).mean == pytest.approx(expected)

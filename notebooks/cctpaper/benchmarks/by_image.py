@@ -13,6 +13,7 @@ from cctlib.runs import Runner
 from cctlib.training import Job
 from cctpaper.benchmarks.record import Row
 from cctpaper.datasets import catalog
+from cctpaper.stats import Estimate, estimate
 
 MODELS = ("ct", "cct-sa", "cct-grounded")
 SETTINGS = {"class": "", "image": "by-image"}  # by whose labels a model was trained
@@ -60,9 +61,11 @@ def _probe(truth: ImageSet) -> Row:
 
 def _aucs(name: str, scores: Tensor, truth: ImageSet, test: Tensor) -> Row:
     present = truth.concepts[test]
+    within = auc_within_classes(present, scores, truth.labels[test])
     return {
         f"{name}_auc": 100 * roc_auc_score(present, scores),
-        f"{name}_auc_within_class": 100 * auc_within_classes(present, scores, truth.labels[test]),
+        f"{name}_auc_within_class_mean": 100 * within.mean,
+        f"{name}_auc_within_class_ci95": 100 * within.ci95,
     }
 
 
@@ -84,10 +87,11 @@ def usual_attributes(data: ImageSet) -> Tensor:
     return torch.stack([concepts[labels == label].nanmean(0) for label in labels.unique()])
 
 
-def auc_within_classes(present: Tensor, scores: Tensor, classes: Tensor) -> float:
+def auc_within_classes(present: Tensor, scores: Tensor, classes: Tensor) -> Estimate:
     """Return the chance that a photo with an attribute outscores one of its class without it.
 
-    It is the mean over every class and attribute that has photos of both kinds. A tie counts half.
+    A tie counts half. Each class has the mean of the attributes for which it has photos of both
+    kinds, and the interval is over the classes.
     """
     aucs = []
     for label in classes.unique():
@@ -95,5 +99,6 @@ def auc_within_classes(present: Tensor, scores: Tensor, classes: Tensor) -> floa
         own = scores[classes == label]
         pairs = has[:, None] * (1 - has[None])  # the first photo has it, and the second does not
         wins = (1 + (own[:, None] - own[None]).sign()) / 2
-        aucs.append((pairs * wins).sum((0, 1)) / pairs.sum((0, 1)))
-    return float(np.nanmean(torch.cat(aucs)))
+        by_attribute = (pairs * wins).sum((0, 1)) / pairs.sum((0, 1))
+        aucs.append(by_attribute.nanmean().item())
+    return estimate(aucs)
