@@ -62,6 +62,7 @@ def test_every_record_lies_under_its_key():
         *((name, "") for name in ("mnist", "cifar100", "cub", "imagenet", "wbcatt")),
         *((name, "original") for name in ("cifar100", "cub", "imagenet")),
         ("cifar100", "grounded"),
+        ("imagenet", "mean-patch"),
     ],
 )
 def test_the_recipe_uses_each_models_best_trial(name, setting):

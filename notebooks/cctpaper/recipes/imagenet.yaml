@@ -114,6 +114,7 @@ profiles:
           - {data: {classes: 200}, train: {lr: 1.0e-2}}
         botcl: *lower
     more_tuning:
+      - {setting: mean-patch, spec: {data: {classes: 100}}, trials: {linear: *rates}}
       - setting: original
         spec: {data: {classes: 100}}
         trials:
@@ -123,7 +124,7 @@ profiles:
           pipnet: *whole
           botcl: *lower
     settings:
-      mean-patch: *mean
+      mean-patch: {<<: *mean, models: {linear: {train: {lr: 5.0e-3}}}}  # its best trial
       parts:
         spec: {backbone: {pool: null}, head: {latent_concepts: 12}}
         models: &grounded {cct-grounded: {}}
