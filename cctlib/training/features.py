@@ -77,11 +77,14 @@ class FeatureCache:
 
     def fill(self, ids: Tensor) -> None:
         """Compute whatever is missing of these images."""
-        missing = [n for n in ids.unique().tolist() if not self._holds(n)]
+        wanted = ids.unique()
+        missing = {n for n in wanted.tolist() if not self._holds(n)}
         if not missing:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
-        chunks = [(missing[n : n + CHUNK], 0) for n in range(0, len(missing), CHUNK)]
+        # Cut from all that is wanted, so that a process that starts later takes the same locks.
+        stretches = (each.tolist() for each in wanted.split(CHUNK))
+        chunks = [(chunk, 0) for chunk in stretches if not missing.isdisjoint(chunk)]
         with bar(f"{self.data.name} features", len(missing), "image") as shown:
             for chunk, timeout in chunks:
                 try:

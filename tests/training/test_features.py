@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pytest
 import torch
+from filelock import FileLock
 
 import cctlib
 from cctlib.cli import main
 from cctlib.errors import InputError
-from cctlib.training.features import FeatureCache
+from cctlib.training.features import CHUNK, FeatureCache
 from cctlib.training.job import Job
 from cctlib.training.scaling import whitening
 from cctpaper.datasets import catalog
@@ -50,8 +51,9 @@ def test_an_interrupted_or_damaged_extraction_redoes_only_what_is_lost(frozen_sp
     rotten, cut = caches[1].file(3), caches[1].file(700)
     rotten.write_bytes(b"rot" + rotten.read_bytes()[3:])
     cut.write_bytes(cut.read_bytes()[:-2])
+    earlier = len(seen)
     caches[2].fill(every)
-    assert seen[-1] == [3, 700]
+    assert seen[earlier:] == [[3], [700]]
     torch.testing.assert_close(caches[2].read(every), resumed, atol=5e-3, rtol=1e-3)
 
 
@@ -72,6 +74,23 @@ def test_the_key_follows_weights_preprocessing_and_data(frozen_spec):
     job.model.backbone.network.norm.bias[0] += 1
     assert len({*files, file()}) == 5
     assert Job(frozen_spec.update({"seed": 5, "model": "ct"})).cache.file(719) == files[0]
+
+
+def test_a_process_that_joins_later_passes_over_the_images_in_work(frozen_spec, monkeypatch):
+    first, second = (Job(frozen_spec).cache for _ in range(2))
+    first.fill(torch.arange(10))
+    in_work = FileLock(first.file(0).with_suffix(".lock"))  # it is ten images into its chunk
+    in_work.acquire()
+    compute, seen = FeatureCache.compute, []
+
+    def counted(self, images):
+        seen.append([*images])
+        in_work.release()
+        return compute(self, images)
+
+    monkeypatch.setattr(FeatureCache, "compute", counted)
+    second.fill(torch.arange(CHUNK + 20))
+    assert seen == [[*range(CHUNK, CHUNK + 20)], [*range(10, CHUNK)]]
 
 
 def test_a_recipes_own_spec_and_an_updated_one_share_features():
