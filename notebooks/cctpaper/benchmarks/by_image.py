@@ -9,7 +9,7 @@ from torch import Tensor
 import cctlib
 from cctlib.data import ImageSet
 from cctlib.models import HeadOutput, Output
-from cctlib.runs import Runner
+from cctlib.runs import Runner, TrainedModel
 from cctlib.training import Job
 from cctpaper.benchmarks.record import Row
 from cctpaper.datasets import catalog
@@ -26,27 +26,36 @@ def by_image(runner: Runner) -> list[Row]:
     for labelled_by, setting in SETTINGS.items():
         for spec in cctlib.recipe("cub").specs(setting=setting, seeds=[0], models=MODELS):
             model = runner.model(runner.run(spec))
-            job = Job(spec, model=model.network)
             about = {"model": spec.model, "labelled_by": labelled_by, "seed": spec.seed}
-            rows.append(about | _model(job, truth))
+            rows.append(about | _model(model, truth))
     return rows
 
 
-def _model(job: Job, truth: ImageSet) -> Row:
-    """Score what a model shows, and as a baseline its predicted class's usual attributes."""
+def _model(model: TrainedModel, truth: ImageSet) -> Row:
+    """Score what a model shows, and two baselines that recite the classes' usual attributes.
+
+    One recites the predicted class's. The other weights every class's by its probability.
+    """
+    job = Job(model.spec, model=model.network)
     test = job.splits.test
     job.extract(test)
     shown = []
-    predictions = []
+    logits = []
     for output in job.outputs(test):
         shown.append(shown_concepts(output))
-        predictions.append(output.logits.argmax(1))
-    usual = usual_attributes(truth)[torch.cat(predictions)]
-    return _aucs("model", torch.cat(shown), truth, test) | _aucs("usual", usual, truth, test)
+        logits.append(output.logits)
+    probabilities = model.probabilities(torch.cat(logits))
+    trained_on = catalog.load("cub", by_image=model.spec.data.by_image).all_global
+    usual = usual_attributes(trained_on, job.splits.train)
+    return (
+        _aucs("model", torch.cat(shown), truth, test)
+        | _aucs("usual", usual[probabilities.argmax(1)], truth, test)
+        | _aucs("weighted", probabilities @ usual, truth, test)
+    )
 
 
 def _probe(truth: ImageSet) -> Row:
-    """Score a ridge regression on the summary token, which shows how much the labels can teach."""
+    """Score a ridge regression on the summary token, which is trained for this task alone."""
     job = Job(cctlib.recipe("cub").spec("linear", setting="by-image"))
     train = job.splits.train
     labelled = train[truth.concepts[train].isfinite().all(1)]
@@ -80,10 +89,10 @@ def shown_concepts(output: Output) -> Tensor:
     return torch.cat(peaks, 1)
 
 
-def usual_attributes(data: ImageSet) -> Tensor:
+def usual_attributes(data: ImageSet, train: Tensor) -> Tensor:
     """Return the share of each class's labelled training images that have each attribute."""
-    labels = data.labels[: data.train_count]
-    concepts = data.concepts[: data.train_count]
+    labels = data.labels[train]
+    concepts = data.concepts[train]
     return torch.stack([concepts[labels == label].nanmean(0) for label in labels.unique()])
 
 
