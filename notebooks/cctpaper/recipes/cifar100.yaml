@@ -202,6 +202,10 @@ profiles:
       multiplexnet: *tiny
       cbm: *tiny
       cem: *tiny
+    extensions:
+      cct-interchange: {train: {interchange: 1}}
+    sweeps:
+      interchange: {models: [cct-interchange], seeds: [0], vary: {train: {interchange: [0.1, 1]}}}
     settings:
       wide-resnet:
         spec:
