@@ -84,6 +84,8 @@ def spec_for(data: Folder, options: Training) -> Spec:
     if data.parts and not (isolate or regions):
         say("The table's points teach each concept its place, so concepts are read in context.")
         return spec
+    if data.parts:
+        say("Each region is read alone, so the table's concepts are used without their points.")
     chosen = regions or _regions_for(spec, data)
     if not data.concept_names and not isolate:
         return options.changed(measured(spec, chosen))

@@ -73,9 +73,10 @@ class Job:
             warn("This device may have to emulate bfloat16, which is slow. Unset backbone.bf16.")
         supervised = ["global"] if self.names.global_concepts else []
         has_places = self.data.located if independent else self.names.spatial_concepts
-        if has_places and spec.model != "linear" and not spec.head.latent_concepts:
-            supervised.append("spatial")
         needs_patches = self.model.head.needs_patches
+        learns_places = needs_patches and spec.model != "linear" and not spec.head.latent_concepts
+        if has_places and learns_places:
+            supervised.append("spatial")
         self.batches = Batches(
             self.data, self.preprocessing, self.cache.grid, tuple(supervised), needs_patches
         )

@@ -168,3 +168,12 @@ def test_the_default_model_answers_the_calls_that_any_explanation_has(example, u
     assert latent.intervene(strongest := next(iter(latent.reasons)), to=0).reasons[strongest] == 0
     stream = latent.output.streams["spatial"]
     torch.testing.assert_close((stream.gamma[..., None] * stream.beta)[:, 0], stream.contributions)
+
+
+@pytest.mark.parametrize("options", [{"isolate": True}, {"regions": "windows"}])
+def test_regions_that_are_read_alone_take_a_table_with_points(example, unreported, capsys, options):
+    result = cctlib.train(*example, out="m", profile="smoke", **options)
+    assert "without their points" in capsys.readouterr().out
+    assert result.record.data.global_concepts == 7
+    assert "pointing" not in result.record.metrics
+    assert result.model.explain(next(example[0].rglob("*.png"))).isolated
