@@ -36,7 +36,7 @@ notebooks: $(READY)
 	@$(RUN) cctlib reproduce --update $(FRESH_FLAG)
 
 gpu: $(READY)
-	$(RUN) pytest -q -m gpu tests/training/test_distributed.py tests/training/test_loop.py
+	$(RUN) pytest -q -m gpu tests/training tests/app/test_on_a_gpu.py
 	@$(RUN) cctpaper.gpu --profile $(or $(PROFILE),paper) $(if $(HOURS),--hours $(HOURS)) $(if $(OUT),--out "$(OUT)")
 
 lab: $(READY)

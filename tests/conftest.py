@@ -26,7 +26,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("CCT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CCT_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("CCT_DEVICE", "cpu")
-    for name in ("CCT_CHECK", "CCT_HOME", "CCT_PROGRESS_LOG"):
+    for name in ("CCT_CHECK", "CCT_HOME", "CCT_PROGRESS_LOG", "CCT_GRAPH"):
         monkeypatch.delenv(name, raising=False)
     yield
     for name in [name for name, entry in registry.HEADS.items() if not entry.from_plugin]:

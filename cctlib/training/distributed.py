@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -119,10 +119,10 @@ def micro_batches(
         )
 
 
-class DataParallel:
+class DataParallel(Generic[T]):
     """Calls a function of a model's weights, through DDP if there are several processes."""
 
-    def __init__(self, model: nn.Module, function: Callable[[Any], Tensor], ranks: Ranks) -> None:
+    def __init__(self, model: nn.Module, function: Callable[[Any], T], ranks: Ranks) -> None:
         self.function = function
         self.ddp = None
         if ranks.world_size > 1:
@@ -133,7 +133,7 @@ class DataParallel:
                 module, find_unused_parameters=True, broadcast_buffers=False
             )
 
-    def __call__(self, micro: MicroBatch) -> Tensor:
+    def __call__(self, micro: MicroBatch) -> T:
         return self.ddp(micro) if self.ddp else self.function(micro)
 
     def syncing(self, wanted: bool) -> AbstractContextManager[Any]:

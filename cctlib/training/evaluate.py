@@ -13,7 +13,8 @@ from cctlib.models.output import HeadOutput, Output
 from cctlib.training.batches import Batch
 from cctlib.training.distributed import Ranks
 
-Totals = dict[str, tuple[float, float]]  # each score's sum, and how many it is the sum of
+# Each score's sum, and how many it is the sum of.
+Totals = dict[str, tuple[Tensor | float, Tensor | float]]
 
 
 def concept_right(scores: Tensor, targets: Tensor) -> Tensor:
@@ -27,50 +28,55 @@ def can_judge(scores: Tensor, targets: Tensor) -> Tensor:
     return is_annotated(targets) & ~label.isnan()
 
 
+@torch.no_grad()
+def batch_totals(output: Output, batch: Batch) -> Totals:
+    """Sum a batch's cross-entropy, accuracy, concept accuracy and explanation loss."""
+    images = len(batch.labels)
+    cross_entropy = F.cross_entropy(output.logits.float(), batch.labels)
+    class_right = output.logits.argmax(1) == batch.labels
+    totals: Totals = {
+        "cross_entropy": (cross_entropy * images, images),
+        "accuracy": (100 * class_right.sum(), images),
+    }
+    scores = output.concept_scores
+    if scores is not None and "global" in batch.targets:
+        targets = batch.targets["global"]
+        right = concept_right(scores, targets)
+        totals["concept_accuracy"] = (100 * right.sum(), can_judge(scores, targets).sum())
+    if isinstance(output, HeadOutput):
+        for name, targets in batch.targets.items():
+            rows = is_annotated(targets).sum()
+            distance = explanation_loss_with_gaps(shown_attention(output, name), targets)
+            totals[f"explanation_loss/{name}"] = (distance * rows, rows)
+    return totals
+
+
 class Meter:
     """Means over many batches, each weighted by the images or annotated rows behind it."""
 
     def __init__(self, totals: Totals | None = None) -> None:
         self._sums: dict[str, Tensor | float] = defaultdict(float)
         self._counts: dict[str, Tensor | float] = defaultdict(float)
-        for name, (total, count) in (totals or {}).items():
-            self._add(name, total, count)
+        self.add(totals or {})
 
-    @torch.no_grad()
-    def add(self, output: Output, batch: Batch) -> None:
-        """Count a batch's cross-entropy, accuracy, concept accuracy and explanation loss."""
-        images = len(batch.labels)
-        cross_entropy = F.cross_entropy(output.logits.float(), batch.labels)
-        self._add("cross_entropy", cross_entropy * images, images)
-        self._add("accuracy", 100 * (output.logits.argmax(1) == batch.labels).sum(), images)
-        scores = output.concept_scores
-        if scores is not None and "global" in batch.targets:
-            targets = batch.targets["global"]
-            right = concept_right(scores, targets)
-            self._add("concept_accuracy", 100 * right.sum(), can_judge(scores, targets).sum())
-        if isinstance(output, HeadOutput):
-            for name, targets in batch.targets.items():
-                rows = is_annotated(targets).sum()
-                distance = explanation_loss_with_gaps(shown_attention(output, name), targets)
-                self._add(f"explanation_loss/{name}", distance * rows, rows)
-
-    def _add(self, name: str, total: Tensor | float, count: Tensor | float) -> None:
-        self._sums[name] += total
-        self._counts[name] += count
+    def add(self, totals: Totals) -> None:
+        for name, (total, count) in totals.items():
+            self._sums[name] += total
+            self._counts[name] += count
 
     def totals(self) -> Totals:
+        """Return the totals as plain numbers. That waits for a GPU."""
         return {name: (float(x), float(self._counts[name])) for name, x in self._sums.items()}
 
     def means(self, ranks: Ranks | None = None) -> dict[str, float]:
         """Return the means over all processes' batches. The streams' explanation losses add up."""
         merged = Meter()
         for totals in (ranks or Ranks()).all_gather(self.totals()):
-            for name, (total, count) in totals.items():
-                merged._add(name, total, count)
+            merged.add(totals)
         means: dict[str, float] = defaultdict(float)
         for name, (total, count) in merged.totals().items():
             if count:
-                means[name.partition("/")[0]] += total / count
+                means[name.partition("/")[0]] += float(total / count)
         return dict(means)
 
 
@@ -82,5 +88,5 @@ def evaluate(
     model.eval()
     meter = Meter()
     for batch in batches:
-        meter.add(model(batch.inputs), batch)
+        meter.add(batch_totals(model(batch.inputs), batch))
     return meter.means(ranks)

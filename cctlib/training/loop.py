@@ -9,10 +9,10 @@ from torch import Tensor
 
 from cctlib.progress import bar
 from cctlib.training.checkpoint import Checkpoint
-from cctlib.training.compiling import prepared_forward
+from cctlib.training.compiling import prepared_backward, prepared_forward
 from cctlib.training.device import autocast, matmul_precision, quick_attention, seeded
 from cctlib.training.distributed import DataParallel, MicroBatch, micro_batches
-from cctlib.training.evaluate import evaluate
+from cctlib.training.evaluate import Totals, batch_totals, evaluate
 from cctlib.training.job import Job
 from cctlib.training.optimising import build_optimiser, lr_factor, set_lr, training_loss
 
@@ -47,16 +47,25 @@ def fit(job: Job, checkpoint_file: Path | None = None) -> Fit:
     forward = prepared_forward(model)  # `model.forward`, compiled if that is asked for
 
     # These two steps are one call, because DDP must see every weight that the loss reads.
-    def forward_and_loss(micro: MicroBatch) -> Tensor:
+    def forward_and_loss(micro: MicroBatch) -> tuple[Tensor, Totals]:
         # 1. Forward: the backbone (unless its tokens are cached), then the head of method.py.
         with autocast(job.dtype, job.device):
             output = forward(micro.batch.inputs)
-        if not micro.is_filler:
-            state.meter.add(output, micro.batch)
+        scores = batch_totals(output, micro.batch)
         # 2. Loss: cross-entropy + lambda * explanation + sparsity * entropy.
-        return training_loss(model, job.spec, output, micro.batch, micro.annotated_rows)
+        loss = training_loss(model, job.spec, output, micro.batch, micro.annotated_rows)
+        return loss, scores
 
     parallel = DataParallel(model, forward_and_loss, ranks)
+
+    def forward_and_backward(micro: MicroBatch) -> Totals:
+        with parallel.syncing(micro.is_last), quick_attention(job.dtype, job.device):
+            loss, scores = parallel(micro)  # forward_and_loss, above
+            # 3. Backward. The micro-batches' gradients add up to the batch's.
+            scaler.scale(loss * micro.weight).backward()
+        return scores
+
+    backward = prepared_backward(forward_and_backward, job)  # as a CUDA graph, if that is asked for
     diverged = False
     done = len(state.history) * steps_per_epoch + state.step
     with bar(f"{job.data.name} {job.spec.model}", total_steps, "step", done) as progress:
@@ -76,13 +85,9 @@ def fit(job: Job, checkpoint_file: Path | None = None) -> Fit:
 
                     optimiser.zero_grad()
                     for micro in micro_batches(batch, is_filler, config, ranks, job.device):
-                        with (
-                            parallel.syncing(micro.is_last),
-                            quick_attention(job.dtype, job.device),
-                        ):
-                            loss = parallel(micro)  # forward_and_loss, above
-                            # 3. Backward. The micro-batches' gradients add up to the batch's.
-                            scaler.scale(loss * micro.weight).backward()
+                        scores = backward(micro)  # steps 1 to 3, above
+                        if not micro.is_filler:
+                            state.meter.add(scores)
 
                     # 4. The optimiser's step. The scaler does nothing unless this is float16.
                     scaler.step(optimiser)

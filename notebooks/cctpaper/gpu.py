@@ -37,6 +37,7 @@ STAGES = (
     Stage("cifar100", models=PUBLISHED),
     Stage("cifar100", "12-heads"),
     Stage("cub", models=("ct", "cct-sa")),
+    Stage("cifar100", "controls"),
     Stage("mnist"),
     Stage("mnist", "few-images"),
     Stage("cifar100"),

@@ -10,7 +10,7 @@ from cctlib.runs.scoring.interventions import audit
 from cctlib.runs.scoring.pointing import Pointing
 from cctlib.runs.scoring.votes import votes_of
 from cctlib.training.batches import Batch
-from cctlib.training.evaluate import Meter, can_judge, concept_right
+from cctlib.training.evaluate import Meter, batch_totals, can_judge, concept_right
 from cctlib.training.job import Job
 
 KEPT_VALUES = 2**26  # tokens are kept for the audit's passes up to this many numbers
@@ -35,7 +35,7 @@ def score(job: Job, ids: Tensor) -> Scores:
     shown = []
     for batch in batches():
         output = model(batch.inputs)
-        meter.add(output, batch)
+        meter.add(batch_totals(output, batch))
         predictions.append(output.logits.argmax(1).cpu())
         if output.concept_scores is not None:
             shown.append(output.concept_scores.cpu())

@@ -1,7 +1,9 @@
 """The paper's own recipes, against the plain way to write them."""
 
+import os
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import timm
 import torch
@@ -64,11 +66,19 @@ def _plain_steps(job: Job, steps: int) -> Work:
     return work
 
 
-def _our_steps(spec: Spec, steps: int) -> Work:
-    """Return a whole call of `fit`, which also builds its optimiser and validates on one image."""
+def _our_steps(spec: Spec, steps: int, graph: bool = False) -> Work:
+    """Return a whole call of `fit`.
+
+    That also builds its optimiser, records any CUDA graph, and validates on one image.
+    """
     job = Job(spec.update({"train": {"epochs": 1, "epoch_steps": steps}}))
     job.splits = job.splits._replace(validation=job.splits.validation[:1])
-    return partial(fit, job)
+
+    def work() -> None:
+        with patch.dict(os.environ, CCT_GRAPH=str(graph)):
+            fit(job)
+
+    return work
 
 
 def step(profile: Profile = "paper", setting: str = "", rounds: int = 5) -> list[Row]:
@@ -82,6 +92,9 @@ def step(profile: Profile = "paper", setting: str = "", rounds: int = 5) -> list
     job = Job(specs["linear"])
     contestants = {"plain": _plain_steps(job, steps)}
     contestants |= {model: _our_steps(spec, steps) for model, spec in specs.items()}
+    if job.device.type == "cuda":
+        for model, spec in specs.items():
+            contestants[f"{model}-graph"] = _our_steps(spec, steps, graph=True)
     about = {
         "backbone": job.spec.backbone.name,
         "size": job.preprocessing.size,

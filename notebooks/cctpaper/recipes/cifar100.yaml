@@ -34,7 +34,9 @@ profiles:
       multiplexnet: *wide
       cbm: {head: {vote_scale: 100}}
       cem: {rival: {original: true}}
+    extensions: {no-slots: {}, cct-interchange: {train: {interchange: 1}}}
     settings:
+      controls: {models: {no-slots: {}, cct-interchange: {}}}  # changes that the paper does not try
       12-heads: {spec: {backbone: {options: {num_heads: 12}}}, models: {linear: {}}}
       wide-resnet: {spec: *wide, models: {linear: {}}}
       shuffled:
