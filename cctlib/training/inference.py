@@ -49,6 +49,8 @@ def frozen_pass(device: torch.device, bf16: bool = False) -> AbstractContextMana
     """Return a context for passes that need no gradient."""
     if bf16:
         return torch.autocast(device.type, torch.bfloat16)
+    if device.type == "cuda":  # cuDNN's default, TF32, would give other answers than a CPU does
+        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
     return _OneDNN() if device.type == "cpu" and _has_onednn() else nullcontext()
 
 
