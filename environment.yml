@@ -51,6 +51,7 @@ dependencies:
   - pip:
       - pillow-heif>=1.1,<1.9  # a later one would replace conda's Pillow
       - pillow-avif-plugin>=1.6
+      - pyarrow>=17  # many users have it, and pandas then behaves otherwise
       - onnx>=1.17
       - onnxscript>=0.5
       - onnxruntime>=1.22

@@ -37,6 +37,8 @@ def read_folder(folder: str | Path, concepts: Tables = None, **options: Any) -> 
     return read(folder, Reading.parse(options | {"concepts": concepts}, "these options"))
 
 
+# Where pyarrow is installed, pandas keeps text in it, with other regular expressions and errors.
+@pd.option_context("mode.string_storage", "python")
 def read(folder: str | Path, options: Reading) -> Folder:
     root = Path(os.path.abspath(Path(folder).expanduser()))
     faults = Faults()

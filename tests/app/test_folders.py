@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -398,3 +399,13 @@ def test_faults_are_counted_by_cause(root):
         read(root, f"class,a\n{rows}NA,1\n007,yse\n")
     assert len(str(error.value).splitlines()) == 6
     assert all(x in str(error.value) for x in ("2,000 in all", "nearest is 'NA'", "'yse'"))
+
+
+def test_a_folder_is_read_alike_wherever_pandas_keeps_its_text(root):
+    found = []
+    for storage in ("python", "pyarrow"):
+        with pd.option_context("mode.string_storage", storage):
+            data = read(root, text(CLEAN))
+        found.append((data.describe(), data.fingerprint, data.class_names))
+    assert found[0] == found[1]
+    assert set(found[0][2]) == set(CLASSES)
