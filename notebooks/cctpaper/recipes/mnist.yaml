@@ -23,6 +23,10 @@ profiles:
       few-images:
         spec: {data: {validation: 500}, train: {epochs: 150, warmup: 20}}
         models: {ct: {}, cct-sa: {}}
+      swapped-rates:  # the smallest set, with each model at the other's learning rate
+        extends: few-images
+        spec: {data: {train_size: 100}}
+        models: {ct: {train: {lr: 1.0e-3}}, cct-sa: {train: {lr: 4.0e-4}}}
       shuffled:
         spec: {data: {shuffle_concepts: true}}
         models: &audited {ct: {}, cct-sa: {}, cct-isa: {}, cct-boqsa: {}, cct-sealed: {}}
