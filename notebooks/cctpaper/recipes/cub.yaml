@@ -282,6 +282,7 @@ profiles:
         cbm: [train: {lr: 5.0e-3}, train: {lr: 1.0e-2}, train: {lr: 2.0e-2}]
         cem: *rates
     more_tuning:
+      - {setting: mean-patch, trials: {linear: *trials}}
       - setting: same-search
         trials:  # each names every field that any of them varies
           ct: &same
