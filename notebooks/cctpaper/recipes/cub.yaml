@@ -155,7 +155,7 @@ profiles:
     settings:
       # Two changes to CCT that the paper does not try; minutes of one core a run.
       controls: {on_request: true, models: {no-slots: {}, cct-interchange: {}}}
-      mean-patch: *mean
+      mean-patch: {<<: *mean, models: {linear: {train: {lr: 5.0e-3, smoothing: 0.5}}}}  # its best trial
       parts:  # no concept labels
         spec:
           data: {all_global: false}
