@@ -15,8 +15,8 @@ profiles:
       train: {epochs: 12, warmup: 0.5, batch: 128, lr: 5.0e-3, weight_decay: 0.1, smoothing: 0.05, explanation: 20, keep: last}
     models:  # each with its best trial
       linear: {train: {explanation: 1}}
-      ct: {}
-      cct-sa: {train: {lr: 1.0e-2}}
+      ct: {head: {feature_dropout: 0.15}, train: {epochs: 24, lr: 1.0e-2}}
+      cct-sa: {head: {feature_dropout: 0.15}, train: {lr: 1.0e-2}}
       cct-sealed: {head: {steps: 1, heads: 4, vote_scale: 100, feature_dropout: 0.15}, train: {epochs: 24, lr: 1.0e-2, given: 0.1}}
       cct-grounded:
         backbone: {whiten: 0}
@@ -32,13 +32,13 @@ profiles:
     tuning:  # three rates, and then the best of them for twice as long
       spec: {train: {epochs: 12}}
       trials:
-        linear: &middle
+        linear:
           - &low {train: {lr: 2.5e-3}}
           - &mid {train: {lr: 5.0e-3}}
           - &high {train: {lr: 1.0e-2}}
           - train: {lr: 5.0e-3, epochs: 24}
-        ct: *middle
-        cct-sa: &fast [*low, *mid, *high, train: {lr: 1.0e-2, epochs: 24}]
+        ct: &fast [*low, *mid, *high, train: {lr: 1.0e-2, epochs: 24}]
+        cct-sa: *fast
         cct-sealed: *fast
         cct-grounded:
           - train: {lr: 2.5e-3, epochs: 4}
