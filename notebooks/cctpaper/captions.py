@@ -93,10 +93,11 @@ def _mishaps(records: Sequence[Record]) -> list[str]:
     copies = {(run.spec.data.name, run.data.fingerprint) for run in records}
     if len(copies) > len(dict(copies)):
         notes.append("These runs used differing copies of the data.")
-    for (device, precision), count in Counter((r.device, r.precision) for r in records).items():
-        if not device.startswith("cpu"):
-            name = device.partition(" ")[2]
-            notes.append(f"{count} of {len(records)} runs were on {name} ({precision}).")
+    on_gpus = [run for run in records if not run.device.startswith("cpu")]
+    if on_gpus:
+        cards = _distinct(sorted(run.device.partition(" ")[2] for run in on_gpus), " or ")
+        precisions = _distinct((run.precision for run in on_gpus), ", ")
+        notes.append(f"{len(on_gpus)} of {len(records)} runs were on {cards} ({precisions}).")
     diverged = sum(run.diverged for run in records)
     if diverged:
         notes.append(f"{diverged} of {len(records)} runs diverged, and count at an earlier epoch.")

@@ -40,6 +40,7 @@ STAGES = (
     Stage("cifar100", "controls"),
     Stage("mnist"),
     Stage("mnist", "few-images"),
+    Stage("mnist", "swapped-rates"),
     Stage("cifar100"),
     Stage("imagenet"),
     Stage("imagenet", "12-heads"),

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from cctlib.errors import InputError
 from cctlib.explain.style import footnote
 from cctlib.files import project_dir
+from cctpaper.captions import briefly
 from cctpaper.legend import MODELS
 from cctpaper.outputs import CHECK_VARIABLE, FEWEST_WORDS, Outputs
 
@@ -65,3 +66,13 @@ def test_a_figure_is_saved_in_full_colour_with_its_key_in_the_caption(tmp_path):
 
 def test_no_two_models_share_a_colour():
     assert len({look.colour for look in MODELS.values()}) == len(MODELS)
+
+
+def test_a_caption_counts_the_runs_on_gpus_once(record):
+    devices = ["cuda: H200", "cpu: EPYC", "cuda: H100", "cuda: H200"]
+    runs = [
+        record({"seed": seed}).model_copy(update={"device": device, "precision": "bfloat16"})
+        for seed, device in enumerate(devices)
+    ]
+    assert briefly(runs).endswith("3 of 4 runs were on H100 or H200 (bfloat16).")
+    assert "runs were on" not in briefly(runs[1:2])
