@@ -96,7 +96,7 @@ def level(runs: Sequence[Record], score: Score = "accuracy") -> Measurement | No
     """Measure the runs' mean score. Return None if there are no runs."""
     if not runs:
         return None
-    means = _seed_means(runs, score)
+    means = seed_means(runs, score)
     if len(means) >= ENOUGH_SEEDS:
         half = ci95(means)
     elif score in PER_IMAGE:
@@ -112,8 +112,8 @@ def lead(
     """Measure the first runs' mean score minus the second's. Return None if a side has no runs."""
     if not first or not second:
         return None
-    ours = _seed_means(first, score)
-    theirs = _seed_means(second, score)
+    ours = seed_means(first, score)
+    theirs = seed_means(second, score)
     gap = difference(ours, theirs)
     seeds = min(len(ours), len(theirs))
     if first[0].data.fingerprint != second[0].data.fingerprint:
@@ -140,7 +140,8 @@ def _validation_accuracy(runs: Sequence[Record]) -> float:
     return float(np.mean(scores))
 
 
-def _seed_means(runs: Sequence[Record], score: Score) -> list[float]:
+def seed_means(runs: Sequence[Record], score: Score = "accuracy") -> list[float]:
+    """Return each seed's mean score, in the order in which the seeds first appear."""
     values = defaultdict(list)
     for run in runs:
         values[run.spec.seed].append(value(run, score))
